@@ -9,10 +9,11 @@ use crate::kernel::kallsyms::Kallsyms;
 use crate::kernel::perf_event::{PerfEvent, Place};
 use crate::kernel::pmu::tracefs::Tracefs;
 use crate::kernel::{bpf, topology::Topology};
-use crate::lock::capture::{self, blind_spots};
-use crate::render::style::Style;
-use crate::render::text::paragraph;
-use crate::render::units::counted;
+use crate::output::style::Style;
+use crate::output::text::paragraph;
+use crate::output::units::counted;
+use crate::sources::locks;
+use crate::sources::locks::blind_spots;
 
 #[derive(Serialize)]
 pub struct Checkup {
@@ -114,19 +115,21 @@ pub fn examine() -> Checkup {
         ),
         check(
             "fentry",
-            capture::try_acquisitions().map(|()| "fentry and fexit programs attach"),
+            locks::try_acquisitions().map(|()| "fentry and fexit programs attach"),
             "lock --acquired has nothing to show",
             "run as root, on a kernel that has CONFIG_FUNCTION_TRACER and no policy against them",
         ),
         check(
             "PMU",
-            crate::counters::probe_pmu().map(|()| "counts cycles").map_err(|why| anyhow!(why)),
+            crate::sources::counters::probe_pmu()
+                .map(|()| "counts cycles")
+                .map_err(|why| anyhow!(why)),
             "no cycles, instructions or cache misses in stat, lock or c2c",
             "use bare metal, or a virtual machine whose PMU is turned on",
         ),
         check(
             "memory sampling",
-            crate::c2c::hardware::facility(),
+            crate::sources::memory::hardware::facility(),
             "c2c uses its software engine, which shows no latencies or HITMs",
             "use bare metal with Intel PEBS or AMD IBS",
         ),

@@ -1,22 +1,17 @@
 //! rperf tells why a program stops scaling across cores. Its interface is the command line and
 //! the reports' JSON; this library only holds the program.
 
-mod c2c;
 mod cli;
-mod compare;
-mod counters;
+mod decode;
 mod doctor;
 mod exit;
-mod export;
 mod kernel;
 mod live;
-mod lock;
-mod numa;
-mod perfdata;
-mod render;
+mod output;
 mod report;
-mod saved;
-mod stat;
+mod reports;
+mod runtimes;
+mod sources;
 mod symbols;
 mod target;
 

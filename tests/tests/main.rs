@@ -2,17 +2,24 @@
 
 mod c2c;
 mod export;
+mod go;
 mod harness;
 mod install;
+mod jvm;
 mod live;
 mod lock;
+mod names;
 mod numa;
 mod perfdata;
+mod python;
 mod saved;
+mod scale;
+mod servers;
 mod stat;
 mod stress;
 mod sudo;
 mod user_lock;
+mod why;
 
 fn main() -> std::process::ExitCode {
     rperf_tests::run_tests()

@@ -10,10 +10,11 @@ use super::output::OutputArgs;
 use super::values;
 use crate::exit::Status;
 use crate::kernel::id_list::IdList;
-use crate::numa::loops::{Access, Kernel};
-use crate::numa::matrix::{self, MatrixRequest};
-use crate::numa::{Machine, cores};
-use crate::render::destination::Stream;
+use crate::output::destination::Stream;
+use crate::reports::bench::loops::{Access, Kernel};
+use crate::reports::bench::matrix;
+use crate::reports::bench::matrix::MatrixRequest;
+use crate::reports::bench::{Machine, cores};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::output::OutputArgs;
 use super::report::for_its_kind;
 use super::values;
-use crate::compare::diff::{Compared, Diff, Per, Source};
 use crate::exit::Status;
-use crate::render::Render;
-use crate::render::destination::Stream;
-use crate::saved::{Document, Saved};
+use crate::output::Render;
+use crate::output::compare::diff::{Compared, Diff, Per, Source};
+use crate::output::destination::Stream;
+use crate::output::saved::{Document, Saved};
 
 #[derive(clap::Args)]
 #[command(mut_arg("output", |arg| arg.short('o')))]

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{block_on, values};
 use crate::exit::Status;
-use crate::render::destination::{Destination, Stream};
+use crate::output::destination::{Destination, Stream};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::values;
 use crate::exit::Status;
-use crate::render::console;
-use crate::render::destination::{Destination, Stream};
-use crate::stat::list;
+use crate::output::console;
+use crate::output::destination::{Destination, Stream};
+use crate::reports::stat::list;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

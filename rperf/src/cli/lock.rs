@@ -11,10 +11,11 @@ use super::output::{Outlet, OutputArgs};
 use super::target::TargetArgs;
 use super::{block_on, recording, values};
 use crate::exit::{Status, Usage, bail_usage};
-use crate::lock::report::{Grouping, Scope};
-use crate::lock::{self, Options, Report, View};
-use crate::render::destination::Stream;
-use crate::saved;
+use crate::output::destination::Stream;
+use crate::output::saved;
+use crate::reports::lock;
+use crate::reports::lock::report::{Grouping, Scope};
+use crate::reports::lock::{Options, Report, View};
 use crate::target::TargetSpec;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);

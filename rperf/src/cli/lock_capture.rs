@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::values;
 use crate::kernel::bpf;
-use crate::lock::{Options, report::Scope};
+use crate::reports::lock::Options;
+use crate::reports::lock::report::Scope;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "How to watch")]

@@ -2,8 +2,8 @@
 
 use super::lock_capture::ScopeArgs;
 use super::values;
-use crate::lock::report::Grouping;
-use crate::lock::{Field, View, parse_type};
+use crate::reports::lock::report::Grouping;
+use crate::reports::lock::{Field, View, parse_type};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "What to show")]

@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::values;
-use crate::compare::gate::{self, Condition, Gated};
 use crate::exit::{Status, Usage, bail_usage};
-use crate::export::{self, Export};
-use crate::render::destination::{Destination, Stream};
-use crate::render::{console, units};
+use crate::output::compare::gate;
+use crate::output::compare::gate::{Condition, Gated};
+use crate::output::destination::{Destination, Stream};
+use crate::output::export;
+use crate::output::export::Export;
+use crate::output::{console, units};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::output::{Format, OutputArgs};
 use crate::exit::{Status, bail_usage};
-use crate::render::console;
+use crate::output::console;
 
 const PERF_RECORDING: &str = "perf.data";
 

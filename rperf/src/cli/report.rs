@@ -12,17 +12,18 @@ use clap::Parser;
 use self::views::Reopened;
 use super::output::OutputArgs;
 use crate::exit::{Status, Usage};
-use crate::numa::suite::Suite;
-use crate::render::destination::Stream;
-use crate::saved::{self, Document};
-use crate::{c2c, lock, stat};
+use crate::output::destination::Stream;
+use crate::output::saved;
+use crate::output::saved::Document;
+use crate::reports::bench::suite::Suite;
+use crate::reports::{c2c, lock, stat};
 
 /// Evaluates `$action` with `$R` standing for the type of report that `$document` holds.
 macro_rules! for_its_kind {
     ($document:ident, $R:ident => $action:expr) => {
         for_its_kind!($document, $R => $action;
-            crate::lock::Report, crate::c2c::report::Report, crate::stat::Report, crate::numa::report::Report,
-            crate::numa::matrix::Matrix, crate::numa::cores::CoreLatency, crate::numa::suite::Suite)
+            crate::reports::lock::Report, crate::reports::c2c::report::Report, crate::reports::stat::Report, crate::reports::bench::report::Report,
+            crate::reports::bench::matrix::Matrix, crate::reports::bench::cores::CoreLatency, crate::reports::bench::suite::Suite)
     };
     ($document:ident, $R:ident => $action:expr; $($kind:ty),+) => {
         $(if $document.is::<$kind>() {

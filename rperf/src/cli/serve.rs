@@ -8,7 +8,7 @@ use super::block_on;
 use super::top::WatchArgs;
 use crate::exit::Status;
 use crate::live::serve;
-use crate::lock::Options;
+use crate::reports::lock::Options;
 
 const PORT: u16 = 9478;
 

@@ -9,9 +9,10 @@ use super::output::{Format, OutputArgs};
 use super::target::TargetArgs;
 use super::{block_on, values};
 use crate::exit::{Status, bail_usage};
-use crate::render::destination::Stream;
+use crate::output::destination::Stream;
 use crate::report::counter::PartKind;
-use crate::stat::{self, Layout, Report, Request, View};
+use crate::reports::stat;
+use crate::reports::stat::{Layout, Report, Request, View};
 use crate::target::TargetSpec;
 
 #[derive(clap::Args)]

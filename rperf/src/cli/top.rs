@@ -10,8 +10,8 @@ use super::target::TargetArgs;
 use super::{block_on, values};
 use crate::exit::Status;
 use crate::live::top;
-use crate::lock::{Field, Options, View, parse_type};
-use crate::render::destination::Stream;
+use crate::output::destination::Stream;
+use crate::reports::lock::{Field, Options, View, parse_type};
 use crate::target::TargetSpec;
 
 /// What `top` and `serve` watch.

@@ -3,7 +3,7 @@
 pub mod serve;
 pub mod top;
 
-use crate::lock::report::{Lock, Scope, class_of};
+use crate::reports::lock::report::{Lock, Scope, class_of};
 
 /// What a lock is known by from one interval to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,14 +22,14 @@ impl Identity {
 
 /// A report of one second, in which each lock had the given waits.
 #[cfg(test)]
-fn example(locks: &[(&str, &[u64])]) -> crate::lock::Report {
+fn example(locks: &[(&str, &[u64])]) -> crate::reports::lock::Report {
     let lock = |(name, waits): &(&str, &[u64])| {
         let mut lock = Lock { name: name.to_string(), kind: "mutex".into(), ..Lock::default() };
         waits.iter().for_each(|ns| lock.figures.add_waits(*ns, 1));
         lock.figures.settle();
         lock
     };
-    crate::lock::Report {
+    crate::reports::lock::Report {
         header: crate::report::Header { duration_ns: 1_000_000_000, ..Default::default() },
         traced: vec![Scope::Kernel],
         locks: locks.iter().map(lock).collect(),

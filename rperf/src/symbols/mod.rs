@@ -19,7 +19,6 @@ mod location;
 mod naming;
 mod processes;
 mod release;
-mod runtime;
 mod symbol_table;
 #[cfg(test)]
 mod tests;

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use super::binary::{Binary, Proof};
 use super::demangle::demangle;
 use super::dwarf::SourceFrame;
-use super::runtime::{is_runtime_function, is_runtime_library};
 use super::{Code, Data, Region, Symbols, Variable, contained};
 use crate::kernel::id_list::online_cpus;
 use crate::kernel::kallsyms::Kallsyms;
-use crate::render::text::file_name;
+use crate::output::text::file_name;
 use crate::report::{Frame, Header};
+use crate::runtimes::native::library::{is_runtime_function, is_runtime_library};
 
 /// A hint names at most this many binaries.
 const MOST_NAMED: usize = 3;

@@ -23,7 +23,7 @@ use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::Place;
 use crate::kernel::process::{Ended, HeldChild};
 use crate::kernel::{limits, user::SudoUser};
-use crate::render::console;
+use crate::output::console;
 
 /// How long a command that was told to stop is waited for.
 const GRACE: Duration = Duration::from_secs(5);

@@ -10,7 +10,7 @@ use super::cgroup::Cgroup;
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
 use crate::kernel::perf_event::Place;
-use crate::render::text::file_name;
+use crate::output::text::file_name;
 
 pub enum Scope {
     System,

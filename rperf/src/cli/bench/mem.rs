@@ -8,11 +8,12 @@ use crate::cli::output::OutputArgs;
 use crate::cli::report::views::BandwidthFlags;
 use crate::cli::values;
 use crate::exit::{Status, bail_usage};
-use crate::numa::bindings::Bindings;
-use crate::numa::loops::{Access, Kernel, Stores};
-use crate::numa::plan::Request;
-use crate::numa::{self, Machine, suite};
-use crate::render::destination::Stream;
+use crate::output::destination::Stream;
+use crate::reports::bench;
+use crate::reports::bench::bindings::Bindings;
+use crate::reports::bench::loops::{Access, Kernel, Stores};
+use crate::reports::bench::plan::Request;
+use crate::reports::bench::{Machine, suite};
 
 #[derive(clap::Args)]
 #[group(id = "mem")]
@@ -189,7 +190,7 @@ impl Args {
             outlet.deliver(&suite::measure(&request, &Machine::prepare()?, view.quiet)?, &view)
         } else {
             let mut outlet = self.output.open(Stream::Stdout)?;
-            outlet.deliver(&numa::measure(request, &Machine::prepare()?, view.quiet)?, &view)
+            outlet.deliver(&bench::measure(request, &Machine::prepare()?, view.quiet)?, &view)
         }
     }
 }

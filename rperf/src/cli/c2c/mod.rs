@@ -10,14 +10,15 @@ pub use self::view::ViewArgs;
 use super::output::OutputArgs;
 use super::target::TargetArgs;
 use super::values;
-use crate::c2c::live::{self, Request};
-use crate::c2c::recording;
-use crate::c2c::report::{Engine, Report};
-use crate::c2c::view::View;
 use crate::exit::{Status, bail_usage};
 use crate::kernel::bpf;
-use crate::render::destination::Stream;
-use crate::saved;
+use crate::output::destination::Stream;
+use crate::output::saved;
+use crate::reports::c2c::live;
+use crate::reports::c2c::live::Request;
+use crate::reports::c2c::recording;
+use crate::reports::c2c::report::{Engine, Report};
+use crate::reports::c2c::view::View;
 
 /// Where `record` saves, and the first place where `report` looks.
 

@@ -1,7 +1,7 @@
 //! The flags that say how a c2c report is shown.
 
-use crate::c2c::view::{Coalesce, Display, SortKey, View};
 use crate::cli::values;
+use crate::reports::c2c::view::{Coalesce, Display, SortKey, View};
 
 #[derive(clap::Args, Default)]
 #[group(id = "c2c_view")]

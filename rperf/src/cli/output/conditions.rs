@@ -1,8 +1,9 @@
 //! Reads the text of `--fail-if`.
 
 use crate::cli::values;
-use crate::compare::Unit;
-use crate::compare::gate::{self, Condition, Gated, Operator, Test};
+use crate::output::compare::Unit;
+use crate::output::compare::gate;
+use crate::output::compare::gate::{Condition, Gated, Operator, Test};
 
 /// Each before those that it contains. `=` comes last because the names of events have it too.
 const OPERATORS: [(&str, Operator); 9] = [
@@ -95,7 +96,7 @@ fn amount(text: &str, unit: Unit) -> Result<f64, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::compare::gate::{Known, Subject};
+    use crate::output::compare::gate::{Known, Subject};
     use crate::report::Header;
 
     struct Locks;

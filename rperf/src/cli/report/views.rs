@@ -3,11 +3,14 @@
 use clap::ArgAction;
 
 use crate::cli::output::OutputArgs;
-use crate::compare::gate::Gated;
-use crate::export::Export;
-use crate::numa::{self, cores::CoreLatency, matrix::Matrix, suite::Suite};
-use crate::saved::Saved;
-use crate::{c2c, lock, stat};
+use crate::output::compare::gate::Gated;
+use crate::output::export::Export;
+use crate::output::saved::Saved;
+use crate::reports::bench;
+use crate::reports::bench::cores::CoreLatency;
+use crate::reports::bench::matrix::Matrix;
+use crate::reports::bench::suite::Suite;
+use crate::reports::{c2c, lock, stat};
 
 /// A kind of report, and the flags that choose its view.
 pub trait Reopened: Saved + Export + Gated {
@@ -60,13 +63,13 @@ pub struct BandwidthFlags {
 }
 
 impl BandwidthFlags {
-    pub fn view(self, output: &mut OutputArgs) -> numa::table::View {
+    pub fn view(self, output: &mut OutputArgs) -> bench::table::View {
         let perf = output.take_perf_format();
-        numa::table::View { details: self.details, quiet: self.quiet, perf }
+        bench::table::View { details: self.details, quiet: self.quiet, perf }
     }
 }
 
-impl Reopened for numa::report::Report {
+impl Reopened for bench::report::Report {
     type Flags = BandwidthFlags;
 
     fn view(flags: BandwidthFlags, output: &mut OutputArgs) -> Self::View {

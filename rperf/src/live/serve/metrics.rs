@@ -12,9 +12,9 @@ use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::series::{BOUNDS, Series, Totals, bound_ns};
-use crate::counters;
-use crate::lock::Report;
-use crate::render::text::printable;
+use crate::output::text::printable;
+use crate::reports::lock::Report;
+use crate::sources::counters;
 
 #[derive(Clone, Debug)]
 pub struct Metrics {

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep_until};
 
 use self::metrics::Metrics;
 use crate::exit::Status;
-use crate::lock::{Capture, Options};
-use crate::render::console;
+use crate::output::console;
+use crate::reports::lock::{Capture, Options};
 use crate::target::{Target, TargetSpec};
 
 /// A scrape collects what is new, so that rates come out true, but not more often than this.

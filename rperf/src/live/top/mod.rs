@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 pub use self::state::COLUMNS;
 use self::{keys::Key, state::State, terminal::Terminal};
 use crate::exit::Status;
-use crate::lock::{Capture, Options, Report, View};
+use crate::reports::lock::{Capture, Options, Report, View};
 use crate::target::{Target, TargetSpec};
 
 /// Returns the totals, and the status of the command.

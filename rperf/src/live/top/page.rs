@@ -7,13 +7,13 @@ use ratatui::text::{Line, Text};
 use ratatui::widgets::{Paragraph, Row, Table, TableState};
 
 use super::state::{COLUMNS, State};
-use crate::counters;
-use crate::lock::Report;
-use crate::lock::report::Lock;
-use crate::lock::table::{cell, details};
-use crate::render::style::Style;
-use crate::render::text::{fit, paragraph, printable};
-use crate::render::units;
+use crate::output::style::Style;
+use crate::output::text::{fit, paragraph, printable};
+use crate::output::units;
+use crate::reports::lock::Report;
+use crate::reports::lock::report::Lock;
+use crate::reports::lock::table::{cell, details};
+use crate::sources::counters;
 
 const NUMBER_WIDTH: u16 = 11;
 const NARROWEST_NAME: u16 = 16;

@@ -1,11 +1,11 @@
 //! What is on the screen, and how reports and keys change it.
 
-use super::super::Identity;
 use super::keys::Key;
 use super::totals;
-use crate::lock::report::Lock;
-use crate::lock::{Field, Report, View};
-use crate::render::Render;
+use crate::live::Identity;
+use crate::output::Render;
+use crate::reports::lock::report::Lock;
+use crate::reports::lock::{Field, Report, View};
 
 pub const COLUMNS: [Field; 5] =
     [Field::Contended, Field::AvgWait, Field::WaitTotal, Field::WaitMax, Field::WaitP99];

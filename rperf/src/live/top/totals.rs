@@ -1,9 +1,9 @@
 //! The sum of the intervals so far, in bounded memory.
 
-use super::super::Identity;
-use crate::lock::Report;
-use crate::lock::report::{Blame, Lock, Open, Total, merge_blames};
+use crate::live::Identity;
 use crate::report::Site;
+use crate::reports::lock::Report;
+use crate::reports::lock::report::{Blame, Lock, Open, Total, merge_blames};
 
 const MOST_LOCKS: usize = 500;
 const MOST_SITES: usize = 24;

@@ -1,0 +1,74 @@
+//! Accesses from a `perf.data` file.
+
+use anyhow::{Result, bail};
+use perf_event_open_sys::bindings::PERF_SAMPLE_CPU;
+
+use super::capture::Capture;
+use super::report::{Engine, Node, SCHEMA};
+use crate::sources::memory::access::{Access, Evidence, Memory};
+use crate::sources::memory::accumulator::Accumulator;
+use crate::sources::memory::data_source::DataSource;
+use crate::sources::memory::hardware::{NO_HITMS, hides_hitms};
+use crate::sources::perf_data;
+use crate::sources::perf_data::Source;
+use crate::sources::perf_data::sample::Sample;
+use crate::symbols::{Symbols, is_kernel};
+
+/// Reads what `perf c2c record` or `perf mem record` wrote.
+pub fn read(source: Source, line_size: u32) -> Result<Capture> {
+    let mut accesses = Accumulator::for_file(line_size);
+    let (mut others, mut has_kernel) = (0u64, false);
+    let mut recording = perf_data::read(source, |sample, recording| {
+        let access = access(sample, &mut recording.symbols);
+        if access.reads || access.writes {
+            has_kernel |= is_kernel(access.ip);
+            accesses.add(&access, &mut recording.symbols);
+        } else {
+            others += 1;
+        }
+    })?;
+    if accesses.samples == 0 {
+        let cure = match recording.has_trace {
+            true => "decode its hardware trace first, with `perf inject --itrace=M`",
+            false => "record with `perf c2c record` or `perf mem record`",
+        };
+        bail!("{} holds no memory samples ({others} of other kinds); {cure}", recording.name);
+    }
+    let mut header = recording.header(SCHEMA);
+    if has_kernel {
+        recording.name_kernel(None, &mut header)?;
+    }
+    if !recording.events.any_has(PERF_SAMPLE_CPU) {
+        header.warn("the samples name no CPUs; give perf --sample-cpu to see CPUs and nodes");
+    }
+    if recording.features.cpu.as_deref().is_some_and(hides_hitms) {
+        header.warn(format!("{NO_HITMS}; run `rperf c2c` on that machine instead"));
+    }
+    let nodes =
+        recording.features.nodes.iter().map(|(id, cpus)| Node { id: *id, cpus: cpus.to_vec() });
+    let (symbols, nodes) = (recording.symbols, nodes.collect());
+    Ok(Capture { header, engine: Engine::Hardware, accesses, symbols, nodes, coverage: None })
+}
+
+/// The access that a PMU sampled, in a recording or just now.
+pub fn access(sample: &Sample, symbols: &mut Symbols) -> Access {
+    let Sample { time, pid, tid, cpu, ip, address, physical, weight, .. } = *sample;
+    let source = DataSource(sample.data_source.unwrap_or(0));
+    Access {
+        time,
+        pid,
+        tid,
+        cpu,
+        ip,
+        address,
+        memory: match address {
+            0 => Memory::default(),
+            _ => Memory::of(&symbols.owner_at(pid, time, address)),
+        },
+        physical,
+        size: None,
+        reads: source.is_load(),
+        writes: source.is_store(),
+        evidence: Evidence::Hardware { source: source.0, weight },
+    }
+}

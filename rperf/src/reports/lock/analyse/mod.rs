@@ -1,0 +1,189 @@
+//! From a ledger of addresses and stacks to a report of names.
+
+mod deadlock;
+mod draft;
+mod fold;
+mod shares;
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use self::draft::{Draft, Drafter};
+use super::name;
+use super::report::{Blocked, Grouping, Lock, Report, group};
+use crate::kernel::kallsyms::Kallsyms;
+use crate::report::{Header, Site};
+use crate::runtimes::native::waits::Class;
+use crate::sources::locks::Options;
+use crate::sources::locks::totals::{Identity, Ledger};
+use crate::symbols::{SharedMemory, Symbols};
+use crate::target::cgroup;
+
+const MOST_BLOCKED: usize = 1000;
+/// Of idle waits, of which a pool has one for each thread.
+const MOST_IDLE_PARTS: usize = 32;
+
+/// Which of the optional figures the probes took.
+#[derive(Clone, Copy)]
+pub struct Measured {
+    pub acquisitions: bool,
+    pub spin_counters: bool,
+}
+
+/// The named parts of the report that is being gathered.
+pub struct Books {
+    options: Options,
+    pub measured: Measured,
+    /// Whether a lock that other processes can map has been entered.
+    pub has_shared_lock: bool,
+    has_kernel_symbols: bool,
+    locks: Vec<Lock>,
+    idle: Vec<Lock>,
+    unclassified: Vec<Lock>,
+}
+
+/// What makes two accounts one lock: its readers and writers, or the processes that share it.
+#[derive(PartialEq, Eq, Hash)]
+enum Place {
+    Private { address: u64, pid: u32 },
+    Shared(SharedMemory),
+}
+
+impl Books {
+    pub fn new(options: Options, measured: Measured) -> Self {
+        Self {
+            options,
+            measured,
+            has_shared_lock: false,
+            has_kernel_symbols: false,
+            locks: Vec::new(),
+            idle: Vec::new(),
+            unclassified: Vec::new(),
+        }
+    }
+
+    /// Names the ledger's locks and enters them. Returns the name that each was given.
+    pub fn settle(&mut self, ledger: Ledger, symbols: &mut Symbols) -> FxHashMap<Identity, String> {
+        let accounts: Vec<_> = ledger.into_accounts().collect();
+        // Reading them takes longer than all the rest of a short run.
+        if !self.has_kernel_symbols && accounts.iter().any(|(identity, _)| !identity.is_futex()) {
+            symbols.set_kernel(Kallsyms::read().unwrap_or_default());
+            self.has_kernel_symbols = true;
+        }
+        let cgroups = if self.options.by_cgroup {
+            cgroup::names().into_iter().collect()
+        } else {
+            Default::default()
+        };
+        let mut drafter = Drafter {
+            options: &self.options,
+            measured: self.measured,
+            symbols,
+            cgroups,
+            sites: Default::default(),
+        };
+        let mut drafts: Vec<_> = accounts
+            .into_iter()
+            .flat_map(|(identity, account)| drafter.drafts(identity, account))
+            .collect();
+
+        drafts.sort_by_key(|draft| Reverse(draft.taker.as_ref().map(|(_, ns)| *ns)));
+        let (mut by_place, mut names) =
+            (FxHashMap::<Place, String>::default(), FxHashMap::default());
+        for draft in drafts {
+            let place = place(&draft);
+            self.has_shared_lock |=
+                matches!((&place, draft.class), (Some(Place::Shared(_)), Class::Lock(_)));
+            let name = match place {
+                Some(place) => {
+                    by_place.entry(place).or_insert_with(|| name_of(&draft, symbols)).clone()
+                }
+                None => name_of(&draft, symbols),
+            };
+            let list = match draft.class {
+                Class::Lock(_) => &mut self.locks,
+                Class::Idle(_) => &mut self.idle,
+                Class::Unclassified => &mut self.unclassified,
+            };
+            list.extend(draft.parts.into_iter().map(|part| Lock { name: name.clone(), ..part }));
+            names.insert(draft.identity, name);
+        }
+        let most = self.options.most_parts;
+        for (list, most) in [
+            (&mut self.locks, most),
+            (&mut self.idle, MOST_IDLE_PARTS),
+            (&mut self.unclassified, most),
+        ] {
+            *list = fold::fold(std::mem::take(list), most);
+        }
+        names
+    }
+
+    /// Settles the ledger, and hands over all that was entered since the last report.
+    pub fn close(
+        &mut self,
+        ledger: Ledger,
+        waiting: Vec<(Identity, Blocked)>,
+        mut header: Header,
+        symbols: &mut Symbols,
+    ) -> Report {
+        let names = self.settle(ledger, symbols);
+        let named = |(identity, thread)| Blocked {
+            lock: names.get(&identity).cloned().unwrap_or_default(),
+            ..thread
+        };
+        let mut blocked: Vec<_> = waiting.into_iter().map(named).collect();
+        let deadlocks = deadlock::find(&blocked);
+        blocked.sort_by_key(|thread| Reverse(thread.waited_ns));
+        header.lose("blocked_threads_unlisted", blocked.len().saturating_sub(MOST_BLOCKED) as u64);
+        blocked.truncate(MOST_BLOCKED);
+        let rows = |parts: &mut Vec<Lock>| group(std::mem::take(parts), Grouping::Class);
+        Report {
+            header,
+            min_wait_ns: self.options.min_wait.as_nanos() as u64,
+            locks: rows(&mut self.locks),
+            idle: rows(&mut self.idle),
+            unclassified: rows(&mut self.unclassified),
+            blocked,
+            deadlocks,
+            ..Report::default()
+        }
+    }
+}
+
+fn place(draft: &Draft) -> Option<Place> {
+    let Identity { address, pid, .. } = draft.identity;
+    match &draft.futex {
+        // A glibc rwlock's readers and writers sleep on the two halves of one word.
+        Some(futex) if draft.class.is_rwlock() && futex.data.shared.is_none() => {
+            Some(Place::Private { address: address & !7, pid })
+        }
+        Some(futex) => {
+            Some(futex.data.shared.map_or(Place::Private { address, pid }, Place::Shared))
+        }
+        None => (!draft.identity.is_futex()).then_some(Place::Private { address, pid }),
+    }
+}
+
+fn name_of(draft: &Draft, symbols: &Symbols) -> String {
+    let taker: Option<&Site> = draft.taker.as_ref().map(|(site, _)| site);
+    let kind = draft.parts.first().map_or("lock", |part| &part.kind);
+    if !draft.identity.is_futex() {
+        return name::kernel::lock_name(
+            draft.identity.address,
+            kind,
+            draft.detail,
+            taker,
+            symbols.kernel(),
+        );
+    }
+    match draft.futex.as_ref().and_then(|futex| futex.used_as.name) {
+        Some(name) => name.into(),
+        None => name::user::lock_name(
+            draft.futex.as_ref().and_then(|futex| symbols.variable(&futex.data)).as_ref(),
+            kind,
+            taker,
+        ),
+    }
+}

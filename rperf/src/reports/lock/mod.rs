@@ -1,0 +1,17 @@
+//! `rperf lock`: what threads wait for, and who made them wait.
+
+pub mod analyse;
+pub mod kinds;
+pub mod name;
+pub mod recording;
+pub mod report;
+mod separated;
+pub mod table;
+mod view;
+mod watch;
+
+pub use self::kinds::parse_type;
+pub use self::report::Report;
+pub use self::view::{Field, View};
+pub use crate::sources::locks::{Capture, Options};
+pub use watch::watch;

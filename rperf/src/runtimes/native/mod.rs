@@ -1,0 +1,4 @@
+//! C, C++ and Rust, and the C library under every other runtime.
+
+pub mod library;
+pub mod waits;

@@ -1,0 +1,131 @@
+//! The hardware engine: memory sampling by Intel PEBS and AMD IBS.
+
+mod events;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use procfs::Current;
+
+use self::events::{Events, Settings};
+use self::plan::Plan;
+pub use self::plan::{NO_HITMS, hides_hitms};
+use super::accumulator::Accumulator;
+use super::data_source::DataSource;
+use crate::kernel::pmu::Pmus;
+use crate::reports::c2c::capture::Capture;
+use crate::reports::c2c::recording::access;
+use crate::reports::c2c::report::Engine;
+use crate::sources::perf_data::sample::Sample;
+use crate::symbols::{Symbols, is_kernel};
+use crate::target::{Scope, Target};
+
+/// Samples are taken in while the processes that they fell in are likely still to run.
+const DRAIN_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The least latency of a sampled load, in cycles.
+    pub ldlat: Option<u32>,
+    pub frequency: Option<u32>,
+    pub user: bool,
+    pub kernel: bool,
+    pub line_size: u32,
+}
+
+fn plan(ldlat: Option<u32>) -> Result<Plan> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let plan = Plan::new(&Pmus::system(), &release, ldlat)?;
+    ensure!(!this_cpu().is_some_and(|cpu| hides_hitms(&cpu)), NO_HITMS);
+    Ok(plan)
+}
+
+/// As perf.data spells it: the vendor, the family and the model.
+fn this_cpu() -> Option<String> {
+    let cpus = procfs::CpuInfo::current().ok()?;
+    let [vendor, family, model] =
+        ["vendor_id", "cpu family", "model"].map(|field| cpus.get_field(0, field));
+    Some(format!("{},{},{}", vendor?, family?, model?))
+}
+
+/// The name of this machine's memory sampling, or why it has none.
+pub fn facility() -> Result<&'static str> {
+    plan(None).map(|plan| plan.facility)
+}
+
+pub struct Sampler {
+    events: Events,
+    symbols: Symbols,
+    options: Options,
+    warnings: Vec<String>,
+}
+
+impl Sampler {
+    /// Call it before the target starts.
+    pub fn open(target: &Target, options: &Options) -> Result<Self> {
+        let Plan { sources, mut warnings, .. } = plan(options.ldlat)?;
+        let mut events = Events::new(Settings {
+            options: *options,
+            follows_children: target.scope.follows_children(),
+            starts_on_exec: matches!(target.scope, Scope::Command(_)),
+            physical: rustix::process::geteuid().is_root(),
+        })?;
+        let (symbols, places) = (Symbols::watch(target)?, target.places(true));
+        for source in &sources {
+            match events.open(source, &places) {
+                Err(error) if source.is_optional => {
+                    warnings.push(format!("stores are missed: {error}"))
+                }
+                outcome => outcome?,
+            }
+        }
+        ensure!(!events.is_empty(), "the target has exited, or its CPUs cannot sample memory");
+        Ok(Self { events, symbols, options: *options, warnings })
+    }
+
+    /// Samples until the started target ends.
+    pub async fn run(mut self, target: &mut Target) -> Result<Capture> {
+        let mut accesses = Accumulator::for_live_run(self.options.line_size);
+        let mut timer = tokio::time::interval(DRAIN_EVERY);
+        self.events.start().context("cannot start sampling memory")?;
+        loop {
+            tokio::select! {
+                _ = target.ended() => break,
+                () = self.symbols.follow() => {}
+                () = self.events.filling() => {}
+                _ = timer.tick() => {}
+            }
+            self.drain(&mut accesses);
+        }
+        self.events.stop().context("cannot stop sampling memory")?;
+        self.drain(&mut accesses);
+        let mut capture = Capture::live(Engine::Hardware, target, accesses, self.symbols);
+        self.warnings.into_iter().for_each(|warning| capture.header.warn(warning));
+        self.events
+            .into_lost()
+            .into_iter()
+            .for_each(|(cause, count)| capture.header.lose(cause, count));
+        Ok(capture)
+    }
+
+    fn drain(&mut self, accesses: &mut Accumulator) {
+        self.events.drain(|sample| {
+            if self.options.wants(sample) {
+                accesses.add(&access(sample, &mut self.symbols), &mut self.symbols);
+            }
+        });
+    }
+}
+
+impl Options {
+    /// IBS samples every kind of instruction in every mode, so its samples are chosen here.
+    fn wants(&self, sample: &Sample) -> bool {
+        let source = DataSource(sample.data_source.unwrap_or(0));
+        let is_slow = self.ldlat.is_none_or(|least| sample.weight >= Some(least.into()));
+        let is_mode_wanted = if is_kernel(sample.ip) { self.kernel } else { self.user };
+        is_mode_wanted && (source.is_store() || (source.is_load() && is_slow))
+    }
+}

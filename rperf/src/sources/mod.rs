@@ -1,0 +1,6 @@
+//! Where measurements come from. A source gathers raw totals, and names nothing.
+
+pub mod counters;
+pub mod locks;
+pub mod memory;
+pub mod perf_data;

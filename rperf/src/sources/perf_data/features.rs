@@ -1,0 +1,112 @@
+//! The sections in which perf describes the machine. A damaged one costs only its own facts.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::text;
+use super::tracepoints::Tracepoints;
+use crate::kernel::id_list::IdList;
+use crate::kernel::record::{Fields, RawRecord, until_nul};
+use crate::output::text::file_name;
+use crate::report::Host;
+
+pub const TRACING_DATA: u64 = 1;
+const BUILD_IDS: u64 = 2;
+const HOST_NAME: u64 = 3;
+const KERNEL_RELEASE: u64 = 4;
+const ARCHITECTURE: u64 = 6;
+const CPU_COUNT: u64 = 7;
+const CPU_ID: u64 = 9;
+const COMMAND_LINE: u64 = 11;
+const NODES: u64 = 14;
+pub const FOLDER_FORMAT: u64 = 24;
+pub const USED: [u64; 9] = [
+    TRACING_DATA,
+    BUILD_IDS,
+    HOST_NAME,
+    KERNEL_RELEASE,
+    ARCHITECTURE,
+    CPU_COUNT,
+    CPU_ID,
+    COMMAND_LINE,
+    NODES,
+];
+
+/// perf's name for the kernel's image.
+pub const KERNEL: &str = "[kernel.kallsyms]";
+const MOST_NODES: u32 = 1024;
+const LONGEST_CPU_LIST: usize = 4096;
+
+#[derive(Default)]
+pub struct Features {
+    pub host: Host,
+    /// The vendor, family, model and stepping.
+    pub cpu: Option<String>,
+    /// Each NUMA node's id and CPUs.
+    pub nodes: Vec<(u32, IdList)>,
+    pub tracepoints: Tracepoints,
+    /// The program that perf was told to run.
+    pub(super) command: Option<String>,
+    pub(super) build_ids: Vec<(PathBuf, Vec<u8>)>,
+    pub(super) kernel_build_id: Option<Vec<u8>>,
+}
+
+fn string(fields: &mut Fields) -> Option<String> {
+    let size = fields.u32()?;
+    fields.bytes(size as usize).map(text)
+}
+
+impl Features {
+    pub(super) fn add(&mut self, feature: u64, mut bytes: &[u8]) {
+        let fields = &mut Fields::new(bytes);
+        match feature {
+            TRACING_DATA => self.tracepoints = Tracepoints::parse(bytes).unwrap_or_default(),
+            BUILD_IDS => std::iter::from_fn(|| RawRecord::take(&mut bytes))
+                .for_each(|record| _ = self.add_build_id(record)),
+            HOST_NAME => self.host.name = string(fields),
+            KERNEL_RELEASE => self.host.kernel = string(fields),
+            ARCHITECTURE => self.host.arch = string(fields),
+            CPU_COUNT => self.host.cpus = fields.u32().and_then(|_possible| fields.u32()),
+            CPU_ID => self.cpu = string(fields),
+            COMMAND_LINE => self.command = command(fields),
+            NODES => self.nodes = nodes(fields).unwrap_or_default(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn add_piped(&mut self, body: &[u8]) {
+        let mut fields = Fields::new(body);
+        if let Some(feature) = fields.u64() {
+            self.add(feature, fields.rest());
+        }
+    }
+
+    pub(super) fn add_build_id(&mut self, record: RawRecord) -> Option<()> {
+        const STATES_SIZE: u16 = 1 << 15;
+        let mut fields = Fields::new(record.body);
+        let (_pid, id) = (fields.u32()?, fields.bytes(24)?);
+        let size = if record.misc & STATES_SIZE != 0 { id[20].min(20) } else { 20 };
+        let (path, id) = (until_nul(fields.rest()), id[..size.into()].to_vec());
+        match path == KERNEL.as_bytes() {
+            true => self.kernel_build_id = Some(id),
+            false => self.build_ids.push((OsStr::from_bytes(path).into(), id)),
+        }
+        Some(())
+    }
+}
+
+fn command(fields: &mut Fields) -> Option<String> {
+    let count = fields.u32()?;
+    let words = std::iter::from_fn(|| string(fields)).take(count as usize);
+    words.skip_while(|word| word != "--").nth(1).map(|program| file_name(&program).into())
+}
+
+fn nodes(fields: &mut Fields) -> Option<Vec<(u32, IdList)>> {
+    let count = fields.u32()?.min(MOST_NODES);
+    let node = |_| {
+        let (node, _total, _free) = (fields.u32()?, fields.u64()?, fields.u64()?);
+        Some((node, string(fields).filter(|list| list.len() < LONGEST_CPU_LIST)?.parse().ok()?))
+    };
+    (0..count).map(node).collect()
+}

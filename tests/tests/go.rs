@@ -1,0 +1,1 @@
+//! Go programs: their frames and their locks.

@@ -1,0 +1,1 @@
+//! Java programs, and other JITs: their frames and their locks.

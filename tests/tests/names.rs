@@ -1,0 +1,1 @@
+//! The names of objects, and debug info as it is shipped.

@@ -1,0 +1,1 @@
+//! Python programs: their frames and their locks.

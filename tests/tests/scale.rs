@@ -1,0 +1,1 @@
+//! `rperf scale`.

@@ -1,0 +1,1 @@
+//! Real servers under load, beside their own instruments.
