@@ -1,35 +1,51 @@
 //! Tells a language's runtime library from the application's own code.
 
+use super::words::path_of;
 use crate::output::text::file_name;
 
+/// By [`library_name`].
 const LIBRARIES: [&str; 12] = [
-    "libc.",
-    "libc-",
+    "libc",
     "libpthread",
+    "ld",
     "ld-linux",
     "ld-musl",
-    "ld-2.",
     "libstdc++",
     "libc++",
+    "libc++abi",
     "libgcc_s",
-    "libatomic.",
-    "libstd-",
-    "librt.",
+    "libatomic",
+    "libstd",
+    "librt",
 ];
 
-/// Where the sources of inlined and generic library code lie.
+/// The folders in which the sources of inlined and generic library code lie.
 const SOURCES: [&str; 8] = [
-    "/include/c++/",
-    "/libstdc++-v3/",
-    "/library/std/src/",
-    "/library/core/src/",
-    "/library/alloc/src/",
-    "/rust/deps/",
-    "/lib/gcc/",
-    "/lib/clang/",
+    "include/c++",
+    "libstdc++-v3",
+    "library/std/src",
+    "library/core/src",
+    "library/alloc/src",
+    "rust/deps",
+    "lib/gcc",
+    "lib/clang",
 ];
 
-const NAMESPACES: [&str; 4] = ["std::", "core::", "alloc::", "__gnu_cxx::"];
+const C_LIBRARY_SOURCES: [&str; 11] = [
+    "usr/include",
+    "musl",
+    "glibc",
+    "sysdeps",
+    "nptl",
+    "libio",
+    "malloc",
+    "src/thread",
+    "src/stdio",
+    "src/internal",
+    "arch",
+];
+
+const NAMESPACES: [&str; 4] = ["std", "core", "alloc", "__gnu_cxx"];
 
 /// For a C library that is linked statically. C reserves names that start with two underscores.
 const PREFIXES: [&str; 9] =
@@ -43,7 +59,40 @@ const FUNCTIONS: &str = "_start start start_thread clone clone3 syscall sccp fut
     call_once execute_native_thread_routine";
 
 pub fn is_runtime_library(path: &str) -> bool {
-    LIBRARIES.iter().any(|library| file_name(path).starts_with(library))
+    LIBRARIES.contains(&library_name(path))
+}
+
+pub fn is_glibc_file(path: &str) -> bool {
+    // musl's is plain `libc.so`.
+    matches!(library_name(path), "libc" | "libpthread") && file_name(path) != "libc.so"
+}
+
+/// A shared library's file name without its version, hash or architecture; empty for a program.
+fn library_name(path: &str) -> &str {
+    let Some((stem, _)) = file_name(path).split_once(".so") else { return "" };
+    let is_suffix = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_digit())
+            || (word.len() >= 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            || ["x86", "aarch64"].iter().any(|start| word.starts_with(start))
+    };
+    let mut ends = stem.match_indices(['-', '.']).map(|(at, _)| at);
+    let end = ends.find(|at| {
+        stem[*at..].starts_with('.') || stem[at + 1..].split('-').next().is_some_and(is_suffix)
+    });
+    &stem[..end.unwrap_or(stem.len())]
+}
+
+/// Whether a file lies below one of `folders`. Each is whole path components, and its last may
+/// have a version, as in `musl-1.2.3`.
+fn is_below(source: &str, folders: &[&str]) -> bool {
+    let is_there = |folder: &&str| {
+        source.match_indices(folder).any(|(at, _)| {
+            let after = &source.as_bytes()[at + folder.len()..];
+            (at == 0 || source[..at].ends_with('/'))
+                && matches!(after, [b'/', ..] | [b'-', b'0'..=b'9', ..])
+        })
+    };
+    folders.iter().any(is_there)
 }
 
 /// Whether a function in the application's own binary belongs to the runtime. Where its source
@@ -55,35 +104,16 @@ pub fn is_runtime_function(name: &str, source: Option<&str>) -> bool {
     };
     match source {
         Some(source) => {
-            SOURCES.iter().any(|folder| source.contains(folder))
-                || source.starts_with("library/")
+            is_below(source, &SOURCES)
                 || name.starts_with("std::")
-                || (is_c_library_source(source) && is_c_library())
+                || (is_below(source, &C_LIBRARY_SOURCES) && is_c_library())
         }
         None => {
-            let owner = name.trim_start_matches(['<', '&']);
-            NAMESPACES.iter().any(|namespace| owner.starts_with(namespace))
+            matches!(&path_of(name)[..], [first, _, ..] if NAMESPACES.contains(&first.as_str()))
                 || ["operator new", "operator delete"].iter().any(|word| name.starts_with(word))
                 || is_c_library()
         }
     }
-}
-
-fn is_c_library_source(source: &str) -> bool {
-    const FOLDERS: [&str; 11] = [
-        "/usr/include/",
-        "musl",
-        "glibc",
-        "sysdeps/",
-        "nptl/",
-        "libio/",
-        "malloc/",
-        "src/thread/",
-        "src/stdio/",
-        "src/internal/",
-        "arch/",
-    ];
-    FOLDERS.iter().any(|folder| source.contains(folder))
 }
 
 #[cfg(test)]
@@ -102,11 +132,18 @@ mod tests {
             ("__timedwait_cp", Some("src/thread/__timedwait.c"), true),
             ("start", Some("/src/shop/main.c"), false),
             ("core::Engine::run", Some("/src/shop/engine.cc"), false),
+            ("start", Some("/src/search/main.c"), false),
+            ("start", Some("/build/musl-1.2.3/pthread_create.c"), true),
+            ("add", Some("library/books.c"), false),
             ("reprice", None, false),
         ] {
             assert_eq!(is_runtime_function(name, source), is_runtime, "{name}");
         }
-        assert!(is_runtime_library("/usr/lib/libc.so.6"));
-        assert!(!is_runtime_library("/usr/lib/libcrypto.so.3"));
+        let runtime = "libc.so.6 libc-2.31.so ld-linux-x86-64.so.2 ld-musl-aarch64.so.1 \
+            libc.musl-x86_64.so.1 libstd-fe4b6d7a90c1.so";
+        assert!(runtime.split_whitespace().all(is_runtime_library));
+        assert!(
+            !["libcrypto.so.3", "libc-client.so.2007", "ld"].into_iter().any(is_runtime_library)
+        );
     }
 }

@@ -17,7 +17,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::aliases::Aliases;
 use crate::kernel::{self, mapped_array::MappedArray};
-use crate::runtimes::native::waits::{Class, Use, classify};
+use crate::runtimes::native::waits::{Class, LockType, Use, classify};
 use crate::sources::locks::totals::{Futex, Identity, Ledger, Visit, Weight};
 use crate::symbols::{Code, LATEST, Registers, Symbols};
 
@@ -198,7 +198,7 @@ impl Memory {
                     && old.used_as.class.is_rwlock()
                     && found.class.is_rwlock() =>
             {
-                futex.used_as.class = Class::Lock("rwlock");
+                futex.used_as.class = Class::Lock(LockType::RwLock);
             }
             Some(old) if !found.is_parker && old.used_as.class.is_other_than(found.class) => {
                 ledger.close(identity, old)

@@ -154,7 +154,7 @@ impl Capture {
         let owner = call.and_then(|call| owners.of(call, used_as.owner));
         Some(Blocked {
             scope: Scope::User,
-            kind: kind.into(),
+            kind: kind.name().into(),
             site,
             owner,
             is_parked: used_as.is_parker,

@@ -11,7 +11,7 @@ use crate::report::{Address, Site};
 use crate::reports::lock::kinds;
 use crate::reports::lock::name;
 use crate::reports::lock::report::{Blame, Figures, Lock, Scope, Thread, Total, merge_blames};
-use crate::runtimes::native::waits::Class;
+use crate::runtimes::native::waits::{Class, LockType};
 use crate::sources::locks::Options;
 use crate::sources::locks::totals::{
     Account, Charge, Futex, Identity, Part, Visit, Weight, thread_name,
@@ -41,7 +41,7 @@ impl Drafter<'_> {
     pub fn drafts(&mut self, identity: Identity, account: Account) -> Vec<Draft> {
         let used_as = account.futex.as_ref().map(|futex| futex.used_as);
         let class = used_as.map_or(
-            if identity.is_futex() { Class::Unclassified } else { Class::Lock("") },
+            if identity.is_futex() { Class::Unclassified } else { Class::Lock(LockType::Mutex) },
             |found| found.class,
         );
         let mut parts: Vec<_> = account

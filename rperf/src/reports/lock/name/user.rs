@@ -1,7 +1,8 @@
 //! Names for an application's own locks.
 
 use crate::report::Site;
-use crate::symbols::{NamedFrame, Variable};
+pub use crate::runtimes::native::sites::site;
+use crate::symbols::Variable;
 
 /// The types at which the way into a variable stops, since what is inside them is the library's.
 const LOCK_TYPES: &str = "pthread_mutex_t pthread_rwlock_t pthread_cond_t pthread_barrier_t pthread_once_t sem_t mtx_t \
@@ -9,17 +10,6 @@ const LOCK_TYPES: &str = "pthread_mutex_t pthread_rwlock_t pthread_cond_t pthrea
     once_flag Mutex RwLock ReentrantLock Condvar Barrier Once OnceLock";
 /// A symbol without a type that is no larger than this is taken to be the lock itself.
 const LARGEST_LOCK: u64 = 64;
-
-/// Libraries that are locking code, though they are not the language's own.
-const LOCK_LIBRARIES: [&str; 7] = [
-    "parking_lot",
-    "lock_api",
-    "runtime.",
-    "absl::",
-    "ObjectMonitor::",
-    "PlatformEvent::",
-    "PyCOND_",
-];
 
 pub fn lock_name(variable: Option<&Variable>, kind: &str, taker: Option<&Site>) -> String {
     let Some(variable) = variable else { return super::after_function(taker, kind) };
@@ -38,24 +28,4 @@ pub fn lock_name(variable: Option<&Variable>, kind: &str, taker: Option<&Site>) 
         (None, [symbol]) if symbol.size <= LARGEST_LOCK => symbol.path.clone(),
         (None, _) => variable.name(),
     }
-}
-
-/// The first frame, leaf first, that is the application's own.
-pub fn site(stack: &[NamedFrame], comm: Option<String>) -> Site {
-    let is_locking = |frame: &NamedFrame| {
-        let source = frame.frame.source.as_deref().unwrap_or_default();
-        frame.is_runtime
-            || LOCK_LIBRARIES.iter().any(|library| frame.frame.function.contains(library))
-            || source.starts_with("ceval_gil.")
-    };
-    // A library's closures and generic helpers carry no sign of it, so go by its outermost frame.
-    let is_library = |frame: &NamedFrame| !frame.is_runtime && is_locking(frame);
-    let past_library = stack
-        .iter()
-        .take(24)
-        .rposition(|frame| is_library(frame) && frame.frame.function.contains("lock"));
-    let start = past_library.unwrap_or(0);
-    let caller =
-        stack[start..].iter().position(|frame| !is_locking(frame)).map_or(0, |index| start + index);
-    Site::at(&stack.iter().map(|frame| frame.frame.clone()).collect::<Vec<_>>(), caller, comm)
 }

@@ -1,0 +1,113 @@
+//! What a wait can be for.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    Lock(LockType),
+    /// Its primitive is no lock, though a program may have built one from it.
+    Idle(IdleKind),
+    Unclassified,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LockType {
+    Mutex,
+    PiMutex,
+    /// An rwlock whose readers and writers cannot be told apart.
+    RwLock,
+    /// An rwlock, for a reader.
+    Read,
+    /// An rwlock, for a writer.
+    Write,
+    Once,
+    Gil,
+    Monitor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum IdleKind {
+    Condvar,
+    Semaphore,
+    Join,
+    Barrier,
+    Channel,
+    Future,
+    Parked,
+    /// A worker of a known thread pool that has no work.
+    Pool,
+}
+
+/// Where a lock keeps the id of the thread that holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OwnerField {
+    None,
+    /// In the low 30 bits of the futex itself.
+    InWord,
+    GlibcMutex,
+    GlibcRwlock,
+}
+
+/// How a thread uses the futex that it waits on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Use {
+    pub class: Class,
+    /// The name of a lock that belongs to the runtime.
+    pub name: Option<&'static str>,
+    pub owner: OwnerField,
+    /// The futex is the thread's own, on which it sleeps whatever it waits for.
+    pub is_parker: bool,
+}
+
+impl Use {
+    pub const UNKNOWN: Self =
+        Self { class: Class::Unclassified, name: None, owner: OwnerField::None, is_parker: false };
+}
+
+impl Class {
+    /// As reports spell it.
+    pub fn type_name(self) -> &'static str {
+        match self {
+            Self::Lock(lock) => lock.name(),
+            Self::Idle(idle) => idle.name(),
+            Self::Unclassified => "unclassified",
+        }
+    }
+
+    pub fn is_rwlock(self) -> bool {
+        matches!(self, Self::Lock(LockType::RwLock | LockType::Read | LockType::Write))
+    }
+
+    /// Whether one futex cannot be both. A thread's parker serves several kinds of idle wait.
+    pub fn is_other_than(self, other: Self) -> bool {
+        matches!((self, other), (Self::Lock(_), Self::Idle(_)) | (Self::Idle(_), Self::Lock(_)))
+    }
+}
+
+impl LockType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mutex => "mutex",
+            Self::PiMutex => "pi-mutex",
+            Self::RwLock => "rwlock",
+            Self::Read => "rwlock:R",
+            Self::Write => "rwlock:W",
+            Self::Once => "once",
+            Self::Gil => "gil",
+            Self::Monitor => "monitor",
+        }
+    }
+}
+
+impl IdleKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Condvar => "condvar",
+            Self::Semaphore => "semaphore",
+            Self::Join => "join",
+            Self::Barrier => "barrier",
+            Self::Channel => "channel",
+            Self::Future => "future",
+            Self::Parked => "parked",
+            Self::Pool => "pool",
+        }
+    }
+}
