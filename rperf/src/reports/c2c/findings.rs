@@ -1,0 +1,1 @@
+//! What gates and comparisons see in a c2c report.

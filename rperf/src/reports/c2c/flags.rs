@@ -1,0 +1,1 @@
+//! The flags that choose how a c2c report is shown.

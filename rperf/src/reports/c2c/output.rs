@@ -1,0 +1,1 @@
+//! A c2c report in each format.

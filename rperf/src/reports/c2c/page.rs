@@ -1,0 +1,1 @@
+//! The page of a c2c report.

@@ -1,0 +1,1 @@
+//! The flags that choose how a lock report is shown.

@@ -1,0 +1,1 @@
+//! A lock report in each format.
