@@ -2,8 +2,12 @@
 #![no_std]
 #![doc(hidden)]
 
-pub mod c2c;
+pub mod clock;
+pub mod cpu;
 pub mod histogram;
+pub mod key;
 pub mod lock;
 pub mod pid_namespace;
+pub mod settings;
 pub mod shared;
+pub mod user_stack;

@@ -8,6 +8,9 @@ mod exit;
 mod kernel;
 mod live;
 mod output;
+mod probes;
+mod process;
+mod recorder;
 mod report;
 mod reports;
 mod runtimes;
@@ -17,7 +20,7 @@ mod target;
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> std::process::ExitCode {
-    symbols::silence_contained_panics();
+    process::silence_contained_panics();
     exit::code(cli::run())
 }
 

@@ -1,4 +1,4 @@
-//! Builds the eBPF objects that the `rperf` crate embeds, and tells when they are stale.
+//! Builds the eBPF object that the `rperf` crate embeds, and tells when it is stale.
 //!
 //! An object's bytes depend on where the toolchain lies, so staleness is judged by a digest of the
 //! sources, which is committed beside the object.
@@ -32,39 +32,34 @@ const INPUTS: [&str; 5] = [
     "rperf-ebpf/src",
 ];
 
-/// Rebuilds the stale objects.
+const OBJECT: &str = "rperf/bpf/probes.o";
+const DIGEST: &str = "rperf/bpf/probes.digest";
+
+/// Rebuilds the object if it is stale.
 pub fn build(sh: &Shell) -> Result<()> {
-    let stale = stale_families(root())?;
-    if stale.is_empty() {
-        eprintln!("The eBPF objects are up to date.");
+    if is_fresh(root())? {
+        eprintln!("The eBPF object is up to date.");
         return Ok(());
     }
     let toolchain = Toolchain::find(sh)?;
-    let linker = toolchain.bpf_linker(sh)?;
+    cargo(sh, &toolchain, "build")?
+        .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", toolchain.bpf_linker(sh)?)
+        .env("LD_LIBRARY_PATH", toolchain.libraries())
+        .run()?;
+    let object = root().join(OBJECT);
     sh.create_dir(root().join("rperf/bpf"))?;
-    for family in &stale {
-        cargo(sh, &toolchain, "build")?
-            .args(["--bin", family])
-            .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker)
-            .env("LD_LIBRARY_PATH", toolchain.libraries())
-            .run()?;
-        let built = target().join(TARGET).join("release").join(family);
-        let object = product(root(), family, "o");
-        toolchain.strip_debug(sh, &built, &object)?;
-        cmd!(sh, "chmod a-x {object}").quiet().run()?;
-        fs::write(product(root(), family, "digest"), digest(root(), family)?)?;
-        eprintln!("Built {}", object.display());
-    }
+    toolchain.strip_debug(sh, &target().join(TARGET).join("release/rperf-ebpf"), &object)?;
+    cmd!(sh, "chmod a-x {object}").quiet().run()?;
+    fs::write(root().join(DIGEST), digest(root())?)?;
+    eprintln!("Built {}", object.display());
     Ok(())
 }
 
-/// Fails if an object is stale. Needs no eBPF toolchain.
+/// Fails if the object is stale. Needs no eBPF toolchain.
 pub fn check() -> Result<()> {
-    let stale = stale_families(root())?;
     ensure!(
-        stale.is_empty(),
-        "stale eBPF objects: {}. Run `cargo xtask build-ebpf` and commit rperf/bpf",
-        stale.join(", ")
+        is_fresh(root())?,
+        "the eBPF object is stale. Run `cargo xtask build-ebpf` and commit rperf/bpf"
     );
     Ok(())
 }
@@ -103,44 +98,14 @@ fn cargo<'a>(sh: &'a Shell, toolchain: &Toolchain, verb: &str) -> Result<Cmd<'a>
         .quiet())
 }
 
-fn product(root: &Path, family: &str, extension: &str) -> PathBuf {
-    root.join(format!("rperf/bpf/{family}.{extension}"))
+fn is_fresh(root: &Path) -> Result<bool> {
+    let recorded = fs::read_to_string(root.join(DIGEST)).unwrap_or_default();
+    Ok(root.join(OBJECT).exists() && recorded == digest(root)?)
 }
 
-fn families(root: &Path) -> Result<Vec<String>> {
-    Ok(paths::entries(&root.join("rperf-ebpf/src/bin"))?
-        .iter()
-        .filter(|folder| folder.join("main.rs").exists())
-        .map(|folder| paths::file_name(folder).to_owned())
-        .collect())
-}
-
-fn stale_families(root: &Path) -> Result<Vec<String>> {
-    let mut stale = Vec::new();
-    for family in families(root)? {
-        let recorded = fs::read_to_string(product(root, &family, "digest")).unwrap_or_default();
-        if !product(root, &family, "o").exists() || recorded != digest(root, &family)? {
-            stale.push(family);
-        }
-    }
-    Ok(stale)
-}
-
-/// Covers the object and all that goes into it, which leaves out the other families' own files.
-fn digest(root: &Path, family: &str) -> Result<String> {
-    let foreign: Vec<PathBuf> = families(root)?
-        .iter()
-        .filter(|other| *other != family)
-        .flat_map(|other| {
-            [
-                format!("rperf-ebpf/src/bin/{other}"),
-                format!("rperf-common/src/{other}"),
-                format!("rperf-common/src/{other}.rs"),
-            ]
-        })
-        .map(|path| root.join(path))
-        .collect();
-    let mut files = vec![product(root, family, "o")];
+/// Covers the object and all that goes into it.
+fn digest(root: &Path) -> Result<String> {
+    let mut files = vec![root.join(OBJECT)];
     for input in INPUTS {
         files.extend(paths::files(&root.join(input))?);
     }
@@ -150,7 +115,7 @@ fn digest(root: &Path, family: &str) -> Result<String> {
         let is_input = file
             .extension()
             .is_some_and(|end| ["rs", "toml", "lock", "o"].iter().any(|e| end == *e));
-        if is_input && !foreign.iter().any(|path| file.starts_with(path)) {
+        if is_input {
             let content = fs::read(&file)?;
             let name = file.strip_prefix(root)?.display();
             hash.update(format!("{name} {}\n", content.len()));
@@ -166,27 +131,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_change_makes_stale_only_the_families_that_use_the_file() -> Result<()> {
-        let cases: [(&str, &[&str]); 6] = [
-            ("rperf-ebpf/src/bin/one/main.rs", &["one"]),
-            ("rperf-common/src/two.rs", &["two"]),
-            ("rperf/bpf/two.o", &["two"]),
-            ("rperf-ebpf/src/lib.rs", &["one", "two"]),
-            ("rperf-ebpf/Cargo.lock", &["one", "two"]),
-            ("rperf-ebpf/src/lib.rs~", &[]),
-        ];
-        for (changed, expected) in cases {
+    fn a_change_to_an_input_or_to_the_object_makes_it_stale() -> Result<()> {
+        for (changed, stays_fresh) in [
+            ("rperf-ebpf/src/locks/futex.rs", false),
+            ("rperf-common/src/clock.rs", false),
+            ("rperf-ebpf/Cargo.lock", false),
+            (OBJECT, false),
+            ("rperf-ebpf/src/main.rs~", true),
+        ] {
             let (sh, folder) = (Shell::new()?, tempfile::tempdir()?);
             let root = folder.path();
-            for family in ["one", "two"] {
-                sh.write_file(root.join(format!("rperf-ebpf/src/bin/{family}/main.rs")), "")?;
-                sh.write_file(product(root, family, "o"), "")?;
-            }
-            for family in ["one", "two"] {
-                sh.write_file(product(root, family, "digest"), digest(root, family)?)?;
-            }
+            sh.write_file(root.join(OBJECT), "")?;
+            sh.write_file(root.join(DIGEST), digest(root)?)?;
             sh.write_file(root.join(changed), "changed")?;
-            assert_eq!(stale_families(root)?, expected, "after changing {changed}");
+            assert_eq!(is_fresh(root)?, stays_fresh, "after changing {changed}");
         }
         Ok(())
     }

@@ -2,8 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::key_of;
+use crate::key::key_of;
 use crate::shared::{Mappable, Shared};
+use crate::user_stack::{UserRegisters, UserStack};
 
 /// The futex commands that locks use.
 pub mod command {
@@ -61,35 +62,37 @@ pub struct Alias {
 // SAFETY: both fields are `Shared`.
 unsafe impl Mappable for Alias {}
 
-/// A user stack is copied in chunks, since a read that runs off its end fails whole.
-pub const STACK_CHUNK: usize = 1024;
-pub const STACK_CHUNKS: usize = 9;
-
-/// A thread in the futex system call.
+/// A futex, and what a call does with it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FutexCall {
     pub address: u64,
-    /// Instruction, stack and frame pointer, and link register.
-    pub registers: [u64; 4],
-    pub comm: [u64; 2],
-    pub pid: u32,
-    pub tid: u32,
     pub kind: u32,
+    /// What a wait expects in the futex.
     pub value: u32,
 }
 
+/// A thread that was found asleep in the futex system call.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct UserSample {
+pub struct FutexSleeper {
+    pub call: FutexCall,
+    pub registers: UserRegisters,
+    pub comm: [u64; 2],
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// The stack of a thread that waits for a futex, or wakes one.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct FutexSample {
     pub call: FutexCall,
     pub lock: u64,
-    pub time_ns: u64,
-    /// The waits and nanoseconds that this sample stands for.
-    pub weight: [u64; 2],
+    /// The waits and the time that this sample stands for.
+    pub waits: u64,
+    pub waited_ns: u64,
     pub role: u32,
     pub is_exact: u32,
-    pub stack_start: u64,
-    pub stack_length: u64,
-    pub stack: [[u8; STACK_CHUNK]; STACK_CHUNKS],
+    pub stack: UserStack,
 }

@@ -17,15 +17,7 @@ pub const HOT_LOCKS: usize = 4;
 pub const NESTED_SPINS: usize = 8;
 
 /// In place of a thread id.
-pub const INTERRUPT: u32 = u32::MAX;
 pub const SEVERAL_THREADS: u32 = u32::MAX - 1;
-
-pub mod state {
-    pub const OFF: u32 = 0;
-    /// Waits that have begun are still recorded when they end.
-    pub const CLOSING: u32 = 1;
-    pub const RUNNING: u32 = 2;
-}
 
 /// How a futex wait came to be open.
 pub mod origin {
@@ -44,36 +36,12 @@ pub mod role {
     pub const INTRODUCTION: u32 = 2;
 }
 
-#[derive(Clone, Copy)]
-pub enum Loss {
-    LockTableFull,
-    WaitTableFull,
-    StackDropped,
-    SiteTableFull,
-    QueueTableFull,
-    Recursion,
-    UserStackDropped,
-    AcquisitionDropped,
-}
-pub const LOSSES: usize = 8;
-
 /// Families of programs that can interrupt each other on a CPU.
 #[derive(Clone, Copy)]
 pub enum Family {
     Contention,
     Futex,
     Acquisition,
-}
-
-/// What a CPU has a separate budget of stacks for.
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    Waiter,
-    Holder,
-    SpinHolder,
-    UserWaiter,
-    UserHolder,
-    Introduction,
 }
 
 /// The exact figures of a lock.
@@ -178,14 +146,6 @@ pub struct Lane {
     pub released_ns: Shared<u64>,
 }
 
-#[repr(C)]
-pub struct Budget {
-    pub window: Shared<u64>,
-    /// A wait at least this long is always taken.
-    pub threshold_ns: Shared<u64>,
-    pub taken: Shared<u64>,
-}
-
 /// A CPU's own tallies of the locks that it waits for most, which spare it the shared ones.
 #[repr(C)]
 pub struct HotLocks {
@@ -193,22 +153,15 @@ pub struct HotLocks {
     pub tallies: [Tally; HOT_LOCKS],
 }
 
-#[repr(C, align(64))]
-pub struct Cpu {
-    pub state: Shared<u32>,
+/// What the lock probes keep for each CPU.
+#[repr(C)]
+pub struct LockCpu {
     pub generation: Shared<u32>,
-    pub watched: Shared<u32>,
     pub spin_depth: Shared<u32>,
     /// For each `Family`, one more than the generation that it is writing to; zero when idle.
     pub busy: [Shared<u32>; 4],
-    /// Always zero, which the verifier cannot know.
-    pub zero: Shared<u64>,
     /// The lock of a spinning wait that is not measured, so that its end is not looked for.
     pub ignored_spin: Shared<u64>,
-    pub random: Shared<u64>,
-    pub preempt_count_address: Shared<u64>,
-    pub budgets: [Budget; 6],
-    pub lost: [Shared<u64>; LOSSES],
     pub spins: [Wait; NESTED_SPINS],
     /// For each `Family`, room to walk a stack.
     pub frames: [[Shared<u64>; MOST_FRAMES]; 3],
@@ -221,4 +174,4 @@ macro_rules! mappable {
         unsafe impl Mappable for $table {}
     )*};
 }
-mappable!(Tally, LockSlot, SiteSlot, StackSlot, Wait, Cpu);
+mappable!(Tally, LockSlot, SiteSlot, StackSlot, Wait);

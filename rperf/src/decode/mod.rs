@@ -8,7 +8,7 @@ pub mod instruction;
 pub mod plan;
 mod x86;
 
-use rperf_common::c2c::{ARM_IP, ARM_WORDS, X86_IP, X86_WORDS};
+use rperf_common::clock::{ARM_IP, ARM_WORDS, X86_IP, X86_WORDS};
 
 use self::instruction::{Flow, Instruction};
 

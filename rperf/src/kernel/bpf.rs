@@ -1,18 +1,20 @@
 //! Loading the embedded eBPF objects, with failures told in one sentence.
 
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail};
-use aya::programs::{Program, ProgramError};
+use aya::programs::{Iter, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use bytemuck::Pod;
 use rperf_common::pid_namespace::PidNamespace;
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::process::chroot;
+use rustix::thread::{CapabilitySet, UnshareFlags, capabilities, unshare_unsafe};
 
 use super::btf::Btf;
-use super::limits;
 
 /// The inode numbers of the initial namespaces are the same in every kernel.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -53,7 +55,7 @@ pub fn is_verbose() -> bool {
     log::log_enabled!(log::Level::Debug)
 }
 
-/// The value of the global that `rperf_ebpf::task` reads.
+/// The value of the global that the probes' `task` module reads.
 pub fn pid_namespace(btf: &Btf) -> Result<PidNamespace> {
     let inode = fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |own| own.ino());
     let ids = PidNamespace {
@@ -80,9 +82,7 @@ pub fn pid_namespace(btf: &Btf) -> Result<PidNamespace> {
 /// Creates an object's maps, with its read-only globals and the lengths of its maps set. The
 /// object comes from `aya::include_bytes_aligned!`. Programs are loaded one by one afterwards.
 pub fn open(object: &[u8], globals: &[(&str, &[u8])], map_lengths: &[(&str, u32)]) -> Result<Ebpf> {
-    // aya parses the kernel's BTF if it can open it, which would be most of rperf's peak memory.
-    // The objects have no CO-RE relocations that need it.
-    let mut loader = limits::without_new_files(EbpfLoader::new);
+    let mut loader = loader_without_kernel_types();
     loader.btf(None).allow_unsupported_maps();
     // aya loads a refused program again for its log. With no level at all, that try fails with
     // EINVAL and hides the cause.
@@ -105,13 +105,16 @@ pub fn open(object: &[u8], globals: &[(&str, &[u8])], map_lengths: &[(&str, u32)
     Ok(ebpf)
 }
 
-/// Hands back the pages of large, dropped tables, which the allocator would otherwise keep.
-pub fn release_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: this has no preconditions.
-    unsafe {
-        libc::malloc_trim(0)
+/// aya parses the kernel's BTF if it can open it, which would be most of rperf's peak memory, and
+/// the object has no CO-RE relocations that need it. So the loader is made on a thread whose own
+/// root folder has no `/sys`. Without the right to change roots, that only costs the parsing.
+fn loader_without_kernel_types<'a>() -> EbpfLoader<'a> {
+    let make = || {
+        // SAFETY: this thread ends at once, and goes on sharing the table of open files.
+        let _ = unsafe { unshare_unsafe(UnshareFlags::FS) }.and_then(|()| chroot("/proc/self"));
+        EbpfLoader::new()
     };
+    std::thread::scope(|scope| scope.spawn(make).join().expect("making a loader does not panic"))
 }
 
 fn forward_log(ebpf: &mut Ebpf) {
@@ -137,6 +140,24 @@ where
     let program =
         ebpf.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))?;
     action(program.try_into()?).map_err(|error| refusal(name, error))
+}
+
+pub fn attach_raw(ebpf: &mut Ebpf, program: &str, tracepoint: &str) -> Result<()> {
+    with_program(ebpf, program, |program: &mut RawTracePoint| {
+        program.load()?;
+        program.attach(tracepoint).map(drop)
+    })
+}
+
+/// Runs a loaded task iterator, and returns the records that it wrote.
+pub fn iterate<T: Pod>(ebpf: &mut Ebpf, program: &str) -> Result<Vec<T>> {
+    let link = with_program(ebpf, program, |program: &mut Iter| {
+        let link = program.attach()?;
+        program.take_link(link)
+    })?;
+    let mut records = Vec::new();
+    link.into_file()?.read_to_end(&mut records)?;
+    Ok(records.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
 }
 
 fn refusal(name: &str, error: ProgramError) -> anyhow::Error {

@@ -165,6 +165,27 @@ impl Btf {
         self.find(Kind::Function, name).is_some()
     }
 
+    /// The types for aya to load a program against. It only looks up the id of the function that
+    /// the program attaches to, so all other types are left blank, which spares it the parsing.
+    pub fn with_only<'a>(&self, functions: impl IntoIterator<Item = &'a str>) -> Result<aya::Btf> {
+        const HEADER_BYTES: u32 = 24;
+        const BLANK: [u32; 3] = [0, (Kind::Typedef as u32) << 24, 0];
+        let (mut types, mut names) = (Vec::new(), vec![0]);
+        for function in functions {
+            let index = (self.find(Kind::Function, function))
+                .and_then(|found| self.starts.binary_search(&(found.first_item as u32 - 12)).ok())
+                .with_context(|| format!("this kernel has no function {function}"))?;
+            types.resize(types.len().max(index + 1), BLANK);
+            types[index] = [names.len() as u32, (Kind::Function as u32) << 24, 0];
+            names.extend(function.bytes().chain([0]));
+        }
+        let types: &[u8] = bytemuck::cast_slice(&types);
+        let (version, length) = (1 << 16, types.len() as u32);
+        let header = [MAGIC | version, HEADER_BYTES, 0, length, length, names.len() as u32];
+        let bytes = [bytemuck::cast_slice(&header), types, &names].concat();
+        Ok(aya::Btf::parse(&bytes, aya::Endianness::default())?)
+    }
+
     pub fn has_tracepoint(&self, name: &str) -> bool {
         self.find(Kind::Typedef, &format!("btf_trace_{name}")).is_some()
     }

@@ -28,13 +28,3 @@ pub fn require_open_files(needed: u64) -> Result<()> {
         _ => Ok(()),
     }
 }
-
-/// Runs `work` while this process can open no file. Only for when it has no other thread.
-pub fn without_new_files<T>(work: impl FnOnce() -> T) -> T {
-    let before = getrlimit(Resource::Nofile);
-    // Neither call can fail: the soft limit stays below the hard one.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..before });
-    let result = work();
-    let _ = setrlimit(Resource::Nofile, before);
-    result
-}

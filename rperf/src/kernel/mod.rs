@@ -6,6 +6,7 @@ pub mod id_list;
 pub mod kallsyms;
 pub mod limits;
 pub mod mapped_array;
+pub mod memory;
 pub mod perf_event;
 pub mod perf_ring;
 pub mod pmu;

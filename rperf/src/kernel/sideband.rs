@@ -1,4 +1,4 @@
-//! The kernel's news of processes: what they map, and when they fork, exec and exit.
+//! The kernel's sideband records of processes: what they map, and when they fork, exec and exit.
 
 use std::ffi::OsStr;
 use std::io;

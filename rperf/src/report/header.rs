@@ -1,7 +1,6 @@
 //! The fields that every report starts with.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,17 +28,6 @@ pub struct Host {
 }
 
 impl Header {
-    /// For a measurement that was made on this machine.
-    pub fn new(schema: &str, target: &str, duration: Duration) -> Self {
-        Self {
-            schema: schema.into(),
-            host: Host::current(),
-            target: target.into(),
-            duration_ns: duration.as_nanos() as u64,
-            ..Self::default()
-        }
-    }
-
     pub fn warn(&mut self, warning: impl Into<String>) {
         let warning = warning.into();
         if !self.warnings.contains(&warning) {
@@ -70,18 +58,5 @@ impl Header {
         self.duration_ns = self.duration_ns.saturating_add(other.duration_ns);
         other.warnings.into_iter().for_each(|warning| self.warn(warning));
         other.lost.iter().for_each(|(cause, count)| self.lose(cause, *count));
-    }
-}
-
-impl Host {
-    fn current() -> Self {
-        let uname = rustix::system::uname();
-        let text = |field: &std::ffi::CStr| Some(field.to_string_lossy().into_owned());
-        Self {
-            name: text(uname.nodename()),
-            kernel: text(uname.release()),
-            arch: text(uname.machine()),
-            cpus: crate::kernel::id_list::online_cpus().ok().map(|cpus| cpus.len() as u32),
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Where measurements come from. A source gathers raw totals, and names nothing.
 
+pub mod clock;
 pub mod counters;
 pub mod locks;
 pub mod memory;

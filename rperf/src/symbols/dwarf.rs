@@ -10,9 +10,9 @@ use gimli::{
     Reader as _, SectionId, UnitHeader, UnitOffset, UnitRef, UnitType, constants as dw,
 };
 
-use super::demangle::{demangle, text};
-use super::elf::Elf;
 use super::variables::Survey;
+use crate::process::demangle::{demangle, text};
+use crate::process::elf::Elf;
 
 const MOST_INLINED: usize = 64;
 /// addr2line recurses into inlined calls, so deeper nesting could overflow the stack.

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::binary::{Binary, Proof};
-use super::demangle::demangle;
-use super::dwarf::SourceFrame;
-use super::{Code, Data, Region, Symbols, Variable, contained};
-use crate::kernel::id_list::online_cpus;
-use crate::kernel::kallsyms::Kallsyms;
+use super::dwarf::{DebugInfo, SourceFrame};
+use super::{Symbols, Variable};
 use crate::output::text::file_name;
-use crate::report::{Frame, Header};
-use crate::runtimes::native::library::{is_runtime_function, is_runtime_library};
+use crate::process::binary::{Binary, Proof};
+use crate::process::demangle::demangle;
+use crate::process::{Code, Data, NamedFrame, Region, contained};
+use crate::report::Header;
+use crate::runtimes::native::frames::{bare_frame, native_frame, symbol_frame_in};
+use crate::runtimes::native::library::is_runtime_library;
 
 /// A hint names at most this many binaries.
 const MOST_NAMED: usize = 3;
@@ -20,59 +20,50 @@ const NO_SYMBOLS: (&str, &str) =
 const NO_DEBUG_INFO: (&str, &str) =
     ("no debug info in", "for source lines and fields, install the debug package or build with -g");
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamedFrame {
-    pub frame: Frame,
-    /// In libc, the C++ library or Rust's, even if inlined or linked statically.
-    pub is_runtime: bool,
-}
-
 impl Symbols {
     /// The function at `code`, then those that it is inlined into. Never empty.
     pub fn frames(&mut self, code: Code) -> Rc<[NamedFrame]> {
         if let Some(frames) = self.frames.get(&code) {
             return frames.clone();
         }
-        if let Code::Unknown(_) = code {
+        if let Code::Unknown { .. } | Code::Named(_) = code {
             // Not kept, since a JIT compiler makes new addresses without end.
-            return self.look_up(code, true).into();
+            return self.look_up(code).into();
         }
         // A compiler often copies one exit, and then it does not matter which was taken.
-        let exits = self.uncertain_exits.get(&code).into_iter().flatten();
-        let mut exits = exits.map(|exit| self.look_up(*exit, true));
+        let exits = self.snapshot.uncertain_exits.get(&code).into_iter().flatten();
+        let mut exits = exits.map(|exit| self.look_up(*exit));
         let agreed = exits.next().filter(|first| exits.all(|other| other == *first));
-        let frames: Rc<[_]> = agreed.unwrap_or_else(|| self.look_up(code, true)).into();
+        let frames: Rc<[_]> = agreed.unwrap_or_else(|| self.look_up(code)).into();
         self.frames.insert(code, frames.clone());
         frames
     }
 
-    /// The function at `code` by the symbol table alone, which is quick enough while capturing.
-    pub fn symbol_frame(&self, code: Code) -> NamedFrame {
-        self.look_up(code, false).swap_remove(0)
-    }
-
-    /// The symbol of the global that holds a byte. As quick as [`Symbols::symbol_frame`].
-    pub fn variable_symbol(&self, data: &Data) -> Option<String> {
-        let (binary, address) = data.global?;
-        self.binaries[binary].symbols().variable_at(address).map(|symbol| demangle(symbol.name))
-    }
-
-    /// Whether `code` is in a shared library of the language's runtime. Reads no file.
-    pub fn is_in_runtime_library(&self, code: Code) -> bool {
-        matches!(code, Code::File { binary, .. } if is_runtime_library(&self.binaries[binary].name))
-    }
-
-    fn look_up(&self, code: Code, uses_dwarf: bool) -> Vec<NamedFrame> {
-        let bare = |function, dso| {
-            vec![NamedFrame { frame: Frame { function, source: None, dso }, is_runtime: false }]
+    /// A whole stack's frames. A runtime's shared library is named by its symbol table alone: its
+    /// frames are only skipped, so its large debug info need not be read.
+    pub fn stack_frames(&mut self, stack: &[Code]) -> Vec<NamedFrame> {
+        let named = |code: &Code| match *code {
+            Code::File { binary, offset }
+                if is_runtime_library(&self.snapshot.binary(binary).name) =>
+            {
+                vec![symbol_frame_in(self.snapshot.binary(binary), offset)]
+            }
+            code => self.frames(code).to_vec(),
         };
+        stack.iter().flat_map(named).collect()
+    }
+
+    fn look_up(&self, code: Code) -> Vec<NamedFrame> {
         match code {
-            Code::File { binary, offset } => frames_in(&self.binaries[binary], offset, uses_dwarf),
+            Code::File { binary, offset } => {
+                frames_in(self.snapshot.binary(binary), self.debug_info(binary).as_deref(), offset)
+            }
             Code::Kernel(address) => {
                 let name = self.kernel().function_at(address).map(|symbol| symbol.name.into());
-                bare(name.unwrap_or_else(|| format!("{address:#x}")), Some("[kernel]".into()))
+                vec![bare_frame(name.unwrap_or_else(|| format!("{address:#x}")), Some("[kernel]"))]
             }
-            Code::Unknown(address) => bare(format!("{address:#x}"), None),
+            Code::Unknown { address, .. } => vec![bare_frame(format!("{address:#x}"), None)],
+            Code::Named(id) => vec![self.snapshot.named_frame(id).clone()],
         }
     }
 
@@ -84,36 +75,18 @@ impl Symbols {
             return Some(Variable::untyped(symbol.name.into(), symbol.extent, offset));
         }
         let (binary, address) = data.global?;
-        variable_in(&self.binaries[binary], address)
+        variable_in(self.snapshot.binary(binary), self.debug_info(binary).as_deref(), address)
     }
 
-    /// The running kernel's symbols; for a recording, those given to [`Symbols::set_kernel`].
-    pub fn kernel(&self) -> &Kallsyms {
-        let running = || self.live.as_ref().and_then(|_| Kallsyms::read().ok());
-        self.kernel.get_or_init(|| running().unwrap_or_default())
-    }
-
-    pub fn set_kernel(&mut self, symbols: Kallsyms) {
-        self.kernel = symbols.into();
-    }
-
-    /// Adds what was lost, and why some of the frames asked for so far have no name or line.
+    /// Adds why some of the frames asked for so far have no name or line.
     pub fn explain(&self, header: &mut Header) {
-        header.lose(
-            "process_events",
-            self.live.as_ref().map_or(0, |live| live.sideband.lost_in_all()),
-        );
-        if let Some((live, online)) = self.live.as_ref().zip(online_cpus().ok())
-            && online.iter().any(|cpu| !live.cpus.contains(cpu))
-        {
-            header.warn("a CPU came online after rperf started, so programs that started on it may lack names");
-        }
         let mut lacking = BTreeMap::<_, BTreeSet<_>>::new();
         for (code, frames) in &self.frames {
-            if let Code::File { binary, offset } = *code
-                && let Some(lack) = lack(&self.binaries[binary], offset, frames)
+            if let Code::File { binary: id, offset } = *code
+                && let binary = self.snapshot.binary(id)
+                && let Some(lack) = lack(binary, self.debug_info(id).is_some(), offset, frames)
             {
-                lacking.entry(lack).or_default().insert(file_name(&self.binaries[binary].name));
+                lacking.entry(lack).or_default().insert(file_name(&binary.name));
             }
         }
         // A binary without symbols has no debug info either, and one hint is enough.
@@ -132,6 +105,7 @@ impl Symbols {
 
 fn lack(
     binary: &Binary,
+    has_debug_info: bool,
     offset: u64,
     frames: &[NamedFrame],
 ) -> Option<(&'static str, &'static str)> {
@@ -144,7 +118,7 @@ fn lack(
     let Some(elf) = binary.elf().filter(|elf| elf.file.is_unchanged()) else {
         return Some(("no names for", "the file is gone, changed, unreadable or not 64-bit ELF"));
     };
-    if binary.debug_info().is_some() {
+    if has_debug_info {
         None
     } else if elf.code_address(offset).and_then(|at| binary.symbols().function_at(at)).is_none() {
         Some(NO_SYMBOLS)
@@ -153,10 +127,9 @@ fn lack(
     }
 }
 
-fn frames_in(binary: &Binary, offset: u64, uses_dwarf: bool) -> Vec<NamedFrame> {
+fn frames_in(binary: &Binary, debug_info: Option<&DebugInfo>, offset: u64) -> Vec<NamedFrame> {
     let address = binary.elf().and_then(|elf| elf.code_address(offset));
-    let described = || contained(|| binary.debug_info()?.frames(address?));
-    let mut frames = uses_dwarf.then(described).flatten().unwrap_or_default();
+    let mut frames = contained(|| debug_info?.frames(address?)).unwrap_or_default();
     if frames.is_empty() {
         frames.push(SourceFrame { function: None, file: None, line: None });
     }
@@ -172,23 +145,15 @@ fn frames_in(binary: &Binary, offset: u64, uses_dwarf: bool) -> Vec<NamedFrame> 
         }
     }
     let named = |SourceFrame { function, file, line }| {
-        let function =
-            function.unwrap_or_else(|| format!("{}+{offset:#x}", file_name(&binary.name)));
-        let is_runtime =
-            is_runtime_library(&binary.name) || is_runtime_function(&function, file.as_deref());
-        let source = file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(&file)));
-        NamedFrame {
-            frame: Frame { function, source, dso: Some(binary.name.to_string()) },
-            is_runtime,
-        }
+        native_frame(binary, offset, function, file.as_deref(), line)
     };
     frames.into_iter().map(named).collect()
 }
 
-fn variable_in(binary: &Binary, address: u64) -> Option<Variable> {
+fn variable_in(binary: &Binary, debug_info: Option<&DebugInfo>, address: u64) -> Option<Variable> {
     let symbol = binary.symbols().variable_at(address);
     let typed = contained(|| {
-        binary.debug_info()?.globals_below(address).find_map(|global| {
+        debug_info?.globals_below(address).find_map(|global| {
             // A C++ symbol has the namespace, class or function that the variable is in.
             let mangled = symbol.as_ref().filter(|symbol| symbol.name.starts_with(b"_Z"));
             let qualified = mangled.map(|symbol| demangle(symbol.name));

@@ -1,7 +1,4 @@
 //! What is watched (a command, processes, threads, cgroups or the system), and when that ends.
-//!
-//! A capture calls [`Target::prepare`], attaches its probes, calls [`Target::start`], drains until
-//! [`Target::ended`], reads its results, and calls [`Target::finish`].
 
 pub mod cgroup;
 mod ending;
@@ -50,7 +47,6 @@ pub struct Target {
     pub description: String,
     child: Option<HeldChild>,
     ending: Ending,
-    started: Instant,
 }
 
 /// How the watched command ended. Without a command, it is done and has no times.
@@ -74,7 +70,7 @@ impl Target {
         };
         let ending = Ending::new(&scope)?;
         let description = scope.describe(&spec);
-        Ok(Self { spec, scope, cpus, description, child, ending, started: Instant::now() })
+        Ok(Self { spec, scope, cpus, description, child, ending })
     }
 
     /// Forks the command anew after `finish`, for another run.
@@ -95,16 +91,11 @@ impl Target {
 
     /// Starts the clock and the command. One that cannot run is reported, and exits 126 or 127.
     pub fn start(&mut self) {
-        self.started = Instant::now();
-        self.ending.set_deadline(self.spec.duration.map(|duration| self.started + duration));
+        self.ending.set_deadline(self.spec.duration.map(|duration| Instant::now() + duration));
         if let Some(Err(error)) = self.child.as_mut().map(HeldChild::release) {
             let name = self.spec.command[0].to_string_lossy();
             console::note(&format!("cannot run `{name}`: {error}; check its path and permissions"));
         }
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        self.started.elapsed()
     }
 
     /// Waits for the end of the measurement. Safe to cancel, as in a `select!` loop.

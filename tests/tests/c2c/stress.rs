@@ -88,7 +88,7 @@ fn a_low_limit_on_open_files_is_named() -> Result<()> {
     let (_workload, pid) = running(&workload("crowd")?, &["threads"])?;
     let inner = measure(&format!("-p {pid} --duration 1"))?;
     let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -n 200; exec "$0" "$@""#]).arg(inner.get_program());
+    command.args(["-c", r#"ulimit -n 64; exec "$0" "$@""#]).arg(inner.get_program());
     let refused = command.args(inner.get_args()).run()?.exited_with(1)?;
     assert!(refused.stderr.contains("ulimit -n"), "{refused}");
     Ok(())

@@ -6,17 +6,20 @@ mod series;
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, timeout_at};
 
 use self::metrics::Metrics;
 use crate::exit::Status;
+use crate::kernel::bpf;
 use crate::output::console;
-use crate::reports::lock::{Capture, Options};
-use crate::target::{Target, TargetSpec};
+use crate::recorder::Recorder;
+use crate::reports::lock::{Options, Watch};
+use crate::target::TargetSpec;
 
 /// A scrape collects what is new, so that rates come out true, but not more often than this.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -30,33 +33,30 @@ pub async fn run(
     address: SocketAddr,
     most_locks: usize,
 ) -> Result<Status> {
-    let mut target = Target::prepare(spec)?;
+    let recorder = Recorder::prepare(spec)?;
     let listener = TcpListener::bind(address).await;
     let listener =
         listener.with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
-    let mut capture = Capture::attach(&target, options)?;
-    capture.start(&mut target);
+    let mut watch = Watch::start(recorder, options)?;
     console::note(&format!("serving http://{}/metrics", listener.local_addr()?));
     if !address.ip().is_loopback() {
         console::warn("whoever can reach this address can read the names of the locks");
     }
 
     let mut scrapes = http::scrapes(listener);
-    let mut metrics = Metrics::new(&target.description, most_locks);
+    let mut metrics = Metrics::new(&watch.recorder.session.target.description, most_locks);
     let mut logged = HashSet::new();
     let (mut collected, mut page) = (Instant::now(), None);
     loop {
-        let scrape = tokio::select! {
-            _ = target.ended() => break,
-            scrape = scrapes.recv() => scrape,
-            () = sleep_until(collected + COLLECT_AT_LEAST_EVERY) => None,
-            () = capture.gather() => None,
-        };
+        let next = timeout_at(collected + COLLECT_AT_LEAST_EVERY, scrapes.recv());
+        let ControlFlow::Continue(scrape) = watch.run_until(next).await else { break };
+        let scrape = scrape.ok().flatten();
         if page.is_none() || collected.elapsed() >= FRESH_FOR {
             let began = Instant::now();
-            let interval = capture.take_report(&target);
+            let interval = watch.take_report().await;
             metrics.add(&interval);
-            metrics.probes_ns = capture.cost().run_time_ns;
+            metrics.probes_ns =
+                bpf::program_stats(&watch.recorder.session.probes()?.ebpf).run_time_ns;
             metrics.collecting += began.elapsed();
             for warning in interval.header.warnings {
                 if logged.len() < MOST_LOGGED_WARNINGS && logged.insert(warning.clone()) {
@@ -70,6 +70,5 @@ pub async fn run(
             let _ = scrape.send(page.get_or_insert_with(|| metrics.page()).clone());
         }
     }
-    drop(capture);
-    Ok(target.finish().await.status)
+    Ok(watch.recorder.finish().await.status)
 }

@@ -6,6 +6,7 @@ mod state;
 mod terminal;
 mod totals;
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,8 +15,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 pub use self::state::COLUMNS;
 use self::{keys::Key, state::State, terminal::Terminal};
 use crate::exit::Status;
-use crate::reports::lock::{Capture, Options, Report, View};
-use crate::target::{Target, TargetSpec};
+use crate::recorder::Recorder;
+use crate::reports::lock::{Options, Report, View, Watch};
+use crate::target::TargetSpec;
 
 /// Returns the totals, and the status of the command.
 pub async fn run(
@@ -25,39 +27,39 @@ pub async fn run(
     delay: Duration,
 ) -> Result<(Report, Status)> {
     Terminal::check()?;
-    let mut target = Target::prepare(spec)?;
-    let mut capture = Capture::attach(&target, options)?;
-    let mut state = State::new(view);
     // Before the screen changes, so that a command that cannot run is still heard of afterwards.
-    capture.start(&mut target);
-    let shown = show(&mut state, &mut capture, &mut target, delay).await;
-    state.add(capture.finish(&target));
-    let status = target.finish().await.status;
+    let mut watch = Watch::start(Recorder::prepare(spec)?, options)?;
+    let mut state = State::new(view);
+    let shown = show(&mut state, &mut watch, delay).await;
+    let (last, status) = watch.finish().await;
+    state.add(last);
     shown.context("cannot draw on the terminal")?;
     Ok((state.totals.unwrap_or_default(), status))
 }
 
-async fn show(
-    state: &mut State,
-    capture: &mut Capture,
-    target: &mut Target,
-    delay: Duration,
-) -> Result<()> {
+async fn show(state: &mut State, watch: &mut Watch, delay: Duration) -> Result<()> {
     let mut terminal = Terminal::take()?;
     let mut ticks = interval_at(Instant::now() + delay, delay);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
+        let target = &watch.recorder.session.target;
         terminal.draw(|frame| page::draw(frame, state, &target.description))?;
-        let keys = tokio::select! {
-            biased;
-            _ = target.ended() => return Ok(()),
-            keys = terminal.keys() => keys,
-            _ = ticks.tick() => {
-                state.add(capture.take_report(target));
-                // A command writes to the same terminal.
-                Vec::from_iter((!target.spec.command.is_empty()).then_some(Key::Redraw))
+        // A command writes to the same terminal.
+        let redraw = (!target.spec.command.is_empty()).then_some(Key::Redraw);
+        let keys_or_tick = async {
+            tokio::select! {
+                biased;
+                keys = terminal.keys() => Some(keys),
+                _ = ticks.tick() => None,
             }
-            () = capture.gather() => Vec::new(),
+        };
+        let keys = match watch.run_until(keys_or_tick).await {
+            ControlFlow::Break(_) => return Ok(()),
+            ControlFlow::Continue(Some(keys)) => keys,
+            ControlFlow::Continue(None) => {
+                state.add(watch.take_report().await);
+                Vec::from_iter(redraw)
+            }
         };
         for key in keys {
             match key {

@@ -52,7 +52,7 @@ impl Terminal {
         let signals = SIGNALS.into_iter().map(listen).collect::<io::Result<_>>()?;
         let input = readable(io::stdin().as_fd().try_clone_to_owned()?)?;
         let screen = ratatui::try_init().inspect_err(|_| give_back())?;
-        crate::symbols::silence_contained_panics();
+        crate::process::silence_contained_panics();
         Ok(Self { screen: std::mem::ManuallyDrop::new(screen), input, signals })
     }
 

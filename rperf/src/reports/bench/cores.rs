@@ -81,7 +81,7 @@ pub fn measure(
         });
     }
     pairs.sort_by_key(|pair| std::cmp::Reverse(pair.latency_ns));
-    let mut header = Header::new(CoreLatency::SCHEMA, "cores", start.elapsed());
+    let mut header = crate::recorder::header(CoreLatency::SCHEMA, "cores", start.elapsed());
     if pairs.len() < count {
         header.warn("interrupted: not all pairs were measured");
     }

@@ -59,7 +59,7 @@ pub struct Cell {
 pub fn measure(request: &MatrixRequest, machine: &Machine) -> Result<Matrix> {
     let (mut cells, plans): (Vec<_>, Vec<_>) = plan(request, machine)?.into_iter().unzip();
     let (progress, start) = (Progress::new(cells.len(), request.quiet), Instant::now());
-    let mut header = Header::new(Matrix::SCHEMA, "memory", Duration::ZERO);
+    let mut header = crate::recorder::header(Matrix::SCHEMA, "memory", Duration::ZERO);
     for (cell, plan) in cells.iter_mut().zip(&plans).take_while(|_| !interrupt::happened()) {
         let node = cell.memory_node;
         progress.begin(&format!("CPUs of node {} to memory of node {node}", cell.cpu_node));

@@ -49,7 +49,7 @@ pub fn measure(common: &Request, machine: &Machine, quiet: bool) -> Result<Suite
         let report = interrupt::unless_cut_short(run::run(&plan, machine, &progress))?;
         runs.extend(report.map(|report| Run { name, report }));
     }
-    let mut header = Header::new(Suite::SCHEMA, "memory", start.elapsed());
+    let mut header = crate::recorder::header(Suite::SCHEMA, "memory", start.elapsed());
     runs.iter().flat_map(|run| &run.report.header.warnings).for_each(|text| header.warn(text));
     if interrupt::happened() {
         header.warn("interrupted: not all of the suite was run");

@@ -2,50 +2,35 @@
 
 use super::advice;
 use super::naming::Namer;
-use super::report::{Conflict, Coverage, Engine, Line, Node, Report, SCHEMA};
-use super::verdict::{self, FEWEST_BOUNCES, Uses};
-use crate::kernel::topology::Topology;
+use super::report::{Conflict, Coverage, Engine, Line, Node, Report};
+use super::verdict::{self, Uses};
 use crate::report::Header;
 use crate::sources::memory::access::Bytes;
 use crate::sources::memory::accumulator::{Accumulator, Cell, CellId};
+use crate::sources::memory::overlap::FEWEST_BOUNCES;
 use crate::sources::memory::overlap::History;
 use crate::symbols::Symbols;
-use crate::target::Target;
 
 pub struct Capture {
     pub header: Header,
     pub engine: Engine,
     pub accesses: Accumulator,
-    pub symbols: Symbols,
     pub nodes: Vec<Node>,
-    /// The software engine's, with the number of its samples.
-    pub coverage: Option<(u64, Coverage)>,
+    /// The software engine's.
+    pub coverage: Option<Coverage>,
 }
 
 /// The cells of one line, in order.
 pub(super) type Cells = [(CellId, Box<Cell>)];
 
 impl Capture {
-    /// For a measurement of `target` that has just ended.
-    pub fn live(engine: Engine, target: &Target, accesses: Accumulator, symbols: Symbols) -> Self {
-        let nodes = Topology::read().into_iter().flat_map(|topology| topology.nodes);
-        Self {
-            header: Header::new(SCHEMA, &target.description, target.elapsed()),
-            engine,
-            accesses,
-            symbols,
-            nodes: nodes.map(|node| Node { id: node.id, cpus: node.cpus.to_vec() }).collect(),
-            coverage: None,
-        }
-    }
-
-    pub fn into_report(self) -> Report {
-        let Self { mut header, engine, accesses, mut symbols, nodes, coverage } = self;
+    pub fn into_report(self, symbols: &mut Symbols) -> Report {
+        let Self { mut header, engine, accesses, nodes, coverage } = self;
         let Accumulator { line_size, cells, histories, .. } = accesses;
         let mut cells: Vec<_> = cells.into_iter().collect();
         cells.sort_unstable_by_key(|(id, _)| *id);
 
-        let mut namer = Namer::new(&mut symbols, engine, line_size, &nodes);
+        let mut namer = Namer::new(symbols, engine, line_size, &nodes);
         let mut lines = Vec::new();
         for cells in cells.chunk_by_mut(|(a, _), (b, _)| a.line == b.line) {
             if let Some(conflicts) = judge(cells, histories.get(&cells[0].0.line), &mut namer) {
@@ -62,8 +47,8 @@ impl Capture {
             header,
             engine,
             line_size,
-            samples: coverage.map_or(accesses.samples, |(samples, _)| samples),
-            coverage: coverage.map(|(_, coverage)| coverage),
+            samples: accesses.samples,
+            coverage,
             totals: (engine == Engine::Hardware).then_some(accesses.totals),
             nodes,
             lines,

@@ -1,13 +1,22 @@
 //! Measures a running target, with the engine that the machine allows.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 
-use super::report::{Engine, Report};
+use super::capture::Capture;
+use super::report::{Engine, Node, Report, SCHEMA};
 use crate::exit::Status;
+use crate::kernel::topology::Topology;
 use crate::output::console;
-use crate::sources::counters::Join;
+use crate::recorder::{Recorder, Session, Sources};
+use crate::report::Header;
+use crate::sources::clock::{self, Clock};
+use crate::sources::counters::Counters;
+use crate::sources::memory::accumulator::Accumulator;
+use crate::sources::memory::software::Coverage;
 use crate::sources::memory::{hardware, software};
-use crate::target::{Target, TargetSpec};
+use crate::target::TargetSpec;
 
 pub struct Request {
     pub target: TargetSpec,
@@ -25,37 +34,63 @@ pub struct Request {
 
 /// The report, and the status of the command if there was one.
 pub async fn measure(request: &Request) -> Result<(Report, Status)> {
-    let mut target = Target::prepare(request.target.clone())?;
+    let mut recorder = Recorder::prepare(request.target.clone())?;
     let mut warnings = Vec::new();
-    let sampler = open(&target, request, &mut warnings)?;
-    let mut join = Join::open(&target);
+    let mut sampler = open(&mut recorder, request, &mut warnings)?;
+    let target = &recorder.session.target;
+    let mut counters = Counters::open(target);
     if request.target.command.is_empty() && request.target.duration.is_none() {
         console::progress(&format!("sampling {}; Ctrl-C ends it", target.description));
     }
-    join.start();
-    target.start();
-    let capture = match sampler {
-        Sampler::Hardware(sampler) => sampler.run(&mut target).await,
-        Sampler::Software(sampler) => sampler.run(&mut target).await,
+    let sources: Sources = match &mut sampler {
+        Sampler::Hardware(sampler) => &mut [&mut counters, &mut **sampler],
+        Sampler::Software(clock, sampler) => &mut [&mut counters, &mut **clock, &mut **sampler],
     };
-    let counters = join.stop();
-    let status = target.finish().await.status;
-    let mut report = Report { counters, ..capture?.into_report() };
-    warnings.into_iter().chain(join.warnings()).for_each(|warning| report.header.warn(warning));
-    Ok((report, status))
+    recorder.start(sources)?;
+    recorder.run(sources).await;
+
+    let period = recorder.end_period();
+    let (counts, mut header) = (counters.read(period), recorder.header(SCHEMA, period));
+    warnings.into_iter().chain(counters.warnings()).for_each(|warning| header.warn(warning));
+    let capture = match sampler {
+        Sampler::Hardware(sampler) => {
+            let accesses = sampler.finish(&mut header);
+            on_this_machine(header, accesses, None)
+        }
+        Sampler::Software(_, sampler) => software_capture(*sampler, &recorder.session, header),
+    };
+    let status = recorder.finish().await.status;
+    let report = recorder.session.name(|symbols| capture.into_report(symbols)).await;
+    Ok((Report { counters: counts, ..report }, status))
+}
+
+pub fn software_capture(
+    sampler: software::Sampler,
+    session: &Session,
+    mut header: Header,
+) -> Capture {
+    let (accesses, coverage) = sampler.finish(session, &mut header);
+    on_this_machine(header, accesses, Some(coverage))
+}
+
+fn on_this_machine(header: Header, accesses: Accumulator, coverage: Option<Coverage>) -> Capture {
+    let nodes = Topology::read().into_iter().flat_map(|topology| topology.nodes);
+    let nodes = nodes.map(|node| Node { id: node.id, cpus: node.cpus.to_vec() }).collect();
+    let engine = if coverage.is_some() { Engine::Software } else { Engine::Hardware };
+    Capture { header, engine, accesses, nodes, coverage }
 }
 
 enum Sampler {
     Hardware(Box<hardware::Sampler>),
-    Software(Box<software::Sampler>),
+    Software(Box<Clock>, Box<software::Sampler>),
 }
 
-fn open(target: &Target, request: &Request, warnings: &mut Vec<String>) -> Result<Sampler> {
+fn open(recorder: &mut Recorder, request: &Request, warnings: &mut Vec<String>) -> Result<Sampler> {
     let is_forced = request.engine == Some(Engine::Hardware);
     if is_forced || (request.engine.is_none() && hardware::facility().is_ok()) {
         let Request { ldlat, frequency, user, kernel, line_size, .. } = *request;
         let options = hardware::Options { ldlat, frequency, user, kernel, line_size };
-        match hardware::Sampler::open(target, &options) {
+        match hardware::Sampler::open(&mut recorder.session, &options) {
             Ok(sampler) => return Ok(Sampler::Hardware(sampler.into())),
             Err(error) if is_forced || !user => {
                 bail!("cannot use the hardware engine: {error:#}; --engine software needs no PMU")
@@ -63,14 +98,14 @@ fn open(target: &Target, request: &Request, warnings: &mut Vec<String>) -> Resul
             Err(error) => warnings.push(format!("the software engine was used: {error:#}")),
         }
     }
-    Ok(Sampler::Software(open_software(target, request, warnings)?.into()))
+    open_software(recorder, request, warnings)
 }
 
 fn open_software(
-    target: &Target,
+    recorder: &mut Recorder,
     request: &Request,
     warnings: &mut Vec<String>,
-) -> Result<software::Sampler> {
+) -> Result<Sampler> {
     if !request.user {
         bail!(
             "--all-kernel needs the hardware engine; the software engine examines only user code"
@@ -81,5 +116,12 @@ fn open_software(
             "--ldlat has no effect, because the software engine measures no latencies".into(),
         );
     }
-    software::Sampler::open(target, request)
+    let period = Duration::from_secs(1) / request.frequency.unwrap_or(clock::USUAL_FREQUENCY);
+    let options = clock::Options { period, stack_stride: 0 };
+    recorder.load_probes("rperf c2c", &[&options])?;
+    let session = &mut recorder.session;
+    let mut clock = Clock::open(session, options)?;
+    let sampler =
+        software::Sampler::open(session, &mut clock, request.line_size, request.uses_watchpoints)?;
+    Ok(Sampler::Software(clock.into(), sampler.into()))
 }

@@ -12,5 +12,5 @@ pub mod report;
 mod table;
 #[cfg(test)]
 mod tests;
-pub mod verdict;
+mod verdict;
 pub mod view;

@@ -5,9 +5,10 @@ use rustc_hash::FxHashMap;
 use super::advice::distinct;
 use super::capture::Cells;
 use super::report::{self, Engine, Line, Node, Offset, Thread, Usage};
+use crate::process::{Code, Data};
 use crate::report::{Address, Site};
 use crate::sources::memory::accumulator::{Cell, CellId};
-use crate::symbols::{Code, Data, Symbols};
+use crate::symbols::Symbols;
 
 const MOST_VARIABLES_IN_A_NAME: usize = 3;
 

@@ -4,25 +4,23 @@ use anyhow::{Result, bail};
 use perf_event_open_sys::bindings::PERF_SAMPLE_CPU;
 
 use super::capture::Capture;
-use super::report::{Engine, Node, SCHEMA};
-use crate::sources::memory::access::{Access, Evidence, Memory};
+use super::report::{Engine, Node, Report, SCHEMA};
+use crate::process::is_kernel;
 use crate::sources::memory::accumulator::Accumulator;
-use crate::sources::memory::data_source::DataSource;
 use crate::sources::memory::hardware::{NO_HITMS, hides_hitms};
+use crate::sources::memory::sampled::access;
 use crate::sources::perf_data;
 use crate::sources::perf_data::Source;
-use crate::sources::perf_data::sample::Sample;
-use crate::symbols::{Symbols, is_kernel};
 
 /// Reads what `perf c2c record` or `perf mem record` wrote.
-pub fn read(source: Source, line_size: u32) -> Result<Capture> {
+pub fn read(source: Source, line_size: u32) -> Result<Report> {
     let mut accesses = Accumulator::for_file(line_size);
     let (mut others, mut has_kernel) = (0u64, false);
     let mut recording = perf_data::read(source, |sample, recording| {
-        let access = access(sample, &mut recording.symbols);
+        let access = access(sample, &mut recording.processes);
         if access.reads || access.writes {
             has_kernel |= is_kernel(access.ip);
-            accesses.add(&access, &mut recording.symbols);
+            accesses.add(&access, &mut recording.processes);
         } else {
             others += 1;
         }
@@ -46,29 +44,7 @@ pub fn read(source: Source, line_size: u32) -> Result<Capture> {
     }
     let nodes =
         recording.features.nodes.iter().map(|(id, cpus)| Node { id: *id, cpus: cpus.to_vec() });
-    let (symbols, nodes) = (recording.symbols, nodes.collect());
-    Ok(Capture { header, engine: Engine::Hardware, accesses, symbols, nodes, coverage: None })
-}
-
-/// The access that a PMU sampled, in a recording or just now.
-pub fn access(sample: &Sample, symbols: &mut Symbols) -> Access {
-    let Sample { time, pid, tid, cpu, ip, address, physical, weight, .. } = *sample;
-    let source = DataSource(sample.data_source.unwrap_or(0));
-    Access {
-        time,
-        pid,
-        tid,
-        cpu,
-        ip,
-        address,
-        memory: match address {
-            0 => Memory::default(),
-            _ => Memory::of(&symbols.owner_at(pid, time, address)),
-        },
-        physical,
-        size: None,
-        reads: source.is_load(),
-        writes: source.is_store(),
-        evidence: Evidence::Hardware { source: source.0, weight },
-    }
+    let (engine, nodes) = (Engine::Hardware, nodes.collect());
+    let capture = Capture { header, engine, accesses, nodes, coverage: None };
+    Ok(capture.into_report(&mut recording.into_symbols()))
 }

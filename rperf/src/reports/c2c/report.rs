@@ -9,6 +9,7 @@ use crate::report::{Address, Header, Site};
 use crate::sources::memory::access::Bytes;
 use crate::sources::memory::data_source::{Totals, Transfers};
 use crate::sources::memory::latency::Cycles;
+pub use crate::sources::memory::software::Coverage;
 
 pub const SCHEMA: &str = "rperf.c2c/1";
 
@@ -41,17 +42,6 @@ pub enum Engine {
 pub struct Node {
     pub id: u32,
     pub cpus: Vec<u32>,
-}
-
-/// What the software engine could see.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Coverage {
-    /// Samples that fell in the kernel, whose accesses are not decoded.
-    pub kernel_samples: u64,
-    /// Samples that were charged to a memory access.
-    pub memory_samples: u64,
-    /// `None` where no watchpoint was to be had, or the target was the whole system.
-    pub watchpoint_hits: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use super::view::{Coalesce, Display, SortKey, View};
 use crate::output::Render;
 use crate::output::saved::Saved;
 use crate::output::style::Style;
+use crate::process::Processes;
 use crate::report::Header;
 use crate::sources::memory::access::{Access, Evidence, Memory};
 use crate::sources::memory::accumulator::Accumulator;
@@ -19,7 +20,7 @@ use crate::symbols::Symbols;
 type Sample = (u32, u64, u64, u64);
 
 fn report(samples: &[Sample]) -> Report {
-    let (mut accesses, mut symbols) = (Accumulator::for_file(64), Symbols::default());
+    let (mut accesses, mut processes) = (Accumulator::for_file(64), Processes::default());
     for &(tid, address, source, weight) in samples {
         let access = Access {
             pid: 7,
@@ -33,12 +34,12 @@ fn report(samples: &[Sample]) -> Report {
             evidence: Evidence::Hardware { source, weight: Some(weight) },
             ..Access::default()
         };
-        accesses.add(&access, &mut symbols);
+        accesses.add(&access, &mut processes);
     }
     let header = Header { schema: SCHEMA.into(), target: "shop".into(), ..Header::default() };
     let nodes = vec![Node { id: 0, cpus: vec![0, 1] }, Node { id: 1, cpus: vec![2, 3] }];
-    Capture { header, engine: Engine::Hardware, accesses, symbols, nodes, coverage: None }
-        .into_report()
+    Capture { header, engine: Engine::Hardware, accesses, nodes, coverage: None }
+        .into_report(&mut Symbols::default())
 }
 
 /// Many quick local HITMs on 0x1000, one slow remote HITM on 0x2000, and none on 0x3000.

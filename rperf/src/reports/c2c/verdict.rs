@@ -6,8 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::report::{Conflict, Verdict};
 use crate::sources::memory::access::Bytes;
 
-/// Fewer writes than this are a start-up or a shutdown, not contention.
-pub const FEWEST_BOUNCES: u64 = 3;
 /// A kind of sharing with less than a twentieth of a line's evidence is left out of its verdict,
 /// so that a thread which sums the counters now and then does not make them truly shared.
 const SIGNIFICANT: u64 = 20;

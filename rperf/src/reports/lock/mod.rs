@@ -1,7 +1,8 @@
 //! `rperf lock`: what threads wait for, and who made them wait.
 
-pub mod analyse;
+mod analyse;
 pub mod kinds;
+pub mod live;
 pub mod name;
 pub mod recording;
 pub mod report;
@@ -13,5 +14,5 @@ mod watch;
 pub use self::kinds::parse_type;
 pub use self::report::Report;
 pub use self::view::{Field, View};
-pub use crate::sources::locks::{Capture, Options};
-pub use watch::watch;
+pub use crate::sources::locks::Options;
+pub use watch::{Watch, watch};

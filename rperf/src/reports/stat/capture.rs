@@ -11,7 +11,7 @@ use super::request::Request;
 use super::rows::Rows;
 use crate::exit::Status;
 use crate::output::{console, units};
-use crate::report::Header;
+use crate::recorder::{self, Recorder};
 use crate::sources::counters::event::Group;
 use crate::sources::counters::set::CounterSet;
 use crate::target::{End, Scope, Target, Ticks};
@@ -24,22 +24,23 @@ pub async fn capture(
     request: &Request,
     mut on_interval: impl FnMut(Interval) -> Result<bool>,
 ) -> Result<(Report, Status)> {
-    let mut target = Target::prepare(request.target.clone())?;
-    let groups = request.groups(&target)?;
-    let mut rows = Rows::new(request.per, &target)?;
+    let mut recorder = Recorder::prepare(request.target.clone())?;
+    let target = &recorder.session.target;
+    let groups = request.groups(target)?;
+    let mut rows = Rows::new(request.per, target)?;
     if request.target.command.is_empty() && request.target.duration.is_none() {
         console::progress(&format!("counting {}; press Ctrl-C to stop", target.description));
     }
     let progress = progress_bar(request.runs);
 
-    let first = run(request, &groups, &mut target, &mut rows, &mut on_interval).await?;
+    let first = run(request, &groups, &mut recorder, &mut rows, &mut on_interval).await?;
     let (mut report, mut status, mut end) = first;
     let mut failures = u64::from(status != Status::DONE);
     while report.runs < request.runs && end != End::Interrupted && !CANNOT_RUN.contains(&status) {
         progress.inc(1);
-        target.again()?;
+        recorder.session.target.again()?;
         let (next, next_status, next_end) =
-            run(request, &groups, &mut target, &mut rows, &mut on_interval).await?;
+            run(request, &groups, &mut recorder, &mut rows, &mut on_interval).await?;
         end = next_end;
         // A run that was cut short would drag the means down.
         if end != End::Interrupted {
@@ -63,60 +64,54 @@ pub async fn capture(
 async fn run(
     request: &Request,
     groups: &[Group],
-    target: &mut Target,
+    recorder: &mut Recorder,
     rows: &mut Rows,
     on_interval: &mut impl FnMut(Interval) -> Result<bool>,
 ) -> Result<(Report, Status, End)> {
+    let target = &recorder.session.target;
     let inherit = request.inherit && target.scope.follows_children();
     let mut set = CounterSet::open(groups, target, inherit, |target| rows.spots(target))?;
-    rows.learn_thread_names(target);
-    set.start();
-    target.start();
+    recorder.start(&mut [&mut set])?;
 
     let mut ticks = Ticks::every(request.interval);
-    let (mut shown_until, mut intervals) = (Duration::ZERO, 0);
-    let mut next_interval = |set: &mut CounterSet| {
-        let (samples, now) = (set.read(), set.elapsed());
-        let length = now - std::mem::replace(&mut shown_until, now);
-        on_interval(Interval {
-            time_ns: now.as_nanos() as u64,
-            duration_ns: length.as_nanos() as u64,
-            events: rows.counters(&set.events, samples, length, None),
-        })
-    };
+    let mut intervals = 0;
     let end = loop {
-        let end = tokio::select! {
-            biased;
-            end = target.ended() => Some(end),
-            () = ticks.next() => None,
-        };
+        let end = recorder.run_until(&mut [&mut set], ticks.next()).await.break_value();
         intervals += 1;
         let end = end.or((Some(intervals) == request.most_intervals).then_some(End::TimeUp));
-        if end.is_some() {
-            set.stop();
+        if let Some(end) = end {
+            recorder.stop(&mut [&mut set], end);
         }
-        let goes_on = if request.interval.is_some() { next_interval(&mut set) } else { Ok(true) };
+        let mut goes_on = Ok(true);
+        if request.interval.is_some() {
+            let (samples, length) = (set.read(), recorder.end_period());
+            goes_on = on_interval(Interval {
+                time_ns: recorder.period_start().as_nanos() as u64,
+                duration_ns: length.as_nanos() as u64,
+                events: rows.counters(&set.events, samples, length, None),
+            });
+        }
         match (end, goes_on) {
             (None, Ok(true)) => {}
             (end, goes_on) => break goes_on.map(|_| end.unwrap_or(End::TimeUp)),
         }
     };
-    set.stop();
+    recorder.stop(&mut [&mut set], End::TimeUp);
     let samples = set.read_totals();
-    let finished = target.finish().await;
-    let end = end?;
-    rows.learn_thread_names(target);
+    let finished = recorder.finish().await;
+    let (end, elapsed, target) = (end?, recorder.elapsed(), &recorder.session.target);
 
+    rows.learn_thread_names(target);
     let command = finished.command.filter(|_| matches!(target.scope, Scope::Command(_)));
     let nanoseconds = |time: Duration| time.as_nanos() as u64;
     let mut report = Report {
-        header: Header::new(SCHEMA, &target.description, set.elapsed()),
+        header: recorder::header(SCHEMA, &target.description, elapsed),
         title: title(target),
         runs: 1,
-        elapsed_ns: nanoseconds(set.elapsed()),
+        elapsed_ns: nanoseconds(elapsed),
         user_ns: command.map(|ended| nanoseconds(ended.user)),
         system_ns: command.map(|ended| nanoseconds(ended.system)),
-        events: rows.counters(&set.events, samples, set.elapsed(), finished.command.as_ref()),
+        events: rows.counters(&set.events, samples, elapsed, finished.command.as_ref()),
         ..Report::default()
     };
     set.warnings().into_iter().for_each(|warning| report.header.warn(warning));

@@ -2,8 +2,8 @@
 //! the runtime's, nor a locking library's, nor a wrapper that only passes a lock on.
 
 use super::words::{Words, path_of};
+use crate::process::NamedFrame;
 use crate::report::Site;
-use crate::symbols::NamedFrame;
 
 /// The namespaces of libraries that are locking code, though they are not the language's own.
 const LOCKING_LIBRARIES: [&str; 6] =

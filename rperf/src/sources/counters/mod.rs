@@ -6,7 +6,6 @@
 mod busy_time;
 pub mod catalog;
 pub mod event;
-mod join;
 mod joined;
 pub mod matching;
 pub mod metrics;
@@ -16,9 +15,8 @@ pub mod set;
 mod spot;
 mod syntax;
 pub mod tally;
+mod window;
 
-pub use self::{
-    join::{Join, probe_pmu},
-    joined::{cpu_time_ns, merge, summary},
-    spot::Spot,
-};
+pub use self::joined::{cpu_time_ns, merge, summary};
+pub use self::spot::Spot;
+pub use self::window::{Counters, probe_pmu};

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use aya::Ebpf;
-use rperf_common::lock::{ALIAS_SLOTS, Alias, home_slot, key_of, queue_key};
+use rperf_common::key::{home_slot, key_of};
+use rperf_common::lock::{ALIAS_SLOTS, Alias, queue_key};
 use rustc_hash::FxHashMap;
 
 use crate::kernel::mapped_array::MappedArray;
-use crate::symbols::Data;
+use crate::process::Data;
 
 pub struct Aliases {
     table: MappedArray<Alias>,

@@ -1,36 +1,19 @@
-//! Where the running kernel keeps what the probes read.
+//! Where the running kernel keeps the structures around its locks.
 
-use anyhow::Result;
-use rperf_common::lock::{ABSENT, Layout, Registers};
+use rperf_common::lock::LockLayout;
+use rperf_common::settings::ABSENT;
 
 use crate::kernel::btf::Btf;
 
-/// The bits of the preemption count that mean a softirq, an interrupt or an NMI is being served.
-const IN_INTERRUPT: u32 = 0x00ff_0100;
-/// The same, in kernels that also count there how often interrupts were disabled.
-const IN_INTERRUPT_WITH_DISABLE_COUNT: u32 = 0x7f00_0100;
-
-pub fn layout(btf: &Btf) -> Result<Layout> {
+pub fn layout(btf: &Btf) -> LockLayout {
     let at = |path| btf.offset(path).unwrap_or(ABSENT);
-    let counts_disabling = btf.has_function("_raw_spin_lock_irq_disable");
-    Ok(Layout {
-        task_comm: btf.required_offset("task_struct.comm")?,
-        task_state: btf.required_offset("task_struct.__state")?,
+    LockLayout {
         task_mm: at("task_struct.mm"),
         task_sighand: at("task_struct.sighand"),
         task_files: at("task_struct.files"),
-        task_cfs_rq: at("task_struct.se.cfs_rq"),
-        task_preempt_count: at("task_struct.thread_info.preempt_count"),
-        rq_to_preempt_count: rq_to_preempt_count(btf).unwrap_or(ABSENT),
-        interrupt_mask: if counts_disabling {
-            IN_INTERRUPT_WITH_DISABLE_COUNT
-        } else {
-            IN_INTERRUPT
-        },
         cfs_rq_rq: at("cfs_rq.rq"),
         rq_lock: at("rq.__lock"),
         rq_cfs: at("rq.cfs"),
-        rq_cpu: at("rq.cpu"),
         mm_mmap_lock: at("mm_struct.mmap_lock"),
         mm_mmap_base: at("mm_struct.mmap_base"),
         mm_task_size: at("mm_struct.task_size"),
@@ -48,43 +31,5 @@ pub fn layout(btf: &Btf) -> Result<Layout> {
         rwsem_owner: at("rw_semaphore.owner"),
         rtmutex_owner: at("rt_mutex_base.owner"),
         rwbase_rtmutex: at("rwbase_rt.rtmutex"),
-    })
-}
-
-fn rq_to_preempt_count(btf: &Btf) -> Option<u32> {
-    let in_hot_struct =
-        || Some(btf.per_cpu_offset("pcpu_hot")? + btf.offset("pcpu_hot.preempt_count")?);
-    let count = btf.per_cpu_offset("__preempt_count").or_else(in_hot_struct)?;
-    btf.offset("task_struct.se.cfs_rq")?;
-    Some(count.wrapping_sub(btf.per_cpu_offset("runqueues")?))
-}
-
-pub fn tells_interrupts_apart(layout: &Layout) -> bool {
-    layout.task_preempt_count != ABSENT || layout.rq_to_preempt_count != ABSENT
-}
-
-#[cfg(target_arch = "x86_64")]
-pub fn registers(btf: &Btf) -> Result<Registers> {
-    let at = |register: &str| btf.required_offset(&format!("pt_regs.{register}"));
-    Ok(Registers {
-        // There is no link register; the unwinder ignores the fourth.
-        unwind: [at("ip")?, at("sp")?, at("bp")?, at("ip")?],
-        system_call: at("orig_ax")?,
-        arguments: [at("di")?, at("si")?, at("dx")?],
-        futex_call: libc::SYS_futex as u32,
-        padding: 0,
-    })
-}
-
-#[cfg(target_arch = "aarch64")]
-pub fn registers(btf: &Btf) -> Result<Registers> {
-    let at = |register: &str| btf.required_offset(&format!("pt_regs.{register}"));
-    let x = |number: u32| at("regs").map(|first| first + 8 * number);
-    Ok(Registers {
-        unwind: [at("pc")?, at("sp")?, x(29)?, x(30)?],
-        system_call: at("syscallno")?,
-        arguments: [at("orig_x0")?, x(1)?, x(2)?],
-        futex_call: libc::SYS_futex as u32,
-        padding: 0,
-    })
+    }
 }

@@ -1,32 +1,57 @@
 //! The waits that are still open when a report is made.
 
-use rperf_common::lock::{FutexCall, origin};
+use rperf_common::lock::{FutexCall, FutexSleeper, origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Capture;
+use super::futexes::Futexes;
+use super::options::Options;
 use super::sleepers::{self, Owners};
 use super::tables::OpenWait;
+use super::totals::{Futex, Identity, ThreadStack, Totals, comm_words};
 use crate::kernel;
-use crate::report::{Address, Site};
-use crate::reports::lock::report::{Blocked, Scope, Thread};
-use crate::reports::lock::{kinds, name};
+use crate::recorder::Session;
 use crate::runtimes::native::waits::{Class, Use};
-use crate::sources::locks::totals::{Futex, Identity, comm_words};
 use crate::target::name_of;
 
 const STUCK_AFTER_NS: u64 = 400_000_000;
 const MOST_STUCK: usize = 256;
 
-pub struct Examined {
-    wait: OpenWait,
-    comm: [u64; 2],
-    /// `None` unless it waits for a lock.
-    thread: Option<Blocked>,
+/// A thread that is waiting for a lock, or for what may turn out to be one.
+pub struct BlockedThread {
+    pub identity: Identity,
+    pub pid: u32,
+    pub tid: u32,
+    pub waited_ns: u64,
+    /// It was blocked before the measurement began.
+    pub before_start: bool,
+    pub stack: ThreadStack,
+    /// `None` for a kernel lock.
+    pub used_as: Option<Use>,
+    /// The id and the name of the thread that holds the lock.
+    pub owner: Option<(u32, String)>,
 }
 
-impl Capture {
-    pub(super) fn sleepers(&mut self) -> FxHashMap<u32, FutexCall> {
-        sleepers::in_futex(&mut self.probes.ebpf).unwrap_or_else(|error| {
+pub struct ExaminedWait {
+    wait: OpenWait,
+    comm: [u64; 2],
+    /// `None` for an idle wait.
+    thread: Option<BlockedThread>,
+}
+
+/// Looks at the threads that are in open waits.
+pub struct Examiner<'a> {
+    pub session: &'a mut Session,
+    pub options: &'a Options,
+    pub futexes: Option<&'a mut Futexes>,
+    pub totals: &'a mut Totals,
+    pub warnings: &'a mut Vec<String>,
+    /// The threads that were stuck on user-space locks at the last look.
+    pub stuck: &'a mut Vec<ExaminedWait>,
+}
+
+impl Examiner<'_> {
+    pub fn sleepers(&mut self) -> FxHashMap<u32, FutexSleeper> {
+        sleepers::in_futex(self.session).unwrap_or_else(|error| {
             self.warnings.push(format!(
                 "threads that are blocked on user-space locks are not listed: {error:#}"
             ));
@@ -35,32 +60,33 @@ impl Capture {
         })
     }
 
-    /// Enters them in the ledger, with their time in the last `period_ns`. Returns those that wait
-    /// for a lock, which has no name yet.
-    pub(super) fn note_open_waits(
+    /// Adds the waits to the totals, with their time in the last `period_ns`.
+    pub fn blocked_threads(
         &mut self,
+        waits: Vec<OpenWait>,
         now_ns: u64,
         period_ns: u64,
-    ) -> Vec<(Identity, Blocked)> {
+    ) -> Vec<BlockedThread> {
         let mut blocked = Vec::new();
-        for Examined { wait, comm, thread } in self.examine(self.tables.open_waits(), now_ns) {
-            let tid = if self.probes.settings.by_thread != 0 { wait.tid } else { 0 };
+        for ExaminedWait { wait, comm, thread } in self.examine(waits, now_ns) {
+            let tid = if self.options.by_thread { wait.tid } else { 0 };
             let futex =
                 self.futexes.as_ref().and_then(|futexes| futexes.get(wait.identity)).cloned();
-            let account = self.ledger.account(wait.identity);
-            account.futex = account.futex.take().or(futex);
-            let site = thread.as_ref().map(|thread| thread.site.clone());
-            account.leave_open(tid, comm, (now_ns - wait.start_ns).min(period_ns), site);
-            blocked.extend(thread.map(|thread| (wait.identity, thread)));
+            let lock = self.totals.account(wait.identity);
+            lock.futex = lock.futex.take().or(futex);
+            let stack = thread.as_ref().map(|thread| thread.stack.clone());
+            lock.leave_open(tid, comm, (now_ns - wait.start_ns).min(period_ns), stack);
+            blocked.extend(thread);
         }
+        self.add_killed(&mut blocked);
         blocked
     }
 
     /// Looks at the threads that are stuck on user-space locks, while they are still there.
     /// Ctrl-C ends a hung command before rperf can, and its deadlock must not go with it.
-    pub(super) fn remember_stuck(&mut self) {
+    pub fn remember_stuck(&mut self, mut waits: Vec<OpenWait>) {
         let Some(futexes) = &self.futexes else { return };
-        let (now_ns, mut waits) = (kernel::now(), self.tables.open_waits());
+        let now_ns = kernel::now();
         waits.retain(|wait| {
             let is_lock = |futex: &Futex| matches!(futex.used_as.class, Class::Lock(_));
             wait.start_ns + STUCK_AFTER_NS < now_ns
@@ -69,106 +95,95 @@ impl Capture {
         waits.truncate(MOST_STUCK);
         let starts = |wait: &OpenWait| (wait.tid, wait.start_ns);
         if !waits.iter().map(starts).eq(self.stuck.iter().map(|stuck| starts(&stuck.wait))) {
-            self.stuck = self.examine(waits, now_ns);
+            *self.stuck = self.examine(waits, now_ns);
         }
-        for Examined { wait, thread, .. } in &mut self.stuck {
+        for ExaminedWait { wait, thread, .. } in self.stuck.iter_mut() {
             thread.iter_mut().for_each(|thread| thread.waited_ns = now_ns - wait.start_ns);
         }
     }
 
     /// Adds the threads that were stuck a moment ago, and that a signal has ended since.
-    pub(super) fn add_killed(&mut self, blocked: &mut Vec<(Identity, Blocked)>) {
-        let listed: FxHashSet<_> = blocked.iter().map(|(_, thread)| thread.tid).collect();
+    fn add_killed(&mut self, blocked: &mut Vec<BlockedThread>) {
+        let listed: FxHashSet<_> = blocked.iter().map(|thread| thread.tid).collect();
         // By process, since a dying owner may hand its lock to a waiter, whose wait then succeeds.
         let has_failed = |wait: &&OpenWait| {
-            self.ledger.account(wait.identity).parts.values().any(|part| part.figures.failed > 0)
+            self.totals.account(wait.identity).parts.values().any(|part| part.figures.failed > 0)
         };
         let waits = self.stuck.iter().map(|stuck| &stuck.wait);
         let killed: FxHashSet<_> = waits.filter(has_failed).map(|wait| wait.pid).collect();
-        for Examined { wait, thread, .. } in std::mem::take(&mut self.stuck) {
+        for ExaminedWait { wait, thread, .. } in self.stuck.drain(..) {
             if killed.contains(&wait.pid) && !listed.contains(&wait.tid) {
-                blocked.extend(thread.map(|thread| (wait.identity, thread)));
+                blocked.extend(thread);
             }
         }
     }
 
-    fn examine(&mut self, waits: Vec<OpenWait>, now_ns: u64) -> Vec<Examined> {
+    fn examine(&mut self, waits: Vec<OpenWait>, now_ns: u64) -> Vec<ExaminedWait> {
         let has_futex = waits.iter().any(|wait| wait.identity.is_futex());
-        let calls = if has_futex { self.sleepers() } else { FxHashMap::default() };
+        let sleepers = if has_futex { self.sleepers() } else { FxHashMap::default() };
         let mut owners = Owners::default();
         let examine = |wait: OpenWait| {
             let Identity { address, kind, .. } = wait.identity;
             let waited_ns = now_ns.checked_sub(wait.start_ns)?;
-            let call = calls.get(&wait.tid).and_then(|call| match wait.origin {
-                origin::REFUSED => Some(FutexCall { address, kind, ..*call }),
-                _ => (call.address == address).then_some(*call),
+            let sleeper = sleepers.get(&wait.tid).and_then(|sleeper| match wait.origin {
+                origin::REFUSED => Some(FutexSleeper {
+                    call: FutexCall { address, kind, ..sleeper.call },
+                    ..*sleeper
+                }),
+                _ => (sleeper.call.address == address).then_some(*sleeper),
             });
             // A thread that woke just as it was found asleep leaves a wait that never ends.
-            if waited_ns < self.probes.settings.min_wait_ns
-                || (wait.origin != origin::SEEN && call.is_none())
+            if u128::from(waited_ns) < self.options.min_wait.as_nanos()
+                || (wait.origin != origin::SEEN && sleeper.is_none())
             {
                 return None;
             }
-            let thread = match wait.identity.is_futex() {
-                true => self.user_thread(&wait, call.as_ref(), &mut owners),
-                false => Some(kernel_thread(&wait)),
-            };
-            let thread = thread.map(|thread| Blocked {
-                address: Address(address),
+            let comm = sleeper.map_or_else(
+                || comm_words(&name_of(wait.tid).unwrap_or_default()),
+                |sleeper| sleeper.comm,
+            );
+            let mut thread = BlockedThread {
+                identity: wait.identity,
                 pid: wait.pid,
                 tid: wait.tid,
                 waited_ns,
                 before_start: wait.origin == origin::FOUND,
-                ..thread
-            });
-            let comm = call.map_or_else(
-                || comm_words(&name_of(wait.tid).unwrap_or_default()),
-                |call| call.comm,
-            );
-            Some(Examined { wait, comm, thread })
+                stack: ThreadStack { comm, ..ThreadStack::default() },
+                used_as: None,
+                owner: wait.owner.clone(),
+            };
+            let thread = if wait.identity.is_futex() {
+                self.on_futex(thread, sleeper.as_ref(), &mut owners)
+            } else {
+                let processes = &mut self.session.processes;
+                thread.stack.stack = sleepers::kernel_stack(wait.pid, wait.tid, processes);
+                Some(thread)
+            };
+            Some(ExaminedWait { wait, comm, thread })
         };
         waits.into_iter().filter_map(examine).collect()
     }
 
-    /// `None` unless the thread waits for a lock.
-    fn user_thread(
+    /// `None` if the thread is idle.
+    fn on_futex(
         &mut self,
-        wait: &OpenWait,
-        call: Option<&FutexCall>,
+        thread: BlockedThread,
+        sleeper: Option<&FutexSleeper>,
         owners: &mut Owners,
-    ) -> Option<Blocked> {
+    ) -> Option<BlockedThread> {
         let futexes = self.futexes.as_mut()?;
-        let known = futexes.get(wait.identity).map(|futex| futex.used_as);
-        let (site, used_as) = match (call, known) {
+        let known = futexes.get(thread.identity).map(|futex| futex.used_as);
+        let (stack, used_as) = match (sleeper, known) {
             (_, Some(Use { class: Class::Idle(_), is_parker: false, .. })) => return None,
-            (Some(call), _) => {
-                let (visit, used_as) = futexes.visit(call, &mut self.symbols, &mut self.ledger);
-                (name::user::site(&visit.frames(&mut self.symbols), visit.comm()), used_as)
-            }
-            (None, known) => (
-                Site { comm: name_of(wait.tid), ..Site::default() },
-                known.filter(|known| !known.is_parker)?,
-            ),
+            (Some(sleeper), _) => futexes.examine(sleeper, self.session, self.totals),
+            (None, known) => (thread.stack, known.filter(|known| !known.is_parker)?),
         };
-        let Class::Lock(kind) = used_as.class else { return None };
-        let owner = call.and_then(|call| owners.of(call, used_as.owner));
-        Some(Blocked {
-            scope: Scope::User,
-            kind: kind.name().into(),
-            site,
+        let owner = sleeper.and_then(|sleeper| owners.of(sleeper, used_as.owner));
+        (!matches!(used_as.class, Class::Idle(_))).then_some(BlockedThread {
+            stack,
+            used_as: Some(used_as),
             owner,
-            is_parked: used_as.is_parker,
-            ..Blocked::default()
+            ..thread
         })
-    }
-}
-
-fn kernel_thread(wait: &OpenWait) -> Blocked {
-    Blocked {
-        scope: Scope::Kernel,
-        kind: kinds::kernel_type(wait.identity.kind),
-        site: sleepers::kernel_site(wait.tid),
-        owner: wait.owner.clone().map(|(tid, comm)| Thread { tid, comm: Some(comm) }),
-        ..Blocked::default()
     }
 }

@@ -1,45 +1,33 @@
 //! What can be learned of a thread that is still waiting: its stack, and its lock's owner.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::fs;
 
 use anyhow::Result;
-use aya::Ebpf;
-use aya::programs::Iter;
-use bytes::{Buf, Bytes};
-use rperf_common::lock::{FutexCall, command, kind};
+use rperf_common::lock::{FutexSleeper, command, kind};
 use rustc_hash::FxHashMap;
 
-use crate::kernel::bpf::with_program;
-use crate::report::Site;
-use crate::reports::lock::name;
-use crate::reports::lock::report::Thread;
+use crate::kernel::{bpf, memory};
+use crate::process::{Processes, Stack};
+use crate::recorder::Session;
+use crate::runtimes::native::frames::bare_frame;
 use crate::runtimes::native::waits::OwnerField;
 use crate::target::{name_of, threads_of};
 
 /// The target's threads that are asleep on a futex, by thread id. Running this also opens a wait
 /// for each that fell asleep before the measurement.
-pub fn in_futex(ebpf: &mut Ebpf) -> Result<FxHashMap<u32, FutexCall>> {
-    let link = with_program(ebpf, "rperf_sleepers", |program: &mut Iter| {
-        let link = program.attach()?;
-        program.take_link(link)
-    })?;
-    let mut records = Vec::new();
-    link.into_file()?.read_to_end(&mut records)?;
-    let (mut records, mut calls) = (Bytes::from(records), FxHashMap::default());
-    while records.remaining() >= size_of::<FutexCall>() {
-        let call: FutexCall =
-            bytemuck::pod_read_unaligned(&records.split_to(size_of::<FutexCall>()));
-        calls.insert(call.tid, call);
-    }
-    Ok(calls)
+pub fn in_futex(session: &mut Session) -> Result<FxHashMap<u32, FutexSleeper>> {
+    let sleepers = bpf::iterate::<FutexSleeper>(&mut session.probes()?.ebpf, "rperf_sleepers")?;
+    Ok(sleepers.into_iter().map(|sleeper| (sleeper.tid, sleeper)).collect())
 }
 
-pub fn kernel_site(tid: u32) -> Site {
-    let stack = fs::read_to_string(format!("/proc/{tid}/stack")).unwrap_or_default();
-    let functions = stack.lines().filter_map(|line| line.split([' ', '+']).nth(1));
-    name::kernel::site(functions, name_of(tid))
+pub fn kernel_stack(pid: u32, tid: u32, processes: &mut Processes) -> Stack {
+    let text = memory::guarded(pid, move || fs::read_to_string(format!("/proc/{tid}/stack")).ok());
+    let functions =
+        text.iter().flat_map(|text| text.lines()).filter_map(|line| line.split([' ', '+']).nth(1));
+    let frame =
+        |function: &str| processes.intern_frame(bare_frame(function.into(), Some("[kernel]")));
+    let frames: Vec<_> = functions.filter_map(frame).collect();
+    processes.intern_stack(&frames)
 }
 
 /// A lock holds the id that a thread has in its own pid namespace, which may not be rperf's.
@@ -49,7 +37,9 @@ pub struct Owners {
 }
 
 impl Owners {
-    pub fn of(&mut self, call: &FutexCall, field: OwnerField) -> Option<Thread> {
+    /// The id and the name of the thread that holds the lock.
+    pub fn of(&mut self, sleeper: &FutexSleeper, field: OwnerField) -> Option<(u32, String)> {
+        let call = &sleeper.call;
         const ID_BITS: u32 = (1 << 30) - 1;
         let address = match field {
             OwnerField::None => return None,
@@ -58,11 +48,7 @@ impl Owners {
             // The two futexes are at 8 and 12, and the writer at 24.
             OwnerField::GlibcRwlock => (call.address & !7) + 16,
         };
-        let mut word = [0; 4];
-        File::open(format!("/proc/{}/mem", call.tid))
-            .ok()?
-            .read_exact_at(&mut word, address)
-            .ok()?;
+        let word = memory::read(sleeper.pid, sleeper.tid, address, 4)?.try_into().ok()?;
         let own_id = u32::from_ne_bytes(word) & ID_BITS;
         // A plain musl mutex holds this, and no id.
         let is_inheriting =
@@ -70,17 +56,18 @@ impl Owners {
         if field == OwnerField::InWord && !is_inheriting && own_id == libc::EBUSY as u32 {
             return None;
         }
-        let tid = if ids_of(call.tid).len() > 1 {
+        let tid = if ids_of(sleeper.tid).len() > 1 {
             let innermost = |tid| Some((*ids_of(tid).last()?, tid));
-            let list = || threads_of(call.pid).into_iter().filter_map(innermost).collect();
-            *self.by_own_id.entry(call.pid).or_insert_with(list).get(&own_id)?
+            let list = || threads_of(sleeper.pid).into_iter().filter_map(innermost).collect();
+            *self.by_own_id.entry(sleeper.pid).or_insert_with(list).get(&own_id)?
         } else {
             own_id
         };
         // Only a shared lock can be held from another process. Any other number is not an owner.
         let is_shared = call.kind & kind::SHARED != 0;
-        (is_shared || fs::exists(format!("/proc/{}/task/{tid}", call.pid)).ok()?).then_some(())?;
-        Some(Thread { tid, comm: Some(name_of(tid)?) })
+        (is_shared || fs::exists(format!("/proc/{}/task/{tid}", sleeper.pid)).ok()?)
+            .then_some(())?;
+        Some((tid, name_of(tid)?))
     }
 }
 

@@ -1,35 +1,21 @@
 //! User space's side of the probes' tables: switching generations, and emptying the old one.
 
-use std::rc::Rc;
-use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use aya::Ebpf;
+use rperf_common::cpu::Cpu;
 use rperf_common::lock::*;
 use rperf_common::shared::{Shared, clear};
 use rustc_hash::FxHashMap;
 
+use super::figures::{Figures, Holds, Times};
+use super::totals::{Identity, ThreadStack, Totals, Weight, comm_text};
 use crate::kernel::mapped_array::MappedArray;
-use crate::report::Header;
-use crate::reports::lock::report::{Figures, Holds, Times};
-use crate::sources::locks::totals::{Identity, Ledger, Visit, Weight, comm_text};
-use crate::symbols::Code;
+use crate::process::{Code, Processes, Stack};
 
 /// Far longer than a probe runs, unless its CPU is taken away meanwhile.
-const GRACE: Duration = Duration::from_micros(500);
-const MOST_GRACES: u32 = 400;
-
-const LOSS_NAMES: [(Loss, &str); LOSSES] = [
-    (Loss::LockTableFull, "waits_lock_table_full"),
-    (Loss::WaitTableFull, "waits_too_many_open"),
-    (Loss::StackDropped, "kernel_stacks"),
-    (Loss::SiteTableFull, "callers_table_full"),
-    (Loss::QueueTableFull, "holders_table_full"),
-    (Loss::Recursion, "waits_inside_probe"),
-    (Loss::UserStackDropped, "user_stacks"),
-    (Loss::AcquisitionDropped, "acquisitions"),
-];
+pub const GRACE: Duration = Duration::from_micros(500);
 
 pub struct Tables {
     cpus: MappedArray<Cpu>,
@@ -38,9 +24,9 @@ pub struct Tables {
     stacks: MappedArray<StackSlot>,
     wait_keys: MappedArray<Shared<u64>>,
     waits: MappedArray<Wait>,
-    members: MappedArray<Shared<u64>>,
     generation: u32,
-    lost_before: [u64; LOSSES],
+    /// When the probes were pointed away from the other generation, if that is still unread.
+    retired_at: Option<Instant>,
 }
 
 /// A wait that has not ended.
@@ -55,70 +41,54 @@ pub struct OpenWait {
 }
 
 impl Tables {
-    pub fn open(ebpf: &Ebpf, watched: Option<&[u32]>) -> Result<Self> {
-        let cpus = MappedArray::<Cpu>::open(ebpf, "CPUS")?;
-        for (cpu, id) in cpus.iter().zip(0..) {
-            cpu.watched.set(watched.is_none_or(|watched| watched.contains(&id)).into());
-            cpu.random.set(key_of(id.into(), crate::kernel::now()));
-        }
+    pub fn open(ebpf: &Ebpf) -> Result<Self> {
         Ok(Self {
-            cpus,
+            cpus: MappedArray::open(ebpf, "CPUS")?,
             locks: MappedArray::open(ebpf, "LOCKS")?,
             sites: MappedArray::open(ebpf, "SITES")?,
             stacks: MappedArray::open(ebpf, "STACKS")?,
             wait_keys: MappedArray::open(ebpf, "WAIT_KEYS")?,
             waits: MappedArray::open(ebpf, "WAITS")?,
-            members: MappedArray::open(ebpf, "MEMBERS")?,
             generation: 0,
-            lost_before: [0; LOSSES],
+            retired_at: None,
         })
     }
 
-    /// Only while no program follows forks, which writes the same words.
-    pub fn set_members(&self, ids: &[u32]) {
-        self.members.iter().for_each(|word| word.set(0));
-        for id in ids {
-            self.members
-                .get(*id as usize / 64)
-                .inspect(|word| word.set(word.get() | 1 << (id % 64)));
+    pub fn open_spins(&self) -> u64 {
+        let spins = self.cpus.iter().flat_map(|cpu| &cpu.locks.spins);
+        spins.filter(|spin| spin.address.get() != 0).count() as u64
+    }
+
+    pub fn has_retired(&self) -> bool {
+        self.retired_at.is_some()
+    }
+
+    /// Points the probes at the other generation, unless that one is still to be collected.
+    pub fn retire(&mut self) {
+        if self.retired_at.is_none() {
+            self.generation ^= 1;
+            self.cpus.iter().for_each(|cpu| cpu.locks.generation.set(self.generation));
+            self.retired_at = Some(Instant::now());
         }
     }
 
-    pub fn set_state(&self, state: u32) {
-        self.cpus.iter().for_each(|cpu| cpu.state.set(state));
+    /// How many locks the tables hold that have not been collected.
+    pub fn uncollected(&self) -> u64 {
+        self.locks.iter().filter(|slot| slot.key.get() != 0).count() as u64
     }
 
-    /// Lets the spinning waits end, and then stops. Returns how many of them never did.
-    pub fn stop(&self) -> u64 {
-        let spinning = || {
-            self.cpus
-                .iter()
-                .flat_map(|cpu| &cpu.spins)
-                .filter(|spin| spin.address.get() != 0)
-                .count()
-        };
-        self.set_state(state::CLOSING);
-        for _ in (0..40).take_while(|_| spinning() > 0) {
-            sleep(GRACE);
+    /// Moves the retired generation to `totals`. It stays for a later call while a probe may still
+    /// be writing to it, however long that takes.
+    pub fn collect(&mut self, totals: &mut Totals, processes: &mut Processes) -> bool {
+        let old = self.generation ^ 1;
+        let mut busy = self.cpus.iter().flat_map(|cpu| &cpu.locks.busy);
+        if self.retired_at.is_none_or(|at| at.elapsed() < GRACE)
+            || busy.any(|busy| busy.get() == old + 1)
+        {
+            return false;
         }
-        self.set_state(state::OFF);
-        spinning() as u64
-    }
-
-    /// Points the probes at the other generation, and moves what is in this one to the ledger.
-    pub fn harvest(&mut self, ledger: &mut Ledger) {
-        let old = self.generation;
-        self.generation ^= 1;
-        self.cpus.iter().for_each(|cpu| cpu.generation.set(self.generation));
-        let is_in_use =
-            || self.cpus.iter().flat_map(|cpu| &cpu.busy).any(|busy| busy.get() == old + 1);
-        for _ in 0..MOST_GRACES {
-            sleep(GRACE);
-            if !is_in_use() {
-                break;
-            }
-        }
-        let stacks = self.take_stacks(old);
+        self.retired_at = None;
+        let stacks = self.take_stacks(old, processes);
         let stack = |key: u64| stacks.get(&key).cloned().unwrap_or_default();
         let hot = self.take_hot(old);
         for slot in half(&self.locks, old).iter().filter(|slot| slot.key.get() != 0) {
@@ -127,8 +97,9 @@ impl Tables {
                 kind: slot.kind.get(),
                 pid: slot.pid.get(),
             };
-            let first = Visit { stack: stack(slot.first_caller.get()), comm: slot.comm.get() };
-            let account = ledger.account(identity);
+            let first =
+                ThreadStack { stack: stack(slot.first_caller.get()), comm: slot.comm.get() };
+            let account = totals.account(identity);
             account.introduce(first, slot.first_caller.get(), slot.detail.get());
             for (figures, followed_ns) in [&figures(&slot.tally)]
                 .into_iter()
@@ -146,20 +117,21 @@ impl Tables {
         for site in half(&self.sites, old).iter().filter(|site| site.key.get() != 0) {
             let weight =
                 |[waits, ns]: &[Shared<u64>; 2]| Weight { waits: waits.get(), ns: ns.get() };
-            let visit = Visit { stack: stack(site.stack.get()), comm: site.comm.get() };
-            let charge = ledger.charge(site.lock.get(), site.role.get(), visit, site.tid.get());
+            let thread = ThreadStack { stack: stack(site.stack.get()), comm: site.comm.get() };
+            let charge = totals.charge(site.lock.get(), site.role.get(), thread, site.tid.get());
             charge.exact += weight(&site.exact);
             charge.estimated += weight(&site.estimated);
             clear(site);
         }
+        true
     }
 
-    fn take_stacks(&self, generation: u32) -> FxHashMap<u64, Rc<[Code]>> {
+    fn take_stacks(&self, generation: u32, processes: &mut Processes) -> FxHashMap<u64, Stack> {
         let take = |slot: &StackSlot| {
             let returns = slot.frames.iter().map(Shared::get).take_while(|address| *address != 0);
             // A call may be the last instruction of its function.
-            let taken =
-                (slot.key.get(), returns.map(|address| Code::Kernel(address - 1)).collect());
+            let frames: Vec<_> = returns.map(|address| Code::Kernel(address - 1)).collect();
+            let taken = (slot.key.get(), processes.intern_stack(&frames));
             clear(slot);
             taken
         };
@@ -168,7 +140,7 @@ impl Tables {
 
     fn take_hot(&self, generation: u32) -> FxHashMap<u64, Vec<(Figures, u64)>> {
         let mut taken = FxHashMap::<_, Vec<_>>::default();
-        for hot in self.cpus.iter().map(|cpu| &cpu.hot[generation as usize]) {
+        for hot in self.cpus.iter().map(|cpu| &cpu.locks.hot[generation as usize]) {
             for (key, tally) in hot.keys.iter().zip(&hot.tallies).filter(|(key, _)| key.get() != 0)
             {
                 taken.entry(key.get()).or_default().push(figures(tally));
@@ -203,21 +175,6 @@ impl Tables {
         // Nearly all are free, and passing over them here spares a call for each.
         let slots = self.wait_keys.iter().zip(self.waits.iter());
         slots.filter(|(key, _)| key.get() != 0).filter_map(read).collect()
-    }
-
-    /// Adds what was lost since the last call.
-    pub fn report_losses(&mut self, header: &mut Header) {
-        for (cause, name) in LOSS_NAMES {
-            let total = self.cpus.iter().map(|cpu| cpu.lost[cause as usize].get()).sum();
-            let lost = total - std::mem::replace(&mut self.lost_before[cause as usize], total);
-            header.lose(name, lost);
-            if lost > 0 && matches!(cause, Loss::LockTableFull | Loss::AcquisitionDropped) {
-                header.warn(format!(
-                    "more than -M {} locks were in use at once; raise it to count them all",
-                    self.locks.len() / 2
-                ));
-            }
-        }
     }
 }
 

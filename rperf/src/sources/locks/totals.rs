@@ -1,24 +1,23 @@
-//! What has been measured and not yet named: an account for each lock.
+//! What has been measured and not yet named: raw totals for each lock.
 
 use std::ops::AddAssign;
-use std::rc::Rc;
 
-use rperf_common::lock::{INTERRUPT, SEVERAL_THREADS, kind, lock_id};
+use rperf_common::cpu::INTERRUPT;
+use rperf_common::lock::{SEVERAL_THREADS, kind, lock_id};
 use rustc_hash::FxHashMap;
 
-use crate::report::Site;
-use crate::reports::lock::report::{Figures, Open};
+use super::figures::{Figures, Open};
+use crate::process::{Data, Stack};
 use crate::runtimes::native::waits::{Class, Use};
-use crate::symbols::{Code, Data, NamedFrame, Symbols};
 
-/// Past this many entries a ledger is settled, so that memory does not grow with a run's length.
+/// Past this many entries the totals are named and folded, so that memory does not grow with a run's length.
 const MOST_ENTRIES: usize = 24_000;
 
 #[derive(Default)]
-pub struct Ledger {
-    open: FxHashMap<u64, Account>,
+pub struct Totals {
+    open: FxHashMap<u64, LockTotals>,
     /// Of futexes whose address has since been used for something else.
-    closed: Vec<Account>,
+    closed: Vec<LockTotals>,
 }
 
 /// One lock, taken in one way. `pid` is zero for the kernel's.
@@ -30,21 +29,21 @@ pub struct Identity {
 }
 
 #[derive(Default)]
-pub struct Account {
+pub struct LockTotals {
     /// `None` while only a holder has been charged, and no wait has ended.
     pub identity: Option<Identity>,
     /// Who is taken to have waited, when no sample says otherwise.
-    pub first: Visit,
+    pub first: ThreadStack,
     pub first_caller: u64,
     pub detail: u32,
     pub futex: Option<Futex>,
     /// By thread id and cgroup id, each zero unless told apart.
     pub parts: FxHashMap<(u32, u64), Part>,
     pub followed_ns: u64,
-    /// By role and visit.
-    pub charges: FxHashMap<(u32, Visit), Charge>,
+    /// By role and stack.
+    pub charges: FxHashMap<(u32, ThreadStack), Charge>,
     /// Where a thread is waiting still.
-    pub open_site: Option<Site>,
+    pub open_stack: Option<ThreadStack>,
 }
 
 #[derive(Default)]
@@ -56,8 +55,8 @@ pub struct Part {
 
 /// A stack, leaf first, and the name of the thread that was in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Visit {
-    pub stack: Rc<[Code]>,
+pub struct ThreadStack {
+    pub stack: Stack,
     pub comm: [u64; 2],
 }
 
@@ -65,7 +64,9 @@ pub struct Visit {
 pub struct Futex {
     pub used_as: Use,
     pub data: Data,
-    pub visit: Visit,
+    pub waiter: ThreadStack,
+    /// What the waiter expected in the futex.
+    pub value: u32,
     /// No stack was seen, only the function that made the system call.
     pub is_guess: bool,
 }
@@ -121,33 +122,24 @@ pub fn thread_name(comm: [u64; 2]) -> String {
     if comm == [0; 2] { "interrupt".into() } else { comm_text(comm) }
 }
 
-impl Visit {
+impl ThreadStack {
     pub fn comm(&self) -> Option<String> {
         Some(thread_name(self.comm))
     }
-
-    pub fn frames(&self, symbols: &mut Symbols) -> Vec<NamedFrame> {
-        // The C library's frames are only skipped, so its large debug info need not be read.
-        let named = |code: &Code| match symbols.is_in_runtime_library(*code) {
-            true => vec![symbols.symbol_frame(*code)],
-            false => symbols.frames(*code).to_vec(),
-        };
-        self.stack.iter().flat_map(named).collect()
-    }
 }
 
-impl Ledger {
-    pub fn account(&mut self, identity: Identity) -> &mut Account {
+impl Totals {
+    pub fn account(&mut self, identity: Identity) -> &mut LockTotals {
         let account = self.open.entry(identity.id()).or_default();
         account.identity = Some(identity);
         account
     }
 
-    pub fn charge(&mut self, lock: u64, role: u32, visit: Visit, tid: u32) -> &mut Charge {
+    pub fn charge(&mut self, lock: u64, role: u32, stack: ThreadStack, tid: u32) -> &mut Charge {
         let tid = Some(tid).filter(|tid| ![0, INTERRUPT, SEVERAL_THREADS].contains(tid));
         let charges = &mut self.open.entry(lock).or_default().charges;
         let charge =
-            charges.entry((role, visit)).or_insert_with(|| Charge { tid, ..Charge::default() });
+            charges.entry((role, stack)).or_insert_with(|| Charge { tid, ..Charge::default() });
         charge.tid = charge.tid.filter(|_| charge.tid == tid);
         charge
     }
@@ -156,7 +148,7 @@ impl Ledger {
     pub fn close(&mut self, identity: Identity, futex: &Futex) {
         let account = self.open.remove(&identity.id());
         self.closed
-            .extend(account.map(|account| Account { futex: Some(futex.clone()), ..account }));
+            .extend(account.map(|account| LockTotals { futex: Some(futex.clone()), ..account }));
     }
 
     pub fn relabel(&mut self, identity: Identity, futex: &Futex) {
@@ -165,7 +157,7 @@ impl Ledger {
         }
     }
 
-    pub fn unlabelled(&mut self) -> impl Iterator<Item = (Identity, &mut Account)> {
+    pub fn unlabelled(&mut self) -> impl Iterator<Item = (Identity, &mut LockTotals)> {
         let unlabelled = self.open.values_mut().filter(|account| account.futex.is_none());
         unlabelled.filter_map(|account| {
             Some((account.identity.filter(|identity| identity.is_futex())?, account))
@@ -173,11 +165,11 @@ impl Ledger {
     }
 
     pub fn is_full(&self) -> bool {
-        let entries = |account: &Account| 1 + account.parts.len() + account.charges.len();
+        let entries = |account: &LockTotals| 1 + account.parts.len() + account.charges.len();
         self.open.values().chain(&self.closed).map(entries).sum::<usize>() > MOST_ENTRIES
     }
 
-    pub fn into_accounts(self) -> impl Iterator<Item = (Identity, Account)> {
+    pub fn into_accounts(self) -> impl Iterator<Item = (Identity, LockTotals)> {
         self.open
             .into_values()
             .chain(self.closed)
@@ -185,8 +177,8 @@ impl Ledger {
     }
 }
 
-impl Account {
-    pub fn introduce(&mut self, first: Visit, first_caller: u64, detail: u32) {
+impl LockTotals {
+    pub fn introduce(&mut self, first: ThreadStack, first_caller: u64, detail: u32) {
         if self.first.stack.is_empty() {
             (self.first, self.first_caller) = (first, first_caller);
         }
@@ -203,14 +195,20 @@ impl Account {
         self.followed_ns += followed_ns;
     }
 
-    pub fn leave_open(&mut self, tid: u32, comm: [u64; 2], waited_ns: u64, site: Option<Site>) {
+    pub fn leave_open(
+        &mut self,
+        tid: u32,
+        comm: [u64; 2],
+        waited_ns: u64,
+        stack: Option<ThreadStack>,
+    ) {
         let own = self.parts.keys().copied().filter(|(other, _)| *other == tid).min();
         let part = self
             .parts
             .entry(own.unwrap_or((tid, 0)))
             .or_insert_with(|| Part { comm, ..Part::default() });
         part.open = Open { count: part.open.count + 1, wait_ns: part.open.wait_ns + waited_ns };
-        self.open_site = self.open_site.take().or(site);
+        self.open_stack = self.open_stack.take().or(stack);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::symbols::{Data, SpaceId};
+use crate::process::{Data, SpaceId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Access {

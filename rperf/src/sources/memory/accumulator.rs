@@ -8,7 +8,8 @@ use super::access::{Access, Bytes, Evidence, LineId};
 use super::data_source::{DataSource, Totals, Transfers};
 use super::latency::Cycles;
 use super::overlap::{History, Touch};
-use crate::symbols::{Code, Data, Symbols};
+use crate::process::Processes;
+use crate::process::{Code, Data};
 
 /// Seven eighths of a power of two, which is when a hash table would double.
 const MOST_CELLS_LIVE: usize = 7 << 14;
@@ -21,7 +22,7 @@ const LARGEST_WEIGHT: u32 = (1 << CLASS_SHIFT) - 1;
 pub struct Accumulator {
     /// 64, or 128 where the prefetcher pairs lines.
     pub line_size: u32,
-    /// The hardware's samples. Those of the clock are counted by the software engine.
+    /// All that were taken: by the hardware, or by the clock.
     pub samples: u64,
     pub totals: Totals,
     /// Hardware samples that had no data address, or were neither a load nor a store.
@@ -95,7 +96,7 @@ impl Accumulator {
     }
 
     /// Hardware samples may come in any order; the others must come in order of time.
-    pub fn add(&mut self, access: &Access, symbols: &mut Symbols) {
+    pub fn add(&mut self, access: &Access, processes: &mut Processes) {
         if let Evidence::Hardware { source, .. } = access.evidence {
             self.samples += 1;
             self.totals.add(&Totals::of(DataSource(source), access.address != 0));
@@ -112,7 +113,7 @@ impl Accumulator {
         // An access that straddles two lines counts for the first.
         let size = access.size.map(|size| size.min(self.line_size as u8 - offset));
         let id = CellId { line, offset, size, ip: access.ip, pid: access.pid, tid: access.tid };
-        self.cells.entry(id).or_insert_with(|| Cell::first(access, symbols).into()).add(access);
+        self.cells.entry(id).or_insert_with(|| Cell::first(access, processes).into()).add(access);
         if let (Evidence::Clock | Evidence::Sighting, Some(cpu)) = (access.evidence, access.cpu) {
             let (bytes, writes) = (Bytes::new(offset, size), access.writes);
             let touch = Touch { time: access.time, tid: access.tid, cpu, bytes, writes };
@@ -159,10 +160,13 @@ impl Accumulator {
 }
 
 impl Cell {
-    fn first(access: &Access, symbols: &mut Symbols) -> Self {
+    fn first(access: &Access, processes: &mut Processes) -> Self {
+        // While the thread is there to be asked.
+        processes.thread_name(access.tid);
+
         Self {
-            code: symbols.code_at(access.pid, access.time, access.ip),
-            data: symbols.data_at(access.pid, access.time, access.address),
+            code: processes.code_at(access.pid, access.time, access.ip),
+            data: processes.data_at(access.pid, access.time, access.address),
             physical: access.physical.filter(|address| *address != 0),
             samples: 0,
             reads: 0,
@@ -241,9 +245,9 @@ mod tests {
             ..Access::default()
         };
         let mut accumulator = Accumulator::holding(100, 64);
-        let symbols = &mut Symbols::default();
-        accumulator.add(&load(64, LCL_HITM), symbols);
-        (2..10_000).for_each(|line| accumulator.add(&load(line * 64, L1_HIT), symbols));
+        let processes = &mut Processes::default();
+        accumulator.add(&load(64, LCL_HITM), processes);
+        (2..10_000).for_each(|line| accumulator.add(&load(line * 64, L1_HIT), processes));
         assert!(accumulator.cells.len() <= 100);
         assert!(accumulator.cells.values().any(|cell| cell.transfers.lcl_hitm == 1));
         assert_eq!(accumulator.evicted + accumulator.cells.len() as u64, accumulator.samples);

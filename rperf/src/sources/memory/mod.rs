@@ -7,4 +7,5 @@ pub mod data_source;
 pub mod hardware;
 pub mod latency;
 pub mod overlap;
+pub mod sampled;
 pub mod software;

@@ -9,6 +9,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::access::Bytes;
 
+/// Fewer writes than this are a start-up or a shutdown, not contention.
+pub const FEWEST_BOUNCES: u64 = 3;
 /// Enough to reach back to a thread's last access when hundreds of CPUs use one line.
 const MOST_REMEMBERED: usize = 512;
 

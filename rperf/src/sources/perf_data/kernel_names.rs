@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 
 use super::Recording;
 use crate::kernel::kallsyms::Kallsyms;
+use crate::process::{build_id_in_notes, in_perf_cache};
 use crate::report::Header;
-use crate::symbols::{build_id_in_notes, in_perf_cache};
 
 const RUNNING: &str = "/proc/kallsyms";
 
@@ -26,7 +26,7 @@ impl Recording {
             None => self.lists(header).iter().find_map(|path| self.placed(&fs::read(path).ok()?)),
         };
         match found {
-            Some(symbols) if !symbols.is_empty() => self.symbols.set_kernel(symbols),
+            Some(symbols) if !symbols.is_empty() => self.kernel = symbols,
             _ => header.warn(
                 "kernel addresses have no names: the recorded kernel's symbols are not here; \
                  report as root on the machine that recorded, or unpack its `perf archive`",
@@ -42,7 +42,8 @@ impl Recording {
                 .is_ok_and(|notes| build_id_in_notes(&notes, 4).as_deref() == Some(recorded)),
             // Pipes carry no build ids.
             None => {
-                let (here, there) = (Header::new("", "", Default::default()).host, &header.host);
+                let (here, there) =
+                    (crate::recorder::header("", "", Default::default()).host, &header.host);
                 (&here.name, &here.kernel) == (&there.name, &there.kernel)
             }
         };

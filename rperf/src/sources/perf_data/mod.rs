@@ -23,8 +23,10 @@ pub use self::events::Events;
 use self::features::Features;
 use self::order::Queue;
 use self::sample::Sample;
+use crate::kernel::kallsyms::Kallsyms;
 use crate::kernel::record::{Fields, RawRecord, until_nul};
 use crate::kernel::sideband::{Change, Event};
+use crate::process::Processes;
 use crate::report::Header;
 use crate::symbols::Symbols;
 
@@ -45,7 +47,8 @@ mod kind {
 /// What a file holds beside its samples.
 #[derive(Default)]
 pub struct Recording {
-    pub symbols: Symbols,
+    pub processes: Processes,
+    kernel: Kallsyms,
     pub events: Events,
     pub features: Features,
     /// Whether it holds a hardware trace, such as Arm SPE's, which only perf decodes.
@@ -78,9 +81,13 @@ fn cut_short(cause: impl std::fmt::Display) -> anyhow::Error {
 }
 
 impl Recording {
+    pub fn into_symbols(self) -> Symbols {
+        Symbols::for_recording(self.processes.snapshot(), self.kernel)
+    }
+
     fn read(&mut self, source: Source, visit: &mut impl FnMut(&Sample, &mut Self)) -> Result<()> {
         let container = Container::open(source, &mut self.events, &mut self.features)?;
-        self.symbols = Symbols::for_recording(container.written);
+        self.processes = Processes::for_recording(container.written);
         let mut queue = Queue::default();
         self.share_build_ids();
         let is_torn = records::read(container.data, container.data_offset, |record, payload| {
@@ -113,7 +120,7 @@ impl Recording {
 
     fn share_build_ids(&mut self) {
         for (path, build_id) in self.features.build_ids.drain(..) {
-            self.symbols.expect_build_id(path, build_id);
+            self.processes.expect_build_id(path, build_id);
         }
     }
 
@@ -159,7 +166,7 @@ impl Recording {
             }
             _ => {}
         }
-        self.symbols.apply(event);
+        self.processes.apply(event);
     }
 
     /// Grows whenever records turn out to be missing.
@@ -171,7 +178,7 @@ impl Recording {
     pub fn header(&self, schema: &str) -> Header {
         let duration = Duration::from_nanos(self.span.map_or(0, |(first, last)| last - first));
         let target = self.features.command.as_ref().unwrap_or(&self.name);
-        let mut header = Header::new(schema, target, duration);
+        let mut header = crate::recorder::header(schema, target, duration);
         header.host = self.features.host.clone();
         let mut lost = self.lost.clone();
         // Since 6.1 perf ends a file with each event's losses, which the rings reported before.

@@ -39,7 +39,7 @@ fn files_are_found_inside_the_targets_root_after_it_has_exited() {
         ln -s /real.debug $folder/0123456789abcdef.debug",
     );
     let mut run = workshop.start("chroot . /names");
-    run.symbols.update();
+    run.processes.update();
     run.finish();
     run.assert_fully_named();
 }

@@ -5,10 +5,12 @@ use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
 use super::*;
-use crate::symbols::binary::{Binary, Proof};
-use crate::symbols::elf::Elf;
-use crate::symbols::files::RegularFile;
-use crate::symbols::{Variable, demangle::demangle};
+use crate::process::binary::{Binary, Proof};
+use crate::process::demangle::demangle;
+use crate::process::elf::Elf;
+use crate::process::files::RegularFile;
+use crate::symbols::Variable;
+use crate::symbols::dwarf::DebugInfo;
 
 fn binary(path: &Path) -> Binary {
     Binary::new("names".into(), path.into(), None, Proof::Lost, RegularFile::open(path))
@@ -28,7 +30,7 @@ fn a_replaced_file_gives_no_names_and_no_wrong_ones() {
         workshop.shell("rm -f names; cp original names");
         let mut run = workshop.run("./names");
         if is_opened_first {
-            run.symbols.update();
+            run.processes.update();
         }
         // File times advance with the clock's tick.
         workshop.shell(&format!("sleep 0.02; {replace}"));
@@ -66,10 +68,11 @@ fn damaged_binaries_cause_no_panic() {
         damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
         fs::write(&path, bytes).unwrap();
         let binary = binary(&path);
+        let debug_info = binary.debug_files().and_then(|(elf, _)| DebugInfo::read(elf, None));
         for (data, code) in (0..24).map(|step| (bss + step * 12, text + step * 16)) {
             binary.function_bounds(code);
             binary.symbols().variable_at(data).map(|symbol| demangle(symbol.name));
-            for global in binary.debug_info().iter().flat_map(|info| info.globals_below(data)) {
+            for global in debug_info.iter().flat_map(|info| info.globals_below(data)) {
                 let variable = Variable::typed(global.name, global.type_, data - global.address);
                 prop_assert!(variable.is_none_or(|found| found.leaf().offset <= found.offset));
             }

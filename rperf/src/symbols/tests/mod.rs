@@ -9,10 +9,13 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use rperf_common::user_stack::UserRegisters;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{Code, Data, LATEST, Registers, Symbols};
+use super::Symbols;
+use crate::process::{Code, Data, LATEST, Processes};
+use crate::runtimes::native::{frames::symbol_frame, library::is_runtime_library};
 use crate::target::Scope;
 
 /// A folder to build in, where `$FIXTURES` holds the sources.
@@ -50,6 +53,7 @@ impl Workshop {
 }
 
 struct Run {
+    processes: Processes,
     symbols: Symbols,
     pid: u32,
     lines: Vec<Vec<String>>,
@@ -67,12 +71,24 @@ impl Run {
         shell.args(["-c", &format!("read gate; exec {command}")]).current_dir(folder);
         let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let symbols = runtime.block_on(async { Symbols::watch_scope(&Scope::Command(child.id())) });
+        let processes = runtime.block_on(async { Processes::watch(&Scope::Command(child.id())) });
         child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
         let lines = lines.take_while(|line| !line.starts_with("done"));
         let lines = lines.map(|line| line.split(' ').map(String::from).collect()).collect();
-        Self { symbols: symbols.unwrap(), pid: child.id(), lines, child, runtime }
+        Self {
+            processes: processes.unwrap(),
+            symbols: Symbols::default(),
+            pid: child.id(),
+            lines,
+            child,
+            runtime,
+        }
+    }
+
+    fn symbols(&mut self) -> &mut Symbols {
+        self.symbols.update(self.processes.snapshot());
+        &mut self.symbols
     }
 
     fn finish(&mut self) {
@@ -87,18 +103,24 @@ impl Run {
     }
 
     fn data(&mut self, kind: &str) -> Data {
-        self.symbols.data_at(self.pid, LATEST, hex(&self.lines(kind)[0][0]))
+        self.processes.data_at(self.pid, LATEST, hex(&self.lines(kind)[0][0]))
     }
 
     fn name(&mut self, kind: &str) -> Option<String> {
         let data = self.data(kind);
-        self.symbols.variable(&data).map(|variable| variable.name())
+        self.symbols().variable(&data).map(|variable| variable.name())
     }
 
     fn stack(&mut self) -> Vec<Code> {
         let words: Vec<_> = self.lines("stack")[0].iter().map(|word| hex(word)).collect();
-        let registers = Registers { ip: words[0], sp: words[1], fp: words[2], lr: words[3] };
-        self.symbols.unwind(self.pid, LATEST, registers, bytemuck::cast_slice(&words[4..]))
+        let registers = UserRegisters { ip: words[0], sp: words[1], fp: words[2], lr: words[3] };
+        self.processes.unwind(
+            self.pid,
+            LATEST,
+            registers,
+            bytemuck::cast_slice(&words[4..]),
+            is_runtime_library,
+        )
     }
 
     fn functions(&mut self) -> Vec<String> {
@@ -108,7 +130,7 @@ impl Run {
 
     fn site(&mut self, stack: &[Code]) -> crate::report::Site {
         let frames: Vec<_> =
-            stack.iter().flat_map(|code| self.symbols.frames(*code).to_vec()).collect();
+            stack.iter().flat_map(|code| self.symbols().frames(*code).to_vec()).collect();
         let own = frames.iter().position(|named| !named.is_runtime).unwrap_or(0);
         crate::report::Site::at(
             &frames.into_iter().map(|named| named.frame).collect::<Vec<_>>(),
@@ -125,8 +147,8 @@ impl Run {
 
     fn assert_variables(&mut self) {
         for line in self.lines("variable") {
-            let data = self.symbols.data_at(self.pid, LATEST, hex(&line[0]));
-            let variable = self.symbols.variable(&data).expect(&line[1]);
+            let data = self.processes.data_at(self.pid, LATEST, hex(&line[0]));
+            let variable = self.symbols().variable(&data).expect(&line[1]);
             assert_eq!([variable.name(), variable.leaf().size.to_string()], line[1..]);
         }
     }
@@ -135,9 +157,9 @@ impl Run {
     fn assert_fully_named(&mut self) {
         self.assert_variables();
         let stack = self.stack();
-        assert_eq!(self.symbols.symbol_frame(stack[1]).frame.function, "outer");
+        assert_eq!(symbol_frame(&self.processes, stack[1]).frame.function, "outer");
         let data = self.data("variable");
-        assert_eq!(self.symbols.variable_symbol(&data).as_deref(), Some("stats"));
+        assert_eq!(self.processes.variable_symbol(&data).as_deref(), Some("stats"));
         let site = self.site(&stack[1..]);
         assert_eq!(site.stack[..3], ["inlined", "outer", "main"]);
         assert_eq!(site.source, Some(format!("names.c:{}", hex(&self.lines("line")[0][0]))));

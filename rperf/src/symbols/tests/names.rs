@@ -1,5 +1,5 @@
 use super::*;
-use crate::symbols::Region;
+use crate::process::Region;
 
 #[test]
 fn c_is_named_however_it_is_built() {
@@ -13,7 +13,7 @@ fn c_is_named_however_it_is_built() {
         assert_eq!((run.data("local").region, run.name("local")), (Region::Stack, None));
         assert_eq!(run.warnings(), "");
         let stack = run.stack();
-        let is_runtime = stack.iter().map(|code| run.symbols.frames(*code)[0].is_runtime);
+        let is_runtime = stack.iter().map(|code| run.symbols().frames(*code)[0].is_runtime);
         assert_eq!(is_runtime.take(4).collect::<Vec<_>>(), [false, false, false, true]);
     }
 }
@@ -32,8 +32,8 @@ fn rust_names_have_no_wrappers_and_show_their_mutex() {
     let mut run = workshop.run("./names");
     run.assert_variables();
     for line in run.lines("mutex") {
-        let data = run.symbols.data_at(run.pid, LATEST, hex(&line[0]));
-        let steps = run.symbols.variable(&data).unwrap().steps;
+        let data = run.processes.data_at(run.pid, LATEST, hex(&line[0]));
+        let steps = run.symbols().variable(&data).unwrap().steps;
         let is_mutex = |name: &String| name.starts_with("Mutex<");
         let mutex = steps.iter().find(|step| step.type_name.as_ref().is_some_and(is_mutex));
         assert_eq!(mutex.map(|step| &step.path), Some(&line[1]), "{steps:?}");
@@ -56,7 +56,7 @@ fn less_debug_info_gives_plainer_names_and_a_hint() {
 
     let [with_symbols, without] = [plain, stripped].map(|mut run| {
         let leaf = run.stack()[0];
-        run.symbols.code_bytes(leaf, 8).unwrap()
+        run.processes.code_bytes(leaf, 8).unwrap()
     });
     assert_eq!(with_symbols, without);
 }

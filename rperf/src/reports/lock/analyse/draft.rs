@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 
-use rperf_common::lock::{INTERRUPT, kind, role};
+use rperf_common::cpu::INTERRUPT;
+use rperf_common::lock::{kind, role};
 use rustc_hash::FxHashMap;
 
-use super::Measured;
 use super::shares::{self, Share};
 use crate::report::{Address, Site};
 use crate::reports::lock::kinds;
 use crate::reports::lock::name;
 use crate::reports::lock::report::{Blame, Figures, Lock, Scope, Thread, Total, merge_blames};
-use crate::runtimes::native::waits::{Class, LockType};
-use crate::sources::locks::Options;
+use crate::runtimes::native::waits::{Class, LockType, Use, classify};
 use crate::sources::locks::totals::{
-    Account, Charge, Futex, Identity, Part, Visit, Weight, thread_name,
+    Charge, Futex, Identity, LockTotals, Part, ThreadStack, Weight, thread_name,
 };
-use crate::symbols::{Code, Symbols};
+use crate::sources::locks::{Measured, Options};
+use crate::symbols::Symbols;
 
 pub struct Draft {
     pub identity: Identity,
@@ -34,11 +34,18 @@ pub struct Drafter<'a> {
     pub measured: Measured,
     pub symbols: &'a mut Symbols,
     pub cgroups: HashMap<u64, String>,
-    pub sites: FxHashMap<Visit, Site>,
+    pub sites: FxHashMap<ThreadStack, Site>,
 }
 
 impl Drafter<'_> {
-    pub fn drafts(&mut self, identity: Identity, account: Account) -> Vec<Draft> {
+    pub fn drafts(&mut self, identity: Identity, mut account: LockTotals) -> Vec<Draft> {
+        if let Some(futex) = account.futex.as_mut().filter(|futex| futex.used_as == Use::UNKNOWN) {
+            // Debug info may show an inlined function that tells what the wait is.
+            let frames = self.symbols.stack_frames(&futex.waiter.stack);
+            futex.used_as =
+                Use { is_parker: false, ..classify(&frames, identity.kind, futex.value, None) };
+        }
+        let open_site = account.open_stack.as_ref().map(|stack| self.site(stack));
         let used_as = account.futex.as_ref().map(|futex| futex.used_as);
         let class = used_as.map_or(
             if identity.is_futex() { Class::Unclassified } else { Class::Lock(LockType::Mutex) },
@@ -61,7 +68,7 @@ impl Drafter<'_> {
                 .charges
                 .iter()
                 .filter(|((role, _), _)| *role == wanted)
-                .map(|((_, visit), charge)| (visit, charge))
+                .map(|((_, thread), charge)| (thread, charge))
                 .unzip()
         };
         let ((waiting, waits), (holding, holds)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =
@@ -77,10 +84,10 @@ impl Drafter<'_> {
                 parts,
                 waiters.into_iter().zip(waits),
                 holders,
-                (class, account.open_site),
+                (class, open_site),
             );
         }
-        let first = self.site(account.futex.as_ref().map_or(&account.first, |futex| &futex.visit));
+        let first = self.site(account.futex.as_ref().map_or(&account.first, |futex| &futex.waiter));
         if rest.waits > 0 {
             // A lock that waited once has had its one stack taken.
             waiters.push(blame(
@@ -95,8 +102,7 @@ impl Drafter<'_> {
         if matches!(class, Class::Idle(_)) {
             holders.clear();
         }
-        let taker =
-            worst_function(&waiters).or(account.open_site.or(Some(first)).map(|site| (site, 0)));
+        let taker = worst_function(&waiters).or(open_site.or(Some(first)).map(|site| (site, 0)));
         hand_out(&mut parts, waiters, holders);
         vec![Draft { identity, class, detail: account.detail, futex: account.futex, taker, parts }]
     }
@@ -144,23 +150,21 @@ impl Drafter<'_> {
         }
     }
 
-    fn blames(&mut self, visits: &[&Visit], charges: &[&Charge], shares: &[Share]) -> Vec<Blame> {
-        let each = visits.iter().zip(charges).zip(shares);
-        each.map(|((visit, charge), share)| blame(self.site(visit), charge.tid, *share)).collect()
+    fn blames(
+        &mut self,
+        stacks: &[&ThreadStack],
+        charges: &[&Charge],
+        shares: &[Share],
+    ) -> Vec<Blame> {
+        let each = stacks.iter().zip(charges).zip(shares);
+        each.map(|((thread, charge), share)| blame(self.site(thread), charge.tid, *share)).collect()
     }
 
-    fn site(&mut self, visit: &Visit) -> Site {
-        if let Some(site) = self.sites.get(visit) {
+    fn site(&mut self, thread: &ThreadStack) -> Site {
+        if let Some(site) = self.sites.get(thread) {
             return site.clone();
         }
-        let frames = visit.frames(self.symbols);
-        let mut site = match visit.stack.first() {
-            Some(Code::Kernel(_)) => name::kernel::site(
-                frames.iter().map(|named| named.frame.function.as_str()),
-                visit.comm(),
-            ),
-            _ => name::user::site(&frames, visit.comm()),
-        };
+        let mut site = name::site(&self.symbols.stack_frames(&thread.stack), thread.comm());
         let caller = site
             .stack
             .iter()
@@ -168,7 +172,7 @@ impl Drafter<'_> {
             .unwrap_or(0);
         site.stack.truncate(caller + self.options.max_stack as usize);
         site.stack_sources.truncate(site.stack.len());
-        self.sites.insert(visit.clone(), site.clone());
+        self.sites.insert(thread.clone(), site.clone());
         site
     }
 }

@@ -1,5 +1,6 @@
-//! From a ledger of addresses and stacks to a report of names.
+//! From raw totals of addresses and stacks to a report of names.
 
+mod blocked;
 mod deadlock;
 mod draft;
 mod fold;
@@ -11,33 +12,25 @@ use rustc_hash::FxHashMap;
 
 use self::draft::{Draft, Drafter};
 use super::name;
-use super::report::{Blocked, Grouping, Lock, Report, group};
-use crate::kernel::kallsyms::Kallsyms;
+use super::report::{Grouping, Lock, Report, group};
+use crate::process::SharedMemory;
 use crate::report::{Header, Site};
 use crate::runtimes::native::waits::Class;
-use crate::sources::locks::Options;
-use crate::sources::locks::totals::{Identity, Ledger};
-use crate::symbols::{SharedMemory, Symbols};
+use crate::sources::locks::totals::{Identity, Totals};
+use crate::sources::locks::{BlockedThread, Measured, Options, Period};
+use crate::symbols::Symbols;
 use crate::target::cgroup;
 
 const MOST_BLOCKED: usize = 1000;
 /// Of idle waits, of which a pool has one for each thread.
 const MOST_IDLE_PARTS: usize = 32;
 
-/// Which of the optional figures the probes took.
-#[derive(Clone, Copy)]
-pub struct Measured {
-    pub acquisitions: bool,
-    pub spin_counters: bool,
-}
-
 /// The named parts of the report that is being gathered.
-pub struct Books {
+pub struct Analysis {
     options: Options,
-    pub measured: Measured,
     /// Whether a lock that other processes can map has been entered.
     pub has_shared_lock: bool,
-    has_kernel_symbols: bool,
+    pub has_seen_spinlock: bool,
     locks: Vec<Lock>,
     idle: Vec<Lock>,
     unclassified: Vec<Lock>,
@@ -50,27 +43,26 @@ enum Place {
     Shared(SharedMemory),
 }
 
-impl Books {
-    pub fn new(options: Options, measured: Measured) -> Self {
+impl Analysis {
+    pub fn new(options: Options) -> Self {
         Self {
             options,
-            measured,
             has_shared_lock: false,
-            has_kernel_symbols: false,
+            has_seen_spinlock: false,
             locks: Vec::new(),
             idle: Vec::new(),
             unclassified: Vec::new(),
         }
     }
 
-    /// Names the ledger's locks and enters them. Returns the name that each was given.
-    pub fn settle(&mut self, ledger: Ledger, symbols: &mut Symbols) -> FxHashMap<Identity, String> {
-        let accounts: Vec<_> = ledger.into_accounts().collect();
-        // Reading them takes longer than all the rest of a short run.
-        if !self.has_kernel_symbols && accounts.iter().any(|(identity, _)| !identity.is_futex()) {
-            symbols.set_kernel(Kallsyms::read().unwrap_or_default());
-            self.has_kernel_symbols = true;
-        }
+    /// Symbolises raw totals and adds them to the report. Returns the name that each lock was given.
+    pub fn add(
+        &mut self,
+        totals: Totals,
+        measured: Measured,
+        symbols: &mut Symbols,
+    ) -> FxHashMap<Identity, String> {
+        let accounts: Vec<_> = totals.into_accounts().collect();
         let cgroups = if self.options.by_cgroup {
             cgroup::names().into_iter().collect()
         } else {
@@ -78,7 +70,7 @@ impl Books {
         };
         let mut drafter = Drafter {
             options: &self.options,
-            measured: self.measured,
+            measured,
             symbols,
             cgroups,
             sites: Default::default(),
@@ -120,20 +112,14 @@ impl Books {
         names
     }
 
-    /// Settles the ledger, and hands over all that was entered since the last report.
-    pub fn close(
-        &mut self,
-        ledger: Ledger,
-        waiting: Vec<(Identity, Blocked)>,
-        mut header: Header,
-        symbols: &mut Symbols,
-    ) -> Report {
-        let names = self.settle(ledger, symbols);
-        let named = |(identity, thread)| Blocked {
-            lock: names.get(&identity).cloned().unwrap_or_default(),
-            ..thread
+    /// Adds a period's last totals, and hands over all that was added since the last report.
+    pub fn report(&mut self, period: Period, mut header: Header, symbols: &mut Symbols) -> Report {
+        let names = self.add(period.totals, period.measured, symbols);
+        let named = |thread: BlockedThread| {
+            let lock = names.get(&thread.identity).cloned().unwrap_or_default();
+            blocked::name(thread, lock, symbols)
         };
-        let mut blocked: Vec<_> = waiting.into_iter().map(named).collect();
+        let mut blocked: Vec<_> = period.blocked.into_iter().filter_map(named).collect();
         let deadlocks = deadlock::find(&blocked);
         blocked.sort_by_key(|thread| Reverse(thread.waited_ns));
         header.lose("blocked_threads_unlisted", blocked.len().saturating_sub(MOST_BLOCKED) as u64);

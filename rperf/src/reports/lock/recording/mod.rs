@@ -66,6 +66,6 @@ pub fn read(source: Source, kallsyms: Option<&Path>) -> Result<Report> {
     if tally.needs_symbols() {
         recording.name_kernel(kallsyms, &mut header)?;
     }
-    let locks = group(tally.into_parts(&mut recording.symbols, &mut header), Grouping::Class);
+    let locks = group(tally.into_parts(&recording.into_symbols(), &mut header), Grouping::Class);
     Ok(Report { header, traced: vec![Scope::Kernel], locks, ..Report::default() })
 }

@@ -6,12 +6,13 @@ use std::rc::Rc;
 use rperf_common::lock::kind::{MUTEX, SPIN};
 use rustc_hash::FxHashMap;
 
+use crate::process::is_kernel;
 use crate::report::{Address, Header};
 use crate::reports::lock::kinds::kernel_type;
 use crate::reports::lock::name::kernel::{lock_name, site};
 use crate::reports::lock::report::{Blame, Figures, Holds, Lock, Thread, Total, merge_blames};
 use crate::sources::perf_data::sample::Sample;
-use crate::symbols::{Symbols, is_kernel};
+use crate::symbols::Symbols;
 
 /// Lockdep's events tell a lock's name, but not its type.
 const UNKNOWN_TYPE: &str = "unknown";
@@ -113,7 +114,7 @@ impl Tally {
         })
     }
 
-    pub fn into_parts(mut self, symbols: &mut Symbols, header: &mut Header) -> Vec<Lock> {
+    pub fn into_parts(mut self, symbols: &Symbols, header: &mut Header) -> Vec<Lock> {
         self.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
         // Lockdep also follows things that are never acquired, such as work items.
         self.parts.retain(|part| part.figures.acquired > Some(0) || !part.waiters.is_empty());
@@ -144,7 +145,7 @@ impl Wait {
 }
 
 impl Part {
-    fn to_lock(&self, symbols: &mut Symbols) -> Lock {
+    fn to_lock(&self, symbols: &Symbols) -> Lock {
         let comm =
             if self.tid == 0 { Some("swapper".into()) } else { symbols.thread_name(self.tid) };
         let blame = |(stack, (count, total)): (&Vec<u64>, &(u64, u64))| {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use self::rows::{Grouping, class_of, group, merge_blames, parts_of};
 use crate::report::counter::Counter;
 use crate::report::{Address, Header, Site};
-pub use crate::sources::locks::figures::{Figures, Holds, Open, Times};
+pub use crate::sources::locks::figures::{Figures, Holds, Open};
 pub use crate::sources::locks::histogram::Histogram;
 
 pub const SCHEMA: &str = "rperf.lock/1";

@@ -12,7 +12,7 @@ pub use self::class::{Class, IdleKind, LockType, OwnerField, Use};
 use super::library::is_glibc_file;
 use super::sites::is_locking_library;
 use super::words::Words;
-use crate::symbols::NamedFrame;
+use crate::process::NamedFrame;
 
 const MUTEX: Class = Class::Lock(LockType::Mutex);
 const CONDVAR: Class = Class::Idle(IdleKind::Condvar);

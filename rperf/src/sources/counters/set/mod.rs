@@ -11,6 +11,7 @@ use super::spot::Spot;
 use super::tally::{Reading, Sample};
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::PerfEvent;
+use crate::recorder::{Session, Source};
 
 /// One source of one event at one spot.
 struct Tap {
@@ -42,6 +43,17 @@ pub struct CounterSet {
     warnings: BTreeSet<String>,
 }
 
+impl Source for CounterSet {
+    fn start(&mut self, _: &mut Session) -> anyhow::Result<()> {
+        self.enable();
+        Ok(())
+    }
+
+    fn stop(&mut self, _: &mut Session) {
+        self.disable();
+    }
+}
+
 impl CounterSet {
     fn starts_at_exec(&self, spot: Spot) -> bool {
         spot.tid.is_some() && spot.tid == self.command
@@ -53,8 +65,7 @@ impl CounterSet {
         taps.filter_map(|tap| Some((tap.spot, tap.file.as_ref()?))).chain(presence)
     }
 
-    /// Call this just before `Target::start`.
-    pub fn start(&mut self) {
+    pub fn enable(&mut self) {
         self.started = Some(Instant::now());
         for (_, file) in self.leaders().filter(|(spot, _)| !self.starts_at_exec(*spot)) {
             // An event that did not start is reported as not counted.
@@ -62,14 +73,14 @@ impl CounterSet {
         }
     }
 
-    pub fn stop(&mut self) {
+    pub fn disable(&mut self) {
         self.leaders().for_each(|(_, file)| drop(file.disable()));
         self.window = self.elapsed();
         self.started = None;
     }
 
     /// From the start until the stop, or until now.
-    pub fn elapsed(&self) -> Duration {
+    fn elapsed(&self) -> Duration {
         self.started.map_or(self.window, |started| started.elapsed())
     }
 

@@ -9,19 +9,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use procfs::Current;
+use tokio::time::{Instant, timeout_at};
 
 use self::events::{Events, Settings};
 use self::plan::Plan;
 pub use self::plan::{NO_HITMS, hides_hitms};
 use super::accumulator::Accumulator;
 use super::data_source::DataSource;
+use super::sampled::access;
 use crate::kernel::pmu::Pmus;
-use crate::reports::c2c::capture::Capture;
-use crate::reports::c2c::recording::access;
-use crate::reports::c2c::report::Engine;
+use crate::process::is_kernel;
+use crate::recorder::{Due, Session, Source};
+use crate::report::Header;
 use crate::sources::perf_data::sample::Sample;
-use crate::symbols::{Symbols, is_kernel};
-use crate::target::{Scope, Target};
+use crate::target::Scope;
 
 /// Samples are taken in while the processes that they fell in are likely still to run.
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
@@ -58,14 +59,16 @@ pub fn facility() -> Result<&'static str> {
 
 pub struct Sampler {
     events: Events,
-    symbols: Symbols,
+    accesses: Accumulator,
+    next_drain: Instant,
     options: Options,
     warnings: Vec<String>,
 }
 
 impl Sampler {
-    /// Call it before the target starts.
-    pub fn open(target: &Target, options: &Options) -> Result<Self> {
+    pub fn open(session: &mut Session, options: &Options) -> Result<Self> {
+        session.follow_processes()?;
+        let target = &session.target;
         let Plan { sources, mut warnings, .. } = plan(options.ldlat)?;
         let mut events = Events::new(Settings {
             options: *options,
@@ -73,7 +76,7 @@ impl Sampler {
             starts_on_exec: matches!(target.scope, Scope::Command(_)),
             physical: rustix::process::geteuid().is_root(),
         })?;
-        let (symbols, places) = (Symbols::watch(target)?, target.places(true));
+        let places = target.places(true);
         for source in &sources {
             match events.open(source, &places) {
                 Err(error) if source.is_optional => {
@@ -83,40 +86,39 @@ impl Sampler {
             }
         }
         ensure!(!events.is_empty(), "the target has exited, or its CPUs cannot sample memory");
-        Ok(Self { events, symbols, options: *options, warnings })
+        let accesses = Accumulator::for_live_run(options.line_size);
+        Ok(Self { events, accesses, next_drain: Instant::now(), options: *options, warnings })
     }
 
-    /// Samples until the started target ends.
-    pub async fn run(mut self, target: &mut Target) -> Result<Capture> {
-        let mut accesses = Accumulator::for_live_run(self.options.line_size);
-        let mut timer = tokio::time::interval(DRAIN_EVERY);
-        self.events.start().context("cannot start sampling memory")?;
-        loop {
-            tokio::select! {
-                _ = target.ended() => break,
-                () = self.symbols.follow() => {}
-                () = self.events.filling() => {}
-                _ = timer.tick() => {}
-            }
-            self.drain(&mut accesses);
-        }
-        self.events.stop().context("cannot stop sampling memory")?;
-        self.drain(&mut accesses);
-        let mut capture = Capture::live(Engine::Hardware, target, accesses, self.symbols);
-        self.warnings.into_iter().for_each(|warning| capture.header.warn(warning));
-        self.events
-            .into_lost()
-            .into_iter()
-            .for_each(|(cause, count)| capture.header.lose(cause, count));
-        Ok(capture)
+    pub fn finish(self, header: &mut Header) -> Accumulator {
+        self.warnings.into_iter().for_each(|warning| header.warn(warning));
+        self.events.into_lost().into_iter().for_each(|(cause, count)| header.lose(cause, count));
+        self.accesses
+    }
+}
+
+impl Source for Sampler {
+    fn start(&mut self, _: &mut Session) -> Result<()> {
+        self.events.start().context("cannot start sampling memory")
     }
 
-    fn drain(&mut self, accesses: &mut Accumulator) {
+    fn due(&self) -> Due<'_> {
+        Box::pin(async { drop(timeout_at(self.next_drain, self.events.filling()).await) })
+    }
+
+    fn drain(&mut self, Session { processes, .. }: &mut Session) {
+        self.next_drain = Instant::now() + DRAIN_EVERY;
         self.events.drain(|sample| {
             if self.options.wants(sample) {
-                accesses.add(&access(sample, &mut self.symbols), &mut self.symbols);
+                self.accesses.add(&access(sample, processes), processes);
             }
         });
+    }
+
+    fn stop(&mut self, _: &mut Session) {
+        if let Err(error) = self.events.stop() {
+            self.warnings.push(format!("sampling went on past the end: {error}"));
+        }
     }
 }
 

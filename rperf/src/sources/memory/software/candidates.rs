@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::locator::Found;
-use super::probe::WATCHED_BYTES;
-use crate::reports::c2c::verdict::FEWEST_BOUNCES;
+use super::watchpoint::WATCHED_BYTES;
+use crate::process::SharedMemory;
 use crate::sources::memory::access::{Evidence, LineId};
-use crate::symbols::SharedMemory;
+use crate::sources::memory::overlap::FEWEST_BOUNCES;
 
 /// x86 has four debug registers, and so have most arm64 CPUs.
 const WORDS_AT_ONCE: usize = 4;

@@ -1,17 +1,16 @@
 //! From a sample of registers to the accesses that it shows.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
-use rperf_common::c2c::Sample;
+use rperf_common::clock::RegisterSample;
 use rustc_hash::FxHashMap;
 
-use super::probe::WATCHED_BYTES;
+use super::watchpoint::WATCHED_BYTES;
 use crate::decode;
 use crate::decode::Architecture;
 use crate::decode::plan::{Doubt, Plan, REACH, Step};
+use crate::kernel::memory;
+use crate::process::Processes;
+use crate::process::{Code, Data, SpaceId};
 use crate::sources::memory::access::{Access, Evidence, Memory};
-use crate::symbols::{Code, Data, SpaceId, Symbols};
 
 /// Each cache is emptied when it has this many entries.
 const MOST_CACHED: usize = 7 << 12;
@@ -48,17 +47,17 @@ impl Locator {
 
     pub fn accesses(
         &mut self,
-        sample: &Sample,
-        symbols: &mut Symbols,
+        sample: &RegisterSample,
+        processes: &mut Processes,
     ) -> impl Iterator<Item = Found> + use<> {
         let mut found = [None, None, None];
-        let Some(plan) = self.plan(sample, symbols) else {
+        let Some(plan) = self.plan(sample, processes) else {
             self.unreadable += 1;
             return found.into_iter().flatten();
         };
         let stack = self.kernel.stack_pointer(&sample.registers);
         let mut describe = |step: Step, address: u64, evidence, is_sure| {
-            let data = symbols.data_at(sample.pid, sample.time, address);
+            let data = processes.data_at(sample.pid, sample.time, address);
             let access = Access {
                 time: sample.time,
                 pid: sample.pid,
@@ -97,7 +96,7 @@ impl Locator {
     }
 
     /// The address that a clock sample's time went to, and whether that is sure.
-    fn blamed(&mut self, sample: &Sample, step: Step, doubt: Doubt) -> Option<(u64, bool)> {
+    fn blamed(&mut self, sample: &RegisterSample, step: Step, doubt: Doubt) -> Option<(u64, bool)> {
         let address = step.operand.address.value(&sample.registers);
         let habit = self.habits.get(&(sample.tid, step.ip)).copied();
         match doubt {
@@ -112,7 +111,7 @@ impl Locator {
     }
 
     /// The access that tripped a watchpoint.
-    fn watched(&mut self, sample: &Sample, plan: &Plan) -> Option<(Step, u64)> {
+    fn watched(&mut self, sample: &RegisterSample, plan: &Plan) -> Option<(Step, u64)> {
         let (step, doubt) = match self.kernel.watchpoint_traps_after() {
             true => plan.previous?,
             false => {
@@ -151,14 +150,14 @@ impl Locator {
         }
     }
 
-    fn plan(&mut self, sample: &Sample, symbols: &mut Symbols) -> Option<Plan> {
+    fn plan(&mut self, sample: &RegisterSample, processes: &mut Processes) -> Option<Plan> {
         let ip = self.kernel.instruction_pointer(&sample.registers);
-        let key = (symbols.space_of(sample.pid, sample.time), ip);
+        let key = (processes.space_of(sample.pid, sample.time), ip);
         if let Some((plan, _)) = self.plans.get(&key).filter(|(_, until)| sample.time < *until) {
             return *plan;
         }
         let architecture = self.kernel.of_thread(&sample.registers)?;
-        let from_file = code_in_file(symbols.code_at(sample.pid, sample.time, ip), symbols);
+        let from_file = code_in_file(processes.code_at(sample.pid, sample.time, ip), processes);
         let until = if from_file.is_some() { u64::MAX } else { sample.time + JIT_PLAN_LIFE_NS };
         let plan =
             from_file.or_else(|| code_in_memory(sample.pid, ip)).and_then(|(before, bytes)| {
@@ -174,20 +173,17 @@ impl Locator {
 }
 
 /// The code around an instruction, and how many of its bytes come before that.
-fn code_in_file(code: Code, symbols: &Symbols) -> Option<(u64, Vec<u8>)> {
+fn code_in_file(code: Code, processes: &Processes) -> Option<(u64, Vec<u8>)> {
     let Code::File { offset, .. } = code else { return None };
     let before = offset.min(REACH);
-    Some((before, symbols.code_bytes(code.offset_by(-(before as i64)), before + REACH)?))
+    Some((before, processes.code_bytes(code.offset_by(-(before as i64)), before + REACH)?))
 }
 
 /// The same for a JIT's code, the vDSO's or a 32-bit program's, while the process lives.
 fn code_in_memory(pid: u32, ip: u64) -> Option<(u64, Vec<u8>)> {
-    let memory = File::open(format!("/proc/{pid}/mem")).ok()?;
     // The page before may not be mapped.
     [REACH, (ip % SMALLEST_PAGE).min(REACH)].into_iter().find_map(|before| {
-        let mut bytes = vec![0; (before + REACH) as usize];
-        let length = memory.read_at(&mut bytes, ip.checked_sub(before)?).ok()?;
-        bytes.truncate(length);
-        (length as u64 > before).then_some((before, bytes))
+        let bytes = memory::read(pid, pid, ip.checked_sub(before)?, (before + REACH) as usize)?;
+        (bytes.len() as u64 > before).then_some((before, bytes))
     })
 }

@@ -5,149 +5,162 @@
 
 mod candidates;
 mod locator;
-mod probe;
 mod threads;
+mod watchpoint;
 mod watchpoints;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use rperf_common::c2c::{self, Sample};
+use anyhow::Result;
+use rperf_common::clock::RegisterSample;
+use serde::{Deserialize, Serialize};
 
 use self::candidates::Candidates;
 use self::locator::Locator;
-use self::probe::Probe;
+use self::watchpoint::Program;
 use self::watchpoints::Watchpoints;
 use super::access::{Evidence, LineId};
 use super::accumulator::Accumulator;
 use crate::decode::Architecture;
-use crate::kernel::id_list::IdList;
-use crate::reports::c2c::capture::Capture;
-use crate::reports::c2c::live::Request;
-use crate::reports::c2c::report::{Coverage, Engine};
-use crate::symbols::Symbols;
-use crate::target::{Scope, Target};
+use crate::process::is_kernel;
+use crate::recorder::{Due, Session, Source};
+use crate::report::Header;
+use crate::sources::clock::{self, Clock, Subscription};
+use crate::target::Scope;
 
-/// A tick costs a virtual machine ten microseconds or more. The rate is just off a round number,
-/// so that it does not keep step with the target's own timers.
-const USUAL_FREQUENCY: u32 = 997;
 /// Accesses that are this many sample periods apart, or fewer, count as simultaneous.
 const OVERLAP_PERIODS: u32 = 4;
-const LONGEST_NAP: Duration = Duration::from_millis(50);
+
+/// What the software engine could see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Coverage {
+    /// Samples that fell in the kernel, whose accesses are not decoded.
+    pub kernel_samples: u64,
+    /// Samples that were charged to a memory access.
+    pub memory_samples: u64,
+    /// `None` where no watchpoint was to be had, or the target was the whole system.
+    pub watchpoint_hits: Option<u64>,
+}
 
 pub struct Sampler {
-    probe: Probe,
-    symbols: Symbols,
+    samples: Subscription,
+    architecture: Architecture,
     locator: Locator,
     accesses: Accumulator,
     candidates: Candidates,
-    watchpoints: Option<Watchpoints>,
-    cpus: Option<IdList>,
+    watchpoints: Option<(Watchpoints, Program)>,
+    is_stopped: bool,
     period: Duration,
     user_samples: u64,
     memory_samples: u64,
-    batch: Vec<Sample>,
 }
 
 impl Sampler {
-    pub fn open(target: &Target, request: &Request) -> Result<Self> {
-        let architecture = Architecture::NATIVE
-            .context("the software engine decodes only x86-64 and arm64; use --engine hardware")?;
-        let period = Duration::from_secs(1) / request.frequency.unwrap_or(USUAL_FREQUENCY);
-        let is_named = !matches!(target.scope, Scope::System);
-        let probe = Probe::open(target, architecture, period)?;
-        let mut accesses = Accumulator::for_live_run(request.line_size);
+    pub fn open(
+        session: &mut Session,
+        clock: &mut Clock,
+        line_size: u32,
+        uses_watchpoints: bool,
+    ) -> Result<Self> {
+        let period = clock.options.period;
+        let mut accesses = Accumulator::for_live_run(line_size);
         accesses.set_overlap_window((period * OVERLAP_PERIODS).max(Duration::from_millis(1)));
+        let watchpoints = match &session.target.scope {
+            Scope::System => None,
+            scope if uses_watchpoints => {
+                Some((Watchpoints::new(scope), Program::load(session.probes()?)?))
+            }
+            _ => None,
+        };
         Ok(Self {
-            probe,
-            symbols: Symbols::watch(target)?,
-            locator: Locator::new(architecture),
+            samples: clock.subscribe(),
+            architecture: clock.architecture,
+            locator: Locator::new(clock.architecture),
             accesses,
-            candidates: Candidates::new(request.line_size),
-            watchpoints: (is_named && request.uses_watchpoints)
-                .then(|| Watchpoints::new(&target.scope)),
-            cpus: target.spec.cpus.clone(),
+            candidates: Candidates::new(line_size),
+            watchpoints,
+            is_stopped: false,
             period,
             user_samples: 0,
             memory_samples: 0,
-            batch: Vec::new(),
         })
     }
 
-    /// Samples until the target ends. It must have been started.
-    pub async fn run(mut self, target: &mut Target) -> Result<Capture> {
-        self.probe.start(&target.scope)?;
-        log::debug!("sampling has started, every {:?}", self.period);
-        loop {
-            let latest = Instant::now() + LONGEST_NAP;
-            let wake = self.watchpoints.as_ref().map_or(latest, |it| it.due().min(latest));
-            tokio::select! {
-                biased;
-                _ = target.ended() => break,
-                () = tokio::time::sleep_until(wake.into()) => {}
-                () = self.symbols.follow() => {}
-            }
-            self.drain();
-            if let Some(watchpoints) = &mut self.watchpoints {
-                let busy = self.period.mul_f64(self.user_samples as f64);
-                let busy = busy + self.period.mul_f64(self.probe.count(c2c::KERNEL_SAMPLES) as f64);
-                let choose = || self.candidates.next(|line| self.accesses.bounces(line));
-                watchpoints.move_on(choose, busy, &target.scope, &mut self.symbols, &self.probe);
-            }
+    fn add(&mut self, sample: &RegisterSample, session: &mut Session) {
+        if is_kernel(self.architecture.instruction_pointer(&sample.registers)) {
+            return;
+        } else if sample.watched == 0 {
+            self.user_samples += 1;
+        } else if let Some((watchpoints, _)) = &mut self.watchpoints {
+            watchpoints.hits += 1;
         }
-        self.probe.stop();
-        self.watchpoints.iter_mut().for_each(Watchpoints::disarm);
-        self.drain();
-        Ok(self.finish(target))
-    }
-
-    fn drain(&mut self) {
-        self.probe.take(&mut self.batch);
-        for sample in &self.batch {
-            if sample.watched == 0 {
-                self.user_samples += 1;
-            } else if let Some(watchpoints) = &mut self.watchpoints {
-                watchpoints.hits += 1;
-            }
-            // A watchpoint follows its thread to any CPU.
-            if self.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&(sample.cpu as u32))) {
+        // A watchpoint follows its thread to any CPU.
+        let cpus = session.target.spec.cpus.as_ref();
+        if cpus.is_some_and(|cpus| !cpus.contains(&(sample.cpu as u32))) {
+            return;
+        }
+        for found in self.locator.accesses(sample, &mut session.processes) {
+            let access = &found.access;
+            self.memory_samples += u64::from(found.is_sure && access.evidence == Evidence::Clock);
+            // No one can write to private, read-only memory.
+            if !found.data.writable && found.data.shared.is_none() {
                 continue;
             }
-            for found in self.locator.accesses(sample, &mut self.symbols) {
-                let access = &found.access;
-                self.memory_samples +=
-                    u64::from(found.is_sure && access.evidence == Evidence::Clock);
-                // No one can write to private, read-only memory.
-                if !found.data.writable && found.data.shared.is_none() {
-                    continue;
-                }
-                if self.watchpoints.is_some() {
-                    let line = LineId::of(access.memory, access.address, self.accesses.line_size);
-                    self.candidates.note(line, &found, sample.watched != 0);
-                }
-                if found.is_sure {
-                    self.accesses.add(access, &mut self.symbols);
-                }
+            if self.watchpoints.is_some() {
+                let line = LineId::of(access.memory, access.address, self.accesses.line_size);
+                self.candidates.note(line, &found, sample.watched != 0);
+            }
+            if found.is_sure {
+                self.accesses.add(access, &mut session.processes);
             }
         }
     }
 
-    fn finish(self, target: &Target) -> Capture {
-        let mut capture = Capture::live(Engine::Software, target, self.accesses, self.symbols);
-        let kernel_samples = self.probe.count(c2c::KERNEL_SAMPLES);
+    pub fn finish(mut self, session: &Session, header: &mut Header) -> (Accumulator, Coverage) {
+        let watchpoints = self.watchpoints.map(|(watchpoints, _)| watchpoints);
         let coverage = Coverage {
-            kernel_samples,
+            kernel_samples: clock::kernel_samples(session),
             memory_samples: self.memory_samples,
-            watchpoint_hits: self.watchpoints.as_ref().and_then(Watchpoints::total_hits),
+            watchpoint_hits: watchpoints.as_ref().and_then(Watchpoints::total_hits),
         };
-        capture.coverage = Some((self.user_samples + kernel_samples, coverage));
-        let header = &mut capture.header;
-        header.lose("ring_buffer_full", self.probe.count(c2c::RING_FULL));
-        header.lose("outside_pid_namespace", self.probe.count(c2c::OTHER_NAMESPACE));
+        self.accesses.samples = self.user_samples + coverage.kernel_samples;
         header.lose("unreadable_code", self.locator.unreadable);
-        if let Some(warning) = self.watchpoints.and_then(|watchpoints| watchpoints.warning()) {
+        if let Some(warning) = watchpoints.and_then(|watchpoints| watchpoints.warning()) {
             header.warn(warning);
         }
-        capture
+        (self.accesses, coverage)
+    }
+}
+
+impl Source for Sampler {
+    fn due(&self) -> Due<'_> {
+        match &self.watchpoints {
+            Some((watchpoints, _)) => Box::pin(tokio::time::sleep_until(watchpoints.due().into())),
+            None => Box::pin(std::future::pending()),
+        }
+    }
+
+    fn drain(&mut self, session: &mut Session) {
+        while let Ok(batch) = self.samples.try_recv() {
+            batch.iter().for_each(|sample| self.add(&sample.registers, session));
+        }
+        if let Some((watchpoints, program)) = self.watchpoints.as_mut().filter(|_| !self.is_stopped)
+        {
+            let samples = self.user_samples + clock::kernel_samples(session);
+            let busy = self.period.mul_f64(samples as f64);
+            let choose = || self.candidates.next(|line| self.accesses.bounces(line));
+            watchpoints.move_on(
+                choose,
+                busy,
+                &session.target.scope,
+                &mut session.processes,
+                program,
+            );
+        }
+    }
+
+    fn stop(&mut self, _: &mut Session) {
+        self.is_stopped = true;
+        self.watchpoints.iter_mut().for_each(|(watchpoints, _)| watchpoints.disarm());
     }
 }

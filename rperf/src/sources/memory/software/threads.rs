@@ -5,7 +5,7 @@ use std::fs;
 
 use super::candidates::Visit;
 use crate::kernel::now;
-use crate::symbols::Symbols;
+use crate::process::Processes;
 use crate::target::{Scope, threads_of};
 
 const MOST_THREADS: usize = 16;
@@ -38,7 +38,7 @@ impl Threads {
         &mut self,
         visit: &Visit,
         scope: &Scope,
-        symbols: &mut Symbols,
+        processes: &mut Processes,
     ) -> Vec<(u32, u64)> {
         let now = now();
         let users = visit.users.iter().filter(|user| now.saturating_sub(user.time) < RECENT_NS);
@@ -47,7 +47,7 @@ impl Threads {
         if let Some(shared) = visit.shared {
             for pid in self.processes(scope) {
                 addresses
-                    .extend(symbols.address_of_shared(pid, shared).map(|address| (pid, address)));
+                    .extend(processes.address_of_shared(pid, shared).map(|address| (pid, address)));
             }
         }
         let is_watched = |tid: &u32| !matches!(scope, Scope::Threads(tids) if !tids.contains(tid));

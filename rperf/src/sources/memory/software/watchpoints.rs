@@ -7,10 +7,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::candidates::Visit;
-use super::probe::Probe;
 use super::threads::Threads;
+use super::watchpoint::Program;
 use crate::kernel::perf_event::PerfEvent;
-use crate::symbols::Symbols;
+use crate::process::Processes;
 use crate::target::Scope;
 
 /// A hot word uses up its hits within microseconds. A second allowance, soon after, shows whether
@@ -77,8 +77,8 @@ impl Watchpoints {
         choose: impl FnOnce() -> Option<Visit>,
         busy: Duration,
         scope: &Scope,
-        symbols: &mut Symbols,
-        probe: &Probe,
+        processes: &mut Processes,
+        program: &Program,
     ) {
         if Instant::now() < self.due {
             return;
@@ -89,23 +89,23 @@ impl Watchpoints {
         self.spent += unused.saturating_sub(ADVANCE);
         self.disarm();
         if let Some(visit) = choose() {
-            for (tid, address) in self.threads.for_visit(&visit, scope, symbols) {
+            for (tid, address) in self.threads.for_visit(&visit, scope, processes) {
                 for word in &visit.words {
-                    self.open(probe, tid, address + word, visit.sees_reads);
+                    self.open(program, tid, address + word, visit.sees_reads);
                 }
             }
             log::debug!("{} watchpoints for {visit:x?}; {cost:?} spent so far", self.armed.len());
             allow_hits(&self.armed);
             std::thread::sleep(SECOND_ALLOWANCE_AFTER);
-            self.replace_used_up(probe, visit.sees_reads);
+            self.replace_used_up(program, visit.sees_reads);
             // A line that has had many visits has little more to tell, except of its rarest writers.
             self.due = Instant::now() + (SHORTEST_VISIT * (1 + visit.turn / 8)).min(LONGEST_VISIT);
         }
         self.spent += LISTING_COST * std::mem::take(&mut self.threads.listed);
     }
 
-    fn open(&mut self, probe: &Probe, tid: u32, address: u64, sees_reads: bool) {
-        match probe.watchpoint(tid, address, sees_reads) {
+    fn open(&mut self, program: &Program, tid: u32, address: u64, sees_reads: bool) {
+        match program.watchpoint(tid, address, sees_reads) {
             Ok(event) => {
                 self.armed.push(Armed { event, tid, address });
                 self.spent += ARMING_COST;
@@ -119,11 +119,11 @@ impl Watchpoints {
 
     /// A watchpoint must get its allowance only once. Given a second, it traps on every access
     /// on some kernels (seen on 7.3), reports none of them, and so never runs out.
-    fn replace_used_up(&mut self, probe: &Probe, sees_reads: bool) {
+    fn replace_used_up(&mut self, program: &Program, sees_reads: bool) {
         let used_up = self.armed.extract_if(.., |armed| armed.is_used_up());
         let places: Vec<_> = used_up.map(|armed| (armed.tid, armed.address)).collect();
         let kept = self.armed.len();
-        places.into_iter().for_each(|(tid, address)| self.open(probe, tid, address, sees_reads));
+        places.into_iter().for_each(|(tid, address)| self.open(program, tid, address, sees_reads));
         allow_hits(&self.armed[kept..]);
     }
 

@@ -1,0 +1,147 @@
+//! One executable or library. Each part is read when it is first needed.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use super::contain::contained;
+use super::debug_files::{self, is_build_id};
+use super::elf::Elf;
+use super::files::{RegularFile, Root, Stamp, candidates};
+use super::symbol_table::SymbolTable;
+use super::unwind::UnwindTable;
+
+/// How to tell that a file is the one that was mapped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Proof {
+    Stamp(Stamp),
+    BuildId(Vec<u8>),
+    /// It has not changed since a recording was written, and has this inode if one was recorded.
+    Age {
+        inode: Option<u64>,
+        before: SystemTime,
+    },
+    /// There is no way.
+    Lost,
+}
+
+pub struct Binary {
+    /// The path, as text.
+    pub name: Arc<str>,
+    pub proof: Proof,
+    path: PathBuf,
+    root: Option<Arc<Root>>,
+    held: Option<Arc<RegularFile>>,
+    parts: OnceLock<Box<Parts>>,
+}
+
+#[derive(Default)]
+struct Parts {
+    elf: OnceLock<Option<Elf>>,
+    debug_file: OnceLock<Option<(Elf, PathBuf)>>,
+    symbols: OnceLock<SymbolTable>,
+    unwind_table: OnceLock<Option<UnwindTable>>,
+    pointers: OnceLock<Vec<(u64, u64)>>,
+}
+
+impl Binary {
+    pub fn new(
+        name: Arc<str>,
+        path: PathBuf,
+        root: Option<Arc<Root>>,
+        proof: Proof,
+        held: Option<RegularFile>,
+    ) -> Self {
+        Self { name, proof, path, root, held: held.map(Arc::new), parts: OnceLock::new() }
+    }
+
+    /// The same binary, without its open files and all that was read from them.
+    pub fn released(&self) -> Self {
+        Self::new(self.name.clone(), self.path.clone(), None, self.proof.clone(), None)
+    }
+
+    fn parts(&self) -> &Parts {
+        self.parts.get_or_init(Box::default)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held.is_some()
+    }
+
+    pub fn is_held_and_unchanged(&self) -> bool {
+        self.held.as_ref().is_some_and(|file| file.is_unchanged())
+    }
+
+    pub fn elf(&self) -> Option<&Elf> {
+        self.parts()
+            .elf
+            .get_or_init(|| self.held.clone().map_or_else(|| self.find(), Elf::parse))
+            .as_ref()
+    }
+
+    fn find(&self) -> Option<Elf> {
+        let is_proven = |elf: &Elf| match &self.proof {
+            Proof::Stamp(stamp) => elf.file.stamp == *stamp,
+            Proof::BuildId(wanted) => is_build_id(elf, wanted),
+            Proof::Age { inode, before } => {
+                inode.is_none_or(|inode| inode == elf.file.stamp.inode)
+                    && elf.file.is_older_than(*before)
+            }
+            Proof::Lost => false,
+        };
+        let cached = match &self.proof {
+            Proof::BuildId(build_id) => debug_files::in_perf_cache(build_id, "elf"),
+            _ => None,
+        };
+        let paths = std::iter::once(&self.path).chain(&cached);
+        let files = paths.flat_map(|path| candidates(self.root.as_deref(), path));
+        files.filter_map(|file| Elf::parse(file.into())).find(is_proven)
+    }
+
+    fn debug_file(&self) -> Option<&(Elf, PathBuf)> {
+        let find = || {
+            let elf = self.elf().filter(|elf| elf.section(".debug_info").is_none())?;
+            debug_files::separate(elf, &self.path, self.root.as_deref())
+        };
+        self.parts().debug_file.get_or_init(find).as_ref()
+    }
+
+    pub fn symbols(&self) -> &SymbolTable {
+        self.parts().symbols.get_or_init(|| {
+            SymbolTable::read(self.elf().into_iter().chain(self.debug_file().map(|(elf, _)| elf)))
+        })
+    }
+
+    pub fn unwind_table(&self) -> Option<&UnwindTable> {
+        self.parts()
+            .unwind_table
+            .get_or_init(|| contained(|| UnwindTable::read(self.elf()?)))
+            .as_ref()
+    }
+
+    /// The file with the DWARF, and the one that `dwz` shares between binaries.
+    pub fn debug_files(&self) -> Option<(&Elf, Option<Elf>)> {
+        let (elf, path) = match self.debug_file() {
+            Some((elf, path)) => (elf, path),
+            None => (self.elf()?, &self.path),
+        };
+        Some((elf, debug_files::shared(elf, path, self.root.as_deref())))
+    }
+
+    /// The address in this binary that the loader puts in a slot of its global offset table.
+    pub fn pointer_in(&self, slot: u64) -> Option<u64> {
+        let pointers = self
+            .parts()
+            .pointers
+            .get_or_init(|| self.elf().and_then(Elf::pointers).unwrap_or_default());
+        Some(pointers[pointers.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?].1)
+    }
+
+    /// The unwind table comes first: stripping keeps it, and it is smaller than the symbols.
+    pub fn function_bounds(&self, address: u64) -> Option<Range<u64>> {
+        let unwound = self.unwind_table().and_then(|table| table.function_bounds(address));
+        unwound.or_else(|| self.symbols().function_at(address).map(|symbol| symbol.addresses))
+    }
+}

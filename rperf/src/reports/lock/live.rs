@@ -1,0 +1,112 @@
+//! The lock source, with the analysis that turns its totals into reports on the naming thread.
+
+use std::cell::OnceCell;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::analyse::Analysis;
+use super::report::{Lock, Report, SCHEMA, Scope};
+use crate::recorder::{Due, Recorder, Session, Source};
+use crate::sources::locks::{Locks, Options, blind_spots};
+use crate::target;
+
+pub struct LiveLocks {
+    source: Locks,
+    /// Locked only on the naming thread. Each job that is waiting or running there holds it too.
+    analysis: Arc<Mutex<Analysis>>,
+    options: Options,
+    /// Known once the command has started.
+    blind_spot: OnceCell<Option<String>>,
+}
+
+impl LiveLocks {
+    /// The probes must have been loaded with `options`.
+    pub fn open(session: &mut Session, options: Options) -> Result<Self> {
+        Ok(Self {
+            source: Locks::open(session, options.clone())?,
+            analysis: Mutex::new(Analysis::new(options.clone())).into(),
+            options,
+            blind_spot: OnceCell::new(),
+        })
+    }
+
+    /// Takes the totals of the `period` that has just ended. The future that is returned gives
+    /// the named report.
+    pub async fn take_report(
+        &mut self,
+        recorder: &mut Recorder,
+        period: Duration,
+    ) -> impl Future<Output = Report> + use<> {
+        let taken = self.source.take(&mut recorder.session, period).await;
+        let mut header = recorder.header(SCHEMA, period);
+        taken.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
+        let blind_spot = self.blind_spot.get().into_iter().flatten();
+        taken.warnings.iter().chain(blind_spot).for_each(|warning| header.warn(warning));
+        if ["waits_lock_table_full", "acquisitions"]
+            .iter()
+            .any(|cause| header.lost.contains_key(*cause))
+        {
+            let slots = self.options.lock_slots;
+            header.warn(format!(
+                "more than -M {slots} locks were in use at once; raise it to count them all"
+            ));
+        }
+        let traced = [(self.options.kernel, Scope::Kernel), (taken.measured.user, Scope::User)];
+        let traced =
+            traced.into_iter().filter_map(|(is_on, scope)| is_on.then_some(scope)).collect();
+        let is_system_wide = matches!(recorder.session.target.scope, target::Scope::System);
+        let analysis = self.analysis.clone();
+        recorder.session.name(move |symbols| {
+            let mut analysis = analysis.lock().expect("no job panics");
+            let measured = taken.measured;
+            let mut report = Report { traced, ..analysis.report(taken, header, symbols) };
+            let header = &mut report.header;
+            symbols.explain(header);
+            if std::mem::take(&mut analysis.has_shared_lock) && !is_system_wide {
+                header.warn(blind_spots::SHARED_LOCK);
+            }
+            let mut kernel_locks = report.locks.iter().filter(|lock: &&Lock| lock.scope == Scope::Kernel);
+            if kernel_locks.clone().next().is_some() && symbols.kernel().is_empty() {
+                header.warn("the kernel hides its symbols, so its locks have no names; set kernel.kptr_restrict to 1, or grant CAP_SYSLOG");
+            }
+            analysis.has_seen_spinlock |= kernel_locks.any(|lock| lock.kind == "spinlock");
+            if measured.has_silent_spinlocks && !analysis.has_seen_spinlock {
+                header.warn(blind_spots::SILENT_SPINLOCKS);
+            }
+            report
+        })
+    }
+}
+
+impl Source for LiveLocks {
+    fn start(&mut self, session: &mut Session) -> Result<()> {
+        self.source.start(session)
+    }
+
+    fn due(&self) -> Due<'_> {
+        self.source.due()
+    }
+
+    fn drain(&mut self, session: &mut Session) {
+        self.source.drain(session);
+        let scope = &session.target.scope;
+        if self.source.measured.user && !matches!(scope, target::Scope::System) {
+            self.blind_spot.get_or_init(|| blind_spots::of_32_bit_programs(&scope.processes()));
+        }
+        let is_naming = Arc::strong_count(&self.analysis) > 1;
+        if !is_naming && self.source.totals.is_full() {
+            let (totals, measured) =
+                (std::mem::take(&mut self.source.totals), self.source.measured);
+            let analysis = self.analysis.clone();
+            drop(session.name(move |symbols| {
+                analysis.lock().expect("no job panics").add(totals, measured, symbols);
+            }));
+        }
+    }
+
+    fn stop(&mut self, session: &mut Session) {
+        self.source.stop(session);
+    }
+}

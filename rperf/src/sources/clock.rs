@@ -1,0 +1,197 @@
+//! The CPU clock, which samples the registers and stacks of the target's running threads.
+//!
+//! Any number of sources may subscribe to it. They come after it in the recorder's list.
+
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::programs::{self, ProgramFd};
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use rperf_common::clock::{ClockSettings, RegisterSample, StackSample};
+use tokio::time::{Instant, timeout_at};
+
+use crate::decode::Architecture;
+use crate::kernel::btf::Btf;
+use crate::kernel::perf_event::{PerfEvent, Place};
+use crate::kernel::{bpf, limits};
+use crate::probes::{Config, Configure, Probes, Ring};
+use crate::process::{Code, Stack, is_kernel};
+use crate::recorder::{Due, Session, Source};
+use crate::target::Target;
+
+/// A tick costs a virtual machine ten microseconds or more. The rate is just off a round number,
+/// so that it does not keep step with the target's own timers.
+pub const USUAL_FREQUENCY: u32 = 997;
+const DRAIN_EVERY: Duration = Duration::from_millis(50);
+/// How long the reader may be kept off the CPU before samples are lost.
+const RING_HOLDS: Duration = Duration::from_millis(500);
+const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=1 << 25;
+/// For the maps, the programs and the target's binaries.
+const LEAST_FILES: u64 = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub period: Duration,
+    /// One tick in this many copies the thread's stacks. Zero for none.
+    pub stack_stride: u64,
+}
+
+/// A tick of the clock, or the hit of a watchpoint that runs [`load_program`]'s program.
+#[allow(dead_code)]
+pub struct ClockSample {
+    /// The registers are the kernel's if the thread was there, which only a tick with a stack shows.
+    pub registers: RegisterSample,
+    pub context: Option<ThreadContext>,
+}
+
+#[allow(dead_code)]
+pub struct ThreadContext {
+    /// Leaf first: the kernel's frames, if any, and then the user's.
+    pub stack: Stack,
+    pub comm: [u64; 2],
+    /// The number and the first argument.
+    pub system_call: Option<(i64, u64)>,
+}
+
+/// Each batch is in order of time.
+pub type Subscription = Receiver<Rc<[ClockSample]>>;
+
+pub struct Clock {
+    events: Vec<PerfEvent>,
+    ring: Ring,
+    subscribers: Vec<Sender<Rc<[ClockSample]>>>,
+    next_drain: Instant,
+    pub options: Options,
+    pub architecture: Architecture,
+}
+
+fn architecture() -> Result<Architecture> {
+    Architecture::NATIVE.context("rperf decodes only x86-64 and arm64; use c2c --engine hardware")
+}
+
+impl Configure for Options {
+    fn configure(&self, config: &mut Config, _: &Btf, target: &Target) -> Result<()> {
+        let settings = ClockSettings {
+            period_ns: self.period.as_nanos() as u64,
+            register_words: architecture()?.register_words() as u64,
+        };
+        config.set_global("CLOCK_SETTINGS", &settings);
+        let held = RING_HOLDS.div_duration_f64(self.period) as u64 * target.cpus.len() as u64;
+        let stack_bytes = (size_of::<StackSample>() as u64).checked_div(self.stack_stride);
+        let bytes = held * (size_of::<RegisterSample>() as u64 + stack_bytes.unwrap_or(0));
+        let bytes = bytes.clamp(*RING_BYTES.start(), *RING_BYTES.end());
+        config.set_length("CLOCK_SAMPLES", bytes.next_power_of_two() as u32);
+        Ok(())
+    }
+}
+
+/// Loads a program for perf events to run.
+pub fn load_program(probes: &mut Probes, name: &str) -> Result<ProgramFd> {
+    bpf::with_program(&mut probes.ebpf, name, |program: &mut programs::PerfEvent| {
+        program.load()?;
+        Ok(program.fd()?.try_clone()?)
+    })
+}
+
+impl Clock {
+    pub fn open(session: &mut Session, options: Options) -> Result<Self> {
+        let cpus = session.target.cpus.clone();
+        limits::require_open_files(LEAST_FILES + 2 * cpus.len() as u64)?;
+        session.follow_processes()?;
+        let probes = session.probes()?;
+        probes.cpus.iter().for_each(|cpu| cpu.stack_stride.set(options.stack_stride));
+        Ok(Self {
+            events: open_events(&cpus, options.period, &load_program(probes, "rperf_clock")?)?,
+            ring: Ring::take(&mut probes.ebpf, "CLOCK_SAMPLES")?,
+            subscribers: Vec::new(),
+            next_drain: Instant::now(),
+            options,
+            architecture: architecture()?,
+        })
+    }
+
+    pub fn subscribe(&mut self) -> Subscription {
+        let (subscriber, subscription) = mpsc::channel();
+        self.subscribers.push(subscriber);
+        subscription
+    }
+}
+
+/// How many ticks have found the target in the kernel.
+pub fn kernel_samples(session: &Session) -> u64 {
+    session.probes.iter().flat_map(|probes| &*probes.cpus).map(|cpu| cpu.kernel_samples.get()).sum()
+}
+
+impl Source for Clock {
+    fn start(&mut self, _: &mut Session) -> Result<()> {
+        self.events.iter().try_for_each(PerfEvent::enable).context("cannot start the CPU clock")?;
+        log::debug!("sampling has started, every {:?}", self.options.period);
+        Ok(())
+    }
+
+    fn due(&self) -> Due<'_> {
+        Box::pin(async { drop(timeout_at(self.next_drain, self.ring.wanted()).await) })
+    }
+
+    fn drain(&mut self, session: &mut Session) {
+        self.next_drain = Instant::now() + DRAIN_EVERY;
+        let mut batch = Vec::new();
+        self.ring.drain(|record| match bytemuck::try_from_bytes::<StackSample>(record) {
+            Ok(whole) => {
+                let context = Some(context_of(whole, self.architecture, session));
+                batch.push(ClockSample { registers: whole.sample, context });
+            }
+            Err(_) => batch.extend(
+                bytemuck::try_pod_read_unaligned(record)
+                    .map(|registers| ClockSample { registers, context: None }),
+            ),
+        });
+        batch.sort_unstable_by_key(|sample| sample.registers.time);
+        let batch: Rc<[_]> = batch.into();
+        self.subscribers.retain(|subscriber| subscriber.send(batch.clone()).is_ok());
+    }
+
+    fn stop(&mut self, _: &mut Session) {
+        self.events.clear();
+    }
+}
+
+fn context_of(
+    whole: &StackSample,
+    architecture: Architecture,
+    session: &mut Session,
+) -> ThreadContext {
+    let user = session.unwind(&whole.user);
+    if !is_kernel(architecture.instruction_pointer(&whole.sample.registers)) {
+        return ThreadContext { stack: user, comm: whole.user.comm, system_call: None };
+    }
+    let kernel = whole.kernel_frames.iter().take_while(|address| is_kernel(**address));
+    // All but the leaf are return addresses, and a call may be its function's last instruction.
+    let kernel = kernel.enumerate().map(|(depth, at)| Code::Kernel(at - u64::from(depth > 0)));
+    let frames: Vec<_> = kernel.chain(user.iter().copied()).collect();
+    ThreadContext {
+        stack: session.processes.intern_stack(&frames),
+        comm: whole.user.comm,
+        system_call: (whole.system_call >= 0).then_some((whole.system_call, whole.argument)),
+    }
+}
+
+fn open_events(cpus: &[u32], period: Duration, program: &ProgramFd) -> Result<Vec<PerfEvent>> {
+    let mut attr = perf_event_attr { type_: sys::PERF_TYPE_SOFTWARE, ..Default::default() };
+    attr.config = sys::PERF_COUNT_SW_CPU_CLOCK.into();
+    attr.sample_period = period.as_nanos() as u64;
+    attr.set_disabled(1);
+    attr.set_exclude_idle(1);
+    let open = |cpu: &u32| {
+        let event = PerfEvent::open(&attr, Place::Cpu(*cpu), None)?;
+        event.attach_program(program.as_fd()).map(|()| event)
+    };
+    // A CPU may have just gone offline.
+    let is_offline = |error: &std::io::Error| error.raw_os_error() == Some(libc::ENODEV);
+    (cpus.iter().map(open).filter(|opened| !opened.as_ref().is_err_and(is_offline)))
+        .collect::<Result<_, _>>()
+        .context("cannot sample the CPU clock (see `rperf doctor`)")
+}

@@ -1,0 +1,156 @@
+//! The few counters that are taken beside the other sources, over the same window.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::process::{Resource, getrlimit};
+
+use super::busy_time::BusyTime;
+use super::catalog::Catalog;
+use super::event::Group;
+use super::metrics::derive;
+use super::set::{CounterSet, can_count};
+use super::spot::Spot;
+use super::tally::{Reading, tally};
+use crate::kernel::perf_event::PerfEvent;
+use crate::kernel::pmu::Pmus;
+use crate::recorder::{Session, Source};
+use crate::report::counter::Counter;
+use crate::target::{Scope, Target};
+
+const SOFTWARE: &str = "task-clock,context-switches";
+const HARDWARE: &str =
+    "cycles,instructions,stalled-cycles-frontend,stalled-cycles-backend,cache-misses";
+/// Keeps the attach quick. Three quarters of the open files are also left to others.
+const MOST_FILES: u64 = 4096;
+/// The scheduler's accounts move in steps of 10 ms, which would swamp a shorter window.
+const SHORTEST_FOR_TICKS: Duration = Duration::from_millis(50);
+
+/// It never fails: what it cannot count is left out or null, and `warnings` says why.
+pub struct Counters {
+    set: Option<CounterSet>,
+    /// Stands in for task-clock, with its last reading.
+    busy: Option<(BusyTime, HashMap<u32, u64>)>,
+    warnings: Vec<String>,
+}
+
+impl Counters {
+    pub fn open(target: &Target) -> Self {
+        Self::of(target, true)
+    }
+
+    /// For a watch that goes on for weeks, and should leave the PMU to others.
+    pub fn without_hardware(target: &Target) -> Self {
+        Self::of(target, false)
+    }
+
+    fn of(target: &Target, with_hardware: bool) -> Self {
+        let mut warnings = Vec::new();
+        let set = open_set(target, with_hardware, &mut warnings);
+        let set = set.map_err(|error| warnings.push(format!("no counters: {error:#}"))).ok();
+        let needs_busy = set.is_none() || matches!(target.scope, Scope::System | Scope::Cgroups(_));
+        let busy = BusyTime::of(target).filter(|_| needs_busy).map(|busy| (busy, HashMap::new()));
+        Self { set, busy, warnings }
+    }
+
+    /// What was counted since the start or the last call, which was `window` ago.
+    pub fn read(&mut self, window: Duration) -> Vec<Counter> {
+        let mut counters = Vec::new();
+        if let Some(set) = &mut self.set {
+            let samples = set.read();
+            counters.extend(tally(&set.events, samples, |_| ()).into_values().map(|(c, _)| c));
+        }
+        if let Some(mut busy) = self.busy_counter() {
+            if window < SHORTEST_FOR_TICKS {
+                (busy.value, busy.supported) = (None, false);
+            }
+            counters.retain(|counter| !counter.is_clock());
+            counters.insert(0, busy);
+        }
+        counters.iter_mut().for_each(|counter| counter.value = counter.value_or_idle());
+        derive(&mut counters, window.as_nanos() as u64);
+        counters
+    }
+
+    /// For the report's header, after `read`.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.iter().cloned().chain(self.set.iter().flat_map(|s| s.warnings())).collect()
+    }
+
+    fn busy_counter(&mut self) -> Option<Counter> {
+        let (busy, last) = self.busy.as_mut()?;
+        let now = HashMap::from_iter(busy.read());
+        // A process that has been reaped takes its account with it.
+        let is_whole = !now.is_empty() && last.keys().all(|id| now.contains_key(id));
+        let used = now.iter().filter_map(|(id, ns)| Some(ns.saturating_sub(*last.get(id)?))).sum();
+        *last = now;
+        let mut counter = Counter {
+            name: "task-clock".into(),
+            generic: Some("task-clock".into()),
+            unit: Some("ns".into()),
+            value: (is_whole || matches!(busy, BusyTime::Cpus(_)) && used > 0)
+                .then_some(used as f64),
+            estimated: true,
+            ..Counter::default()
+        };
+        counter.supported = counter.value.is_some();
+        counter.set_times(used, used);
+        Some(counter)
+    }
+}
+
+impl Source for Counters {
+    fn start(&mut self, _: &mut Session) -> Result<()> {
+        self.busy_counter();
+        self.set.iter_mut().for_each(CounterSet::enable);
+        Ok(())
+    }
+
+    fn stop(&mut self, _: &mut Session) {
+        self.set.iter_mut().for_each(CounterSet::disable);
+    }
+}
+
+fn open_set(
+    target: &Target,
+    with_hardware: bool,
+    warnings: &mut Vec<String>,
+) -> Result<CounterSet> {
+    let mut catalog = Catalog::new(Pmus::system());
+    let mut groups = catalog.groups(SOFTWARE)?;
+    let hardware = if with_hardware { catalog.groups(HARDWARE)? } else { Vec::new() };
+    let spots = Spot::all_of(target).len() as u64;
+    let room = MOST_FILES.min(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4);
+    let fits = |events: usize| spots * events as u64 <= room;
+    ensure!(fits(groups.len() + 1), "{spots} threads or CPUs would need too many open files");
+    let countable = |group: &&Group| can_count(&group[0]);
+    if fits(groups.len() + 1 + hardware.iter().filter(countable).count()) {
+        groups.extend(hardware);
+    } else {
+        warnings.push(format!("no hardware counters: {spots} threads or CPUs are too many"));
+    }
+    CounterSet::open(&groups, target, target.scope.follows_children(), Spot::all_of)
+}
+
+/// Whether a PMU counts this thread's cycles. The error says why not.
+pub fn probe_pmu() -> Result<(), String> {
+    let groups = Catalog::new(Pmus::system()).groups("cycles:u").map_err(|e| e.to_string())?;
+    let mut files = Vec::new();
+    for event in groups.iter().flatten() {
+        let mut attr = event.attr(&event.sources[0], true);
+        attr.set_disabled(0);
+        let file = PerfEvent::open(&attr, Spot::thread(0).place(&Scope::System), None);
+        files.push(file.map_err(|error| match error.kind() {
+            std::io::ErrorKind::PermissionDenied => super::refusal::paranoia() + "; use sudo",
+            _ => "the kernel has no PMU, as in most virtual machines".into(),
+        })?);
+    }
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_millis(20) {
+        if files.iter().any(|file| Reading::default().advance(file).count > 0) {
+            return Ok(());
+        }
+    }
+    Err("the PMU opens but counts nothing; the hypervisor or another program holds it".into())
+}

@@ -1,0 +1,100 @@
+//! How locks are watched, and the settings of the probes that follow from that.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rperf_common::lock::*;
+
+use super::layout;
+use crate::kernel::btf::Btf;
+use crate::probes::{Config, Configure};
+use crate::target::{Scope, Target};
+
+/// Room for the tracing and locking functions above a caller.
+const FRAMES_OF_LOCKING: u32 = 8;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub kernel: bool,
+    /// By default, user-space locks are watched in a named target but not in the whole system.
+    pub user: Option<bool>,
+    pub holders: bool,
+    pub by_thread: bool,
+    pub by_cgroup: bool,
+    pub acquired: bool,
+    pub counters: bool,
+    /// Add the PMU's counts to the report, which takes its counters for as long as this runs.
+    pub hardware_counters: bool,
+    pub min_wait: Duration,
+    pub lock_slots: u32,
+    pub max_stack: u32,
+    /// How many single locks a report keeps apart; the rest are summed by class.
+    pub most_parts: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            kernel: true,
+            user: None,
+            holders: true,
+            by_thread: false,
+            by_cgroup: false,
+            acquired: false,
+            counters: false,
+            hardware_counters: true,
+            min_wait: Duration::ZERO,
+            lock_slots: 2048,
+            max_stack: 16,
+            most_parts: 256,
+        }
+    }
+}
+
+impl Options {
+    pub fn wants_user(&self, target: &Target) -> bool {
+        self.user.unwrap_or(!matches!(target.scope, Scope::System))
+    }
+
+    pub fn follows_releases(&self, btf: &Btf) -> bool {
+        self.holders && btf.has_tracepoint("contended_release")
+    }
+}
+
+impl Configure for Options {
+    fn configure(&self, config: &mut Config, btf: &Btf, target: &Target) -> Result<()> {
+        if self.kernel && !btf.has_tracepoint("contention_begin") {
+            bail!("this kernel has no lock contention tracepoints; they need Linux 5.19 or later");
+        }
+        let settings = LockSettings {
+            min_wait_ns: self.min_wait.as_nanos() as u64,
+            by_thread: self.by_thread.into(),
+            by_cgroup: self.by_cgroup.into(),
+            owners: self.holders.into(),
+            releases: self.follows_releases(btf).into(),
+            wakers: self.holders.into(),
+            // A sleeping thread is on no CPU.
+            earlier_waits: target.spec.cpus.is_none().into(),
+            counters: self.counters.into(),
+            lock_slots: self.lock_slots,
+            stack_frames: (self.max_stack + FRAMES_OF_LOCKING).min(MOST_FRAMES as u32),
+            futex_call: libc::SYS_futex as u32,
+            padding: 0,
+            layout: layout::layout(btf),
+        };
+        config.set_global("LOCK_SETTINGS", &settings);
+        config.set_length("LOCKS", 2 * self.lock_slots);
+        config.set_length("SITES", 2 * SITE_SLOTS);
+        config.set_length("STACKS", 2 * STACK_SLOTS);
+        config.set_length("WAIT_KEYS", WAIT_SLOTS);
+        config.set_length("WAITS", WAIT_SLOTS);
+        config.set_length("QUEUES", QUEUE_SLOTS);
+        if self.wants_user(target) {
+            let mebibytes = 4 * (target.cpus.len() as u32 / 8).clamp(1, 4).next_power_of_two();
+            config.set_length("FUTEX_SAMPLES", mebibytes << 20);
+            config.set_length("KNOWN", KNOWN_SLOTS);
+            config.set_length("ALIASES", ALIAS_SLOTS);
+        }
+        Ok(())
+    }
+}
