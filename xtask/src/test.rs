@@ -60,7 +60,11 @@ impl Suite {
             Some(place) => Machine::at(place).packages(),
             None if self == Self::Host => HOST_PACKAGES.split(' ').collect(),
             None if self == Self::Install => vec!["binutils", "g++", "git"],
-            None => Vec::new(),
+            // The decoders are tested on code for both architectures.
+            None if cfg!(target_arch = "aarch64") => {
+                vec!["dwz", "g++", "gcc-x86-64-linux-gnu", "libc6-dev-amd64-cross"]
+            }
+            None => vec!["dwz", "g++", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"],
         }
     }
 

@@ -135,6 +135,12 @@ impl AddressSpace {
         self.current.values().filter_map(|mapping| mapping.binary)
     }
 
+    /// The mapping of a binary's code that was made last, since unmapping is not announced.
+    pub fn code_of(&self, binary: BinaryId) -> Option<&Mapping> {
+        let mappings = self.current.values().filter(|mapping| mapping.binary == Some(binary));
+        mappings.max_by_key(|mapping| mapping.since)
+    }
+
     pub fn insert(&mut self, mut new: Mapping) {
         if new.start >= new.end {
             return;

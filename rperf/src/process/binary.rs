@@ -10,6 +10,7 @@ use super::contain::contained;
 use super::debug_files::{self, is_build_id};
 use super::elf::Elf;
 use super::files::{RegularFile, Root, Stamp, candidates};
+use super::slots::Slots;
 use super::symbol_table::SymbolTable;
 use super::unwind::UnwindTable;
 
@@ -43,7 +44,7 @@ struct Parts {
     debug_file: OnceLock<Option<(Elf, PathBuf)>>,
     symbols: OnceLock<SymbolTable>,
     unwind_table: OnceLock<Option<UnwindTable>>,
-    pointers: OnceLock<Vec<(u64, u64)>>,
+    slots: OnceLock<Slots>,
 }
 
 impl Binary {
@@ -130,13 +131,8 @@ impl Binary {
         Some((elf, debug_files::shared(elf, path, self.root.as_deref())))
     }
 
-    /// The address in this binary that the loader puts in a slot of its global offset table.
-    pub fn pointer_in(&self, slot: u64) -> Option<u64> {
-        let pointers = self
-            .parts()
-            .pointers
-            .get_or_init(|| self.elf().and_then(Elf::pointers).unwrap_or_default());
-        Some(pointers[pointers.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?].1)
+    pub fn slots(&self) -> &Slots {
+        self.parts().slots.get_or_init(|| self.elf().map(Slots::read).unwrap_or_default())
     }
 
     /// The unwind table comes first: stripping keeps it, and it is smaller than the symbols.

@@ -1,15 +1,15 @@
 //! The headers of a 64-bit little-endian ELF file, and its sections on demand.
 
 use std::io::Read;
+use std::ops::Range;
 use std::sync::Arc;
 
-use object::elf::{
-    self, CompressionHeader64, FileHeader64, ProgramHeader64, Rela64, SectionHeader64,
-};
+use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{LittleEndian as Le, Pod, pod};
 
 use super::files::{RegularFile, room_for};
+use super::machine::Machine;
 use crate::kernel::record::until_nul;
 
 /// For section names and notes.
@@ -29,6 +29,7 @@ pub struct Segment {
 pub struct Elf {
     pub file: Arc<RegularFile>,
     pub build_id: Option<Vec<u8>>,
+    pub machine: Option<&'static Machine>,
     pub sections: Vec<Section>,
     segments: Vec<Segment>,
     names: Vec<u8>,
@@ -39,7 +40,7 @@ fn table<T: Pod>(file: &RegularFile, offset: u64, count: u16) -> Option<Vec<T>> 
     pod::slice_from_all_bytes(&bytes).ok().map(<[T]>::to_vec)
 }
 
-fn holds(section: &Section, address: u64) -> bool {
+pub fn holds(section: &Section, address: u64) -> bool {
     address.wrapping_sub(section.sh_addr.get(Le)) < section.sh_size.get(Le)
 }
 
@@ -70,7 +71,8 @@ impl Elf {
             .take(16)
             .find_map(|notes| build_id_in_notes(&small(notes)?, notes.sh_addralign.get(Le)));
         let (segments, names) = (segments.collect(), names.unwrap_or_default());
-        Some(Self { file, build_id, sections, segments, names })
+        let machine = Machine::of(header.e_machine(Le));
+        Some(Self { file, build_id, machine, sections, segments, names })
     }
 
     /// The address at link time of a file offset in, or in the page before, the code.
@@ -78,6 +80,13 @@ impl Elf {
         let mut code = self.segments.iter().filter(|segment| segment.executable);
         let segment = code.find(|code| offset < code.offset.saturating_add(code.file_size))?;
         Some(segment.address.wrapping_add(offset).wrapping_sub(segment.offset))
+    }
+
+    /// The bytes of the code at some addresses at link time.
+    pub fn code(&self, addresses: &Range<u64>) -> Option<Vec<u8>> {
+        let segment = self.segment_at(addresses.start).filter(|segment| segment.executable)?;
+        let offset = segment.offset.checked_add(addresses.start - segment.address)?;
+        self.file.read(offset, addresses.end.checked_sub(addresses.start)?)
     }
 
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {
@@ -100,20 +109,6 @@ impl Elf {
             .iter()
             .filter_map(|name| self.section(name))
             .any(|stubs| holds(stubs, address))
-    }
-
-    /// The slots of the global offset table that point into this file, and where to, in order.
-    pub fn pointers(&self) -> Option<Vec<(u64, u64)>> {
-        let bytes = self.read_named(".rela.dyn")?;
-        let table = self.section(".got")?;
-        let relocations: &[Rela64<Le>] = pod::slice_from_all_bytes(&bytes).ok()?;
-        let mut pointers: Vec<_> = (relocations.iter())
-            .filter(|relocation| relocation.r_type(Le, false) == elf::R_X86_64_RELATIVE)
-            .map(|relocation| (relocation.r_offset.get(Le), relocation.r_addend.get(Le) as u64))
-            .filter(|(slot, _)| holds(table, *slot))
-            .collect();
-        pointers.sort_unstable();
-        Some(pointers)
     }
 
     pub fn read_named(&self, name: &str) -> Option<Vec<u8>> {

@@ -1,7 +1,7 @@
 //! Opens and reads files that other users control.
 
 use std::fs::{File, Metadata};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::SystemTime;
@@ -61,6 +61,12 @@ impl Stamp {
 pub struct RegularFile {
     file: File,
     pub stamp: Stamp,
+}
+
+impl AsFd for RegularFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
 }
 
 impl RegularFile {

@@ -7,6 +7,7 @@
 mod address_space;
 mod binaries;
 pub mod binary;
+mod calls;
 mod contain;
 pub mod debug_files;
 pub mod demangle;
@@ -14,7 +15,10 @@ pub mod elf;
 pub mod files;
 mod live;
 mod location;
+#[allow(dead_code, unused_imports)]
+pub mod machine;
 mod release;
+mod slots;
 mod snapshot;
 mod stack;
 mod symbol_table;
@@ -169,6 +173,20 @@ impl Processes {
     /// The binaries that `pid` had mapped code of at `time`, some more than once.
     pub fn binaries_of(&self, pid: u32, time: u64) -> impl Iterator<Item = BinaryId> {
         self.table.at(pid, time).into_iter().flat_map(|space| space.memory.binaries())
+    }
+
+    /// Where `pid` now has the byte that has the address `linked` in a binary.
+    #[allow(dead_code)]
+    pub fn address_in(&self, pid: u32, binary: BinaryId, linked: u64) -> Option<u64> {
+        let code = self.table.at(pid, LATEST)?.memory.code_of(binary)?;
+        let start = self.binaries[binary].elf()?.code_address(code.offset)?;
+        Some(linked.wrapping_sub(start).wrapping_add(code.start))
+    }
+
+    /// Where `pid` now has a binary's variable, by its symbol.
+    #[allow(dead_code)]
+    pub fn variable_address(&self, pid: u32, binary: BinaryId, name: &str) -> Option<u64> {
+        self.address_in(pid, binary, self.binaries[binary].symbols().variable_named(name)?)
     }
 
     /// The symbol of the global that holds a byte.

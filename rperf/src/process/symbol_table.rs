@@ -73,6 +73,15 @@ impl SymbolTable {
         self.containing(&self.variables, address)
     }
 
+    /// The address at link time. It searches all variables.
+    pub fn variable_named(&self, name: &str) -> Option<u64> {
+        let is_named = |entry: &&Entry| {
+            let rest = self.names[entry.name..].strip_prefix(name.as_bytes());
+            rest.is_some_and(|rest| matches!(rest, [0 | b'@', ..]))
+        };
+        self.variables.iter().find(is_named).map(|entry| entry.addresses.start)
+    }
+
     /// Never the merely nearest symbol, which in a stripped binary is an unrelated one.
     fn containing(&self, entries: &[Entry], address: u64) -> Option<Symbol<'_>> {
         let below = &entries[..entries.partition_point(|entry| entry.addresses.start <= address)];

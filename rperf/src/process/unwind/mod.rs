@@ -2,9 +2,6 @@
 
 #[cfg(target_arch = "x86_64")]
 mod epilogue;
-#[cfg_attr(target_arch = "x86_64", path = "jumps_x86.rs")]
-#[cfg_attr(target_arch = "aarch64", path = "jumps_arm64.rs")]
-mod jumps;
 mod table;
 mod tail_calls;
 

@@ -4,27 +4,17 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::jumps::{LONGEST_CALL, call_ending, jumps_in};
 use crate::process::Code;
 use crate::process::Processes;
 use crate::process::binary::Binary;
+use crate::process::machine::{Flow, Target};
 
 const LONGEST_CHAIN: usize = 4;
-const LARGEST_FUNCTION: u64 = 1 << 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Destination {
-    Address(u64),
-    /// Wherever the pointer at this address leads.
-    #[cfg_attr(target_arch = "aarch64", expect(dead_code))]
-    Slot(u64),
-    Unknown,
-}
-
-pub struct Jump {
-    pub from: u64,
-    pub to: Destination,
-    pub is_conditional: bool,
+struct Jump {
+    from: u64,
+    to: Target,
+    is_conditional: bool,
 }
 
 impl Processes {
@@ -46,13 +36,6 @@ impl Processes {
         found
     }
 
-    /// Where the call instruction that ends with the byte `call` leads, in its file's addresses.
-    pub(super) fn called_by(&self, call: Code) -> Option<Destination> {
-        let Code::File { binary, offset } = call else { return None };
-        let end = self.binaries[binary].elf()?.code_address(offset)?.wrapping_add(1);
-        call_ending(&self.code_bytes(call.offset_by(1 - LONGEST_CALL as i64), LONGEST_CALL)?, end)
-    }
-
     /// A function with several likely exits is given by its start, and listed in `uncertain`.
     fn trace_jumps(
         &self,
@@ -71,19 +54,18 @@ impl Processes {
         let is_beside = matches!(callee, Code::File { binary, .. } if binary == id);
         let inside = self.described(callee).filter(|_| is_beside);
         let goal = inside.and_then(|address| binary.function_bounds(address));
-        let is_goal = |to| {
-            goal.as_ref().zip(resolve(binary, to)).is_some_and(|(goal, to)| goal.contains(&to))
-        };
+        let is_goal =
+            |to| goal.as_ref().zip(binary.resolve(to)).is_some_and(|(goal, to)| goal.contains(&to));
 
         let (mut passed, mut next) = (Vec::new(), self.called_by(caller)?);
         while passed.len() < LONGEST_CHAIN
             && !is_goal(next)
             && let Some(function) = function_entered(binary, next)
+            && let Some(flows) = binary.flows(&function)
         {
-            let bytes = self.code_bytes(code_at(function.start), function.end - function.start)?;
-            let mut exits = jumps_in(&bytes, function.start);
+            let mut exits = Vec::from_iter(flows.into_iter().filter_map(jump));
             exits.retain(|jump| match jump.to {
-                Destination::Address(to) => !function.contains(&to),
+                Target::Address(to) => !function.contains(&to),
                 _ => true,
             });
             if inside.is_some_and(|address| is_cold_part(binary, address))
@@ -91,13 +73,14 @@ impl Processes {
             {
                 break;
             }
-            exits.retain(
-                |jump| !matches!(jump.to, Destination::Address(to) if is_cold_part(binary, to)),
-            );
+            exits
+                .retain(|jump| !matches!(jump.to, Target::Address(to) if is_cold_part(binary, to)));
             // From the likeliest kind of exit on. A jump through a register is mostly a `switch`.
             let kinds: [&dyn Fn(&Jump) -> bool; 3] = [
                 &|jump| is_goal(jump.to),
-                &|jump| !jump.is_conditional && jump.to != Destination::Unknown,
+                &|jump| {
+                    !jump.is_conditional && matches!(jump.to, Target::Address(_) | Target::Slot(_))
+                },
                 &|_| true,
             ];
             let of_kind = |kind: &dyn Fn(&Jump) -> bool| {
@@ -109,7 +92,7 @@ impl Processes {
                 Some(exits) => {
                     let exits = exits.iter().map(|jump| code_at(jump.from)).collect();
                     *uncertain = Some((code_at(function.start), exits));
-                    (function.start, Destination::Unknown)
+                    (function.start, Target::Unknown)
                 }
                 None => break,
             };
@@ -120,20 +103,15 @@ impl Processes {
     }
 }
 
-fn resolve(binary: &Binary, destination: Destination) -> Option<u64> {
-    match destination {
-        Destination::Address(address) => Some(address),
-        Destination::Slot(slot) => binary.pointer_in(slot),
-        Destination::Unknown => None,
-    }
+fn jump((from, flow): (u64, Flow)) -> Option<Jump> {
+    Some(Jump { from, to: flow.jump()?, is_conditional: matches!(flow, Flow::Branch(_)) })
 }
 
-/// The binary's own function that starts at `destination`. A stub for another file's is none.
-fn function_entered(binary: &Binary, destination: Destination) -> Option<Range<u64>> {
-    let start = resolve(binary, destination)?;
+/// The binary's own function that starts at `target`. A stub for another file's is none.
+fn function_entered(binary: &Binary, target: Target) -> Option<Range<u64>> {
+    let start = binary.resolve(target)?;
     let function = binary.unwind_table()?.function_bounds(start)?;
-    let is_own = function.start == start && !binary.elf()?.is_stub(start);
-    (is_own && function.end - start <= LARGEST_FUNCTION).then_some(function)
+    (function.start == start && !binary.elf()?.is_stub(start)).then_some(function)
 }
 
 /// A compiler moves a function's rare paths away. They are entered by a jump, but share its frame.
