@@ -19,7 +19,9 @@ pub enum Flow {
     Jump(u64),
     /// Goes there or on to the next.
     Branch(u64),
-    /// A call, a return, a trap or an indirect jump.
+    /// Leaves, and comes back to the next. A system call is one too.
+    Call,
+    /// A return, a trap or an indirect jump.
     Elsewhere,
 }
 

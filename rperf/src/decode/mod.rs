@@ -1,16 +1,30 @@
-//! From a thread's registers and its code to the memory that it uses.
+//! What a sampled thread was doing, from its registers and its code: the memory that it used
+//! ([`plan`]), and whether it was spinning ([`spin`]) or reading through an array ([`stream`]).
 //!
-//! Each architecture describes its instructions in the terms of [`instruction`], and [`plan`]
-//! reasons about those alone.
+//! Each architecture describes its instructions in the terms of [`instruction`] and [`effect`].
+//! The analyses reason about those alone.
 
 mod arm64;
+mod dataflow;
+mod effect;
+mod graph;
 pub mod instruction;
 pub mod plan;
+#[cfg(test)]
+mod snippets;
+#[cfg_attr(not(test), expect(dead_code))]
+pub mod spin;
+#[cfg_attr(not(test), expect(dead_code))]
+pub mod stream;
 mod x86;
 
 use rperf_common::clock::{ARM_IP, ARM_WORDS, X86_IP, X86_WORDS};
 
+use self::effect::Effect;
 use self::instruction::{Flow, Instruction};
+
+/// x86 decoding falls into step within a few instructions, so one of these starts is right.
+const STARTS_TO_TRY: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
@@ -46,7 +60,20 @@ impl Architecture {
     }
 
     pub fn stack_pointer(self, registers: &[u64]) -> u64 {
-        registers[usize::from(if self == Self::Arm64 { arm64::SP } else { x86::SP })]
+        registers[usize::from(self.stack_register())]
+    }
+
+    fn stack_register(self) -> u8 {
+        if self == Self::Arm64 { arm64::SP } else { x86::SP }
+    }
+
+    fn frame_register(self) -> u8 {
+        if self == Self::Arm64 { arm64::FRAME_POINTER } else { x86::FRAME_POINTER }
+    }
+
+    /// A bit for each register that a call may change.
+    fn call_clobbers(self) -> u64 {
+        if self == Self::Arm64 { arm64::CALL_CLOBBERS } else { x86::CALL_CLOBBERS }
     }
 
     /// What a thread with these registers runs on this kernel, if there is a decoder for it.
@@ -68,6 +95,24 @@ impl Architecture {
             Self::X86_64 => x86::outline(64, code),
             Self::X86 => x86::outline(32, code),
             Self::Arm64 => arm64::outline(code),
+        }
+    }
+
+    /// The outline in which `ip` starts an instruction, and that instruction's index.
+    fn outline_around(self, ip: u64, code: Code) -> Option<(Vec<(u64, Flow)>, usize)> {
+        (0..STARTS_TO_TRY).find_map(|skipped| {
+            let outline = self.outline(code.from(code.start.checked_add(skipped)?)?);
+            let here = outline.binary_search_by_key(&ip, |(address, _)| *address).ok()?;
+            Some((outline, here))
+        })
+    }
+
+    /// What the instruction that `code` starts with computes.
+    fn effect(self, code: Code) -> Option<Effect> {
+        match self {
+            Self::X86_64 => x86::effect::of(64, code),
+            Self::X86 => x86::effect::of(32, code),
+            Self::Arm64 => arm64::effect::of(code),
         }
     }
 

@@ -5,8 +5,6 @@ use super::{Architecture, Code};
 
 /// How much code, on each side of an address, to look through for jumps to it.
 pub const REACH: u64 = 768;
-/// x86 decoding falls into step within a few instructions, so one of these starts is right.
-const STARTS_TO_TRY: u64 = 16;
 const INSTRUCTIONS_AHEAD: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +27,7 @@ pub struct Step {
 pub enum Doubt {
     None,
     /// A jump may have skipped the instruction.
-    Join,
+    JumpTarget,
     /// A loop starts here, so the thread has most likely come from its end.
     LoopHead,
     /// The instruction overwrote a register of its own address, so the formula is useless.
@@ -44,11 +42,7 @@ impl Plan {
 }
 
 fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<(Step, Doubt)> {
-    let (outline, here) = (0..STARTS_TO_TRY).find_map(|skipped| {
-        let outline = architecture.outline(code.from(code.start.checked_add(skipped)?)?);
-        let here = outline.binary_search_by_key(&ip, |(address, _)| *address).ok()?;
-        Some((outline, here))
-    })?;
+    let (outline, here) = architecture.outline_around(ip, code)?;
     let back = |steps: usize| {
         let found = architecture.describe(code.from(outline[here.checked_sub(steps)?].0)?)?;
         (found.flow == Flow::Next).then_some(found)
@@ -67,7 +61,7 @@ fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<(Step, Do
     let doubt = match last_jump_to(ip) {
         _ if address.is_none() => Doubt::Clobbered,
         Some(source) if source >= ip => Doubt::LoopHead,
-        Some(_) => Doubt::Join,
+        Some(_) => Doubt::JumpTarget,
         None => Doubt::None,
     };
     let operand = Operand { address: address.unwrap_or(operand.address), ..operand };
@@ -85,7 +79,7 @@ fn upcoming(ip: u64, describe: impl Fn(u64) -> Option<Instruction>) -> [Option<S
         next = match instruction.flow {
             Flow::Next => instruction.address.checked_add(instruction.length.into()),
             Flow::Jump(target) => Some(target),
-            Flow::Branch(_) | Flow::Elsewhere => None,
+            Flow::Branch(_) | Flow::Call | Flow::Elsewhere => None,
         };
     }
     let mut steps = path.iter().enumerate().filter_map(|(index, instruction)| {

@@ -56,7 +56,7 @@ fn x86_doubts() {
     // mov rax,[rax]
     assert_eq!(doubt(b"\x48\x8b\x00", b""), Some(Doubt::Clobbered));
     // je over; inc dword [rdi]; over:
-    assert_eq!(doubt(b"\x74\x02\xff\x07", b""), Some(Doubt::Join));
+    assert_eq!(doubt(b"\x74\x02\xff\x07", b""), Some(Doubt::JumpTarget));
     // inc dword [rdi]; again: dec eax; jne again
     assert_eq!(doubt(b"\xff\x07", b"\xff\xc8\x75\xfc"), Some(Doubt::LoopHead));
 }
@@ -105,7 +105,7 @@ fn arm64_operands() {
     }
     // ldr x0,[x1],#8, and then cbz x0,over; str x0,[x1]; over:
     assert_eq!(previous(&[0xf840_8420]).unwrap().1, Doubt::Clobbered);
-    assert_eq!(previous(&[0xb400_0040, 0xf900_0020]).unwrap().1, Doubt::Join);
+    assert_eq!(previous(&[0xb400_0040, 0xf900_0020]).unwrap().1, Doubt::JumpTarget);
 }
 
 proptest! {

@@ -104,7 +104,7 @@ impl Locator {
                 self.reinforce(sample.tid, step.ip, address);
                 Some((address, true))
             }
-            Doubt::Join => Some((address, habit.is_some_and(|(known, _)| known == address))),
+            Doubt::JumpTarget => Some((address, habit.is_some_and(|(known, _)| known == address))),
             Doubt::Clobbered => habit.map(|(known, times)| (known, times >= HABIT)),
             Doubt::LoopHead => None,
         }

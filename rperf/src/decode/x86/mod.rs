@@ -1,5 +1,7 @@
 //! x86 instructions.
 
+pub mod effect;
+
 use iced_x86::{
     CodeSize, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register, UsedMemory,
@@ -9,6 +11,10 @@ use super::Code;
 use super::instruction::{Extension, Flow, Formula, Instruction, Operand};
 
 pub const SP: u8 = 19;
+pub const FRAME_POINTER: u8 = 4;
+/// r11 to r8, rax, rcx, rdx, rsi and rdi, and the flags.
+pub const CALL_CLOBBERS: u64 = 0x1ff << 6 | 1 << FLAGS;
+const FLAGS: u8 = 18;
 const CS: usize = 17;
 const USER32_CS: u16 = 0x23;
 /// Where `pt_regs` keeps rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi and r8 to r15.
@@ -53,6 +59,7 @@ fn flow(found: &iced_x86::Instruction) -> Flow {
         FlowControl::Next => Flow::Next,
         FlowControl::UnconditionalBranch => Flow::Jump(found.near_branch_target()),
         FlowControl::ConditionalBranch => Flow::Branch(found.near_branch_target()),
+        FlowControl::Call | FlowControl::IndirectCall => Flow::Call,
         _ => Flow::Elsewhere,
     }
 }

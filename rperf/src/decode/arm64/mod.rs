@@ -1,14 +1,19 @@
 //! A64 instructions.
 
+pub mod effect;
+
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{
-    self, InstDecoder, Opcode, Operand as Part, SIMDSizeCode, ShiftStyle, SizeCode,
+    self, InstDecoder, Opcode, Operand as Argument, SIMDSizeCode, ShiftStyle, SizeCode,
 };
 
 use super::Code;
 use super::instruction::{Extension, Flow, Formula, Instruction, Operand};
 
 pub const SP: u8 = 31;
+pub const FRAME_POINTER: u8 = 29;
+/// x0 to x18, the link register and the flags.
+pub const CALL_CLOBBERS: u64 = 0x7_ffff | 1 << 30 | 1 << PSTATE;
 /// Outside an address, register 31 reads as zero.
 const ZERO: u16 = 31;
 const PSTATE: usize = 33;
@@ -45,15 +50,15 @@ fn decode(bytes: &[u8]) -> Option<a64::Instruction> {
 
 fn flow(found: &a64::Instruction, address: u64) -> Flow {
     use Opcode::*;
-    let target = found.operands.iter().find_map(|part| match part {
-        Part::PCOffset(offset) => Some(address.wrapping_add_signed(*offset)),
+    let target = found.operands.iter().find_map(|argument| match argument {
+        Argument::PCOffset(offset) => Some(address.wrapping_add_signed(*offset)),
         _ => None,
     });
     match (found.opcode, target) {
         (B, Some(target)) => Flow::Jump(target),
         (Bcc(_) | BCcc(_) | CBZ | CBNZ | TBZ | TBNZ, Some(target)) => Flow::Branch(target),
-        (BL | BR | BLR | RET | SVC | BRK | UDF, _) => Flow::Elsewhere,
-        (BRAA | BRAAZ | BRAB | BRABZ | BLRAA | BLRAAZ | BLRAB | BLRABZ, _) => Flow::Elsewhere,
+        (BL | BLR | SVC | BLRAA | BLRAAZ | BLRAB | BLRABZ, _) => Flow::Call,
+        (BR | RET | BRK | UDF | BRAA | BRAAZ | BRAB | BRABZ, _) => Flow::Elsewhere,
         (RETAA | RETAB | RETAASPPC | RETABSPPC | RETAASPPCR | RETABSPPCR, _) => Flow::Elsewhere,
         _ => Flow::Next,
     }
@@ -84,18 +89,18 @@ fn is_store_exclusive(opcode: Opcode) -> bool {
     matches!(opcode, STXR | STXRB | STXRH | STXP | STLXR | STLXRB | STLXRH | STLXP)
 }
 
-fn address(part: &Part) -> Option<Formula> {
+fn address(argument: &Argument) -> Option<Formula> {
     let from = |base: u16| Formula {
         base: Some(base as u8),
         ignored_bits: TAG_BITS,
         ..Formula::default()
     };
-    Some(match *part {
-        Part::RegPreIndex(base, offset, _) => {
+    Some(match *argument {
+        Argument::RegPreIndex(base, offset, _) => {
             Formula { displacement: i64::from(offset) as u64, ..from(base) }
         }
-        Part::RegPostIndex(base, _) | Part::RegPostIndexReg(base, _) => from(base),
-        Part::RegRegOffset(base, index, _, style, shift) => {
+        Argument::RegPostIndex(base, _) | Argument::RegPostIndexReg(base, _) => from(base),
+        Argument::RegRegOffset(base, index, _, style, shift) => {
             let extension = match style {
                 ShiftStyle::UXTW => Extension::Unsigned32,
                 ShiftStyle::SXTW => Extension::Signed32,
@@ -126,11 +131,11 @@ fn size(found: &a64::Instruction, word: u32) -> u8 {
     let is_pair = matches!(found.opcode, LDP | LDNP | LDXP | LDAXP | STP | STNP | STXP | STLXP);
     match (found.opcode, found.operands[usize::from(is_pair)]) {
         (LDPSW | LDRAA | LDRAB, _) => 8,
-        (LD1R | LD2R | LD3R | LD4R, Part::SIMDRegisterGroup(_, _, element, count))
-        | (_, Part::SIMDRegisterGroupLane(_, element, count, _)) => vector(element) * count,
-        (_, Part::SIMDRegisterGroup(whole, _, _, count)) => vector(whole) * count,
-        (_, Part::SIMDRegister(code, _)) => vector(code) << u8::from(is_pair),
-        (_, Part::Register(code, _) | Part::RegisterPair(code, _))
+        (LD1R | LD2R | LD3R | LD4R, Argument::SIMDRegisterGroup(_, _, element, count))
+        | (_, Argument::SIMDRegisterGroupLane(_, element, count, _)) => vector(element) * count,
+        (_, Argument::SIMDRegisterGroup(whole, _, _, count)) => vector(whole) * count,
+        (_, Argument::SIMDRegister(code, _)) => vector(code) << u8::from(is_pair),
+        (_, Argument::Register(code, _) | Argument::RegisterPair(code, _))
             if is_pair || matches!(found.opcode, CASP(_)) =>
         {
             if code == SizeCode::X {
@@ -146,20 +151,20 @@ fn size(found: &a64::Instruction, word: u32) -> u8 {
 
 /// Errs on the side of too many, which only costs a sample.
 fn clobbers(found: &a64::Instruction) -> u64 {
-    let is_memory = found.operands.iter().any(|part| address(part).is_some());
+    let is_memory = found.operands.iter().any(|argument| address(argument).is_some());
     let results = match direction(found.opcode) {
         _ if !is_memory || is_store_exclusive(found.opcode) => 1,
         Some((true, _)) => 2,
         _ => 0,
     };
-    let changed = |(position, part): (usize, &Part)| match *part {
-        Part::RegPreIndex(base, _, true)
-        | Part::RegPostIndex(base, _)
-        | Part::RegPostIndexReg(base, _) => 1 << base,
+    let changed = |(position, argument): (usize, &Argument)| match *argument {
+        Argument::RegPreIndex(base, _, true)
+        | Argument::RegPostIndex(base, _)
+        | Argument::RegPostIndexReg(base, _) => 1 << base,
         _ if position >= results => 0,
-        Part::Register(_, register) if register != ZERO => 1 << register,
-        Part::RegisterOrSP(_, register) => 1 << register,
-        Part::RegisterPair(_, first) => 0b11 << first,
+        Argument::Register(_, register) if register != ZERO => 1 << register,
+        Argument::RegisterOrSP(_, register) => 1 << register,
+        Argument::RegisterPair(_, first) => 0b11 << first,
         _ => 0,
     };
     found.operands.iter().enumerate().map(changed).fold(0u64, |all, mask| all | mask)
@@ -168,12 +173,17 @@ fn clobbers(found: &a64::Instruction) -> u64 {
 fn assignment(found: &a64::Instruction, address: u64) -> Option<(u8, Formula)> {
     use SizeCode::X;
     let (target, base, displacement) = match (found.opcode, found.operands) {
-        (Opcode::ADRP, [Part::Register(_, target), Part::PCOffset(offset), ..]) => {
+        (Opcode::ADRP, [Argument::Register(_, target), Argument::PCOffset(offset), ..]) => {
             (target, None, (address & !0xfff).wrapping_add_signed(offset))
         }
         (
             Opcode::ADD,
-            [Part::RegisterOrSP(X, target), Part::RegisterOrSP(X, base), Part::Immediate(add), _],
+            [
+                Argument::RegisterOrSP(X, target),
+                Argument::RegisterOrSP(X, base),
+                Argument::Immediate(add),
+                _,
+            ],
         ) => (target, Some(base as u8), add.into()),
         _ => return None,
     };

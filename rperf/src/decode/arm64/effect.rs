@@ -1,0 +1,121 @@
+//! What an A64 instruction computes.
+
+use yaxpeax_arm::armv8::a64::{self, Opcode, Operand as Argument, SizeCode};
+
+use super::{PSTATE, ZERO, decode, describe, is_store_exclusive};
+use crate::decode::Code;
+use crate::decode::effect::{Condition, Effect, Operation};
+use crate::decode::instruction::{Flow, Instruction};
+
+const FLAGS: u64 = 1 << PSTATE;
+const ZERO_FLAG: u64 = 1 << 30;
+const WFE: u32 = 0xd503_205f;
+const YIELD: u32 = 0xd503_203f;
+/// Bits that mark a floating-point or vector instruction: 26 and 27.
+const VECTOR: u32 = 0b11 << 26;
+
+pub fn of(code: Code) -> Option<Effect> {
+    use Opcode::*;
+    let (instruction, found) = (describe(code)?, decode(code.bytes)?);
+    let word = u32::from_le_bytes(*code.bytes.first_chunk()?);
+    let [first, second, third, fourth] = found.operands.map(registers);
+    let operation = operation(&found, &instruction, word);
+    let (inputs, outputs) = match (operation, instruction.operand) {
+        (Operation::CompareAndSwap, _) => (second, first),
+        (Operation::StoreExclusive, _) => (second | third, first),
+        _ if operation.is_atomic() => (first, second),
+        (_, Some(operand)) if operand.reads => (0, first | second),
+        (Operation::Jump | Operation::Call, _) | (_, Some(_)) => (first | second, 0),
+        _ if matches!(found.opcode, CCMP | CCMN) => (first | second, 0),
+        _ if matches!(found.opcode, MOVK | BFM) => (first | second, first),
+        _ => (second | third | fourth, first),
+    };
+    let reads_flags = matches!(found.opcode, Bcc(_) | BCcc(_) | ADC | ADCS | SBC | SBCS)
+        || found.operands.iter().any(|it| matches!(it, Argument::ConditionCode(_)));
+    let sets_flags = matches!(
+        found.opcode,
+        ADDS | SUBS | ANDS | BICS | ADCS | SBCS | CCMP | CCMN | FCMP | FCMPE
+    );
+    let advances = found.operands.iter().find_map(|argument| match *argument {
+        Argument::RegPreIndex(base, _, true)
+        | Argument::RegPostIndex(base, _)
+        | Argument::RegPostIndexReg(base, _) => Some(base as u8),
+        _ => None,
+    });
+    Some(Effect {
+        instruction,
+        operation,
+        inputs: inputs | if reads_flags { FLAGS } else { 0 },
+        outputs: outputs | if sets_flags { FLAGS } else { 0 },
+        advances,
+        condition: condition(&found),
+    })
+}
+
+/// The integer registers that an argument names, other than in an address.
+fn registers(argument: Argument) -> u64 {
+    match argument {
+        Argument::Register(_, ZERO) | Argument::RegShift(.., ZERO) => 0,
+        Argument::Register(_, register)
+        | Argument::RegisterOrSP(_, register)
+        | Argument::RegShift(.., register) => 1 << register,
+        Argument::RegisterPair(_, first) => 0b11 << first,
+        _ => 0,
+    }
+}
+
+#[rustfmt::skip]
+fn operation(found: &a64::Instruction, instruction: &Instruction, word: u32) -> Operation {
+    use Opcode::*;
+    let [first, second, third, _] = found.operands.map(registers);
+    match (found.opcode, instruction.operand) {
+        _ if instruction.flow == Flow::Call => Operation::Call,
+        _ if instruction.flow != Flow::Next => Operation::Jump,
+        _ if word & VECTOR == VECTOR => Operation::Untracked,
+        _ if word == WFE || word == YIELD => Operation::Pause,
+        (ISB | SB, _) => Operation::Pause,
+        (HINT | DMB(_) | DSB(_) | CLREX | PRFM | PRFUM, _) => Operation::Nothing,
+        (SWP(_) | SWPB(_) | SWPH(_) | LDSET(_) | LDSETB(_) | LDSETH(_), _) => Operation::Swap,
+        (CAS(_) | CASB(_) | CASH(_) | CASP(_), _) => Operation::CompareAndSwap,
+        _ if is_store_exclusive(found.opcode) => Operation::StoreExclusive,
+        (_, Some(operand)) if operand.reads && operand.writes => Operation::FetchAndUpdate,
+        (_, Some(_)) | (MOVZ | MOVN | MOVK | ADR | ADRP, _) => Operation::Copy,
+        (ORR, _) if second == 0 => Operation::Copy,
+        (MRS, _) => Operation::Clock,
+        (CCMP | CCMN, _) => Operation::Compare,
+        (ADDS | SUBS | ANDS, _) if first == 0 => Operation::Compare,
+        (ADD | ADDS | SUB | SUBS, _) if third == 0 => Operation::Increment,
+        (ADD | ADDS | SUB | SUBS, _) if second != third => Operation::Add,
+        _ => Operation::Compute,
+    }
+}
+
+fn condition(found: &a64::Instruction) -> Option<Condition> {
+    use Opcode::*;
+    let zero = |argument| match argument {
+        Argument::Register(size, register) | Argument::RegisterOrSP(size, register) => {
+            let mask = if size == SizeCode::X { u64::MAX } else { u32::MAX.into() };
+            (register != ZERO).then(|| Condition::clear(register as u8, mask))
+        }
+        _ => None,
+    };
+    let [first, second, third, _] = found.operands;
+    let is_negated = matches!(found.opcode, CBNZ | TBNZ | Bcc(0));
+    let condition = match (found.opcode, second, third) {
+        // `b.eq` and `b.ne`.
+        (Bcc(0 | 1), ..) => Condition::clear(PSTATE as u8, ZERO_FLAG),
+        (CBZ | CBNZ, ..) => zero(first)?,
+        (TBZ | TBNZ, Argument::Imm16(bit), _) => Condition { mask: 1 << bit, ..zero(first)? },
+        (SUBS, _, Argument::Immediate(value)) => {
+            Condition { constant: value.into(), ..zero(second)? }
+        }
+        (SUBS, _, Argument::ImmShift(value, shift)) => {
+            Condition { constant: u64::from(value) << shift, ..zero(second)? }
+        }
+        (SUBS, _, Argument::RegShift(_, 0, _, right)) if right != ZERO => {
+            Condition { right: Some(right as u8), ..zero(second)? }
+        }
+        _ => return None,
+    };
+    Some(condition.negated_if(is_negated))
+}

@@ -1,0 +1,67 @@
+//! Whether a sample was waiting for a load that streams through memory.
+
+use super::dataflow::{LONGEST_PATH, Machine, positions};
+use super::effect::Operation;
+use super::graph::{Graph, Node};
+use super::{Architecture, Code};
+
+/// Whether the instruction before `ip` loads from an address that its loop moves on by a stride.
+/// Following pointers, and looking up by a hash or by another array, do not count.
+pub fn follows_streaming_load(ip: u64, code: Code, architecture: Architecture) -> bool {
+    let Some((graph, here)) = Graph::around(ip, code, architecture) else { return false };
+    // An interrupt lands on a block copy, and not after it.
+    graph.operation(here) == Operation::BlockCopy
+        || here.checked_sub(1).is_some_and(|load| streams(&graph, load))
+}
+
+fn streams(graph: &Graph, load: Node) -> bool {
+    let operand = graph.effect(load).and_then(|effect| effect.instruction.operand);
+    if !operand.is_some_and(|operand| operand.reads) {
+        return false;
+    }
+    let Some(innermost) = graph.loops_around(load).into_iter().next() else { return false };
+    let cycles = graph.cycles(load, &innermost, LONGEST_PATH);
+    cycles.iter().any(|cycle| strides(graph, cycle).unwrap_or(false))
+}
+
+/// Whether the address of a cycle's first instruction changes only by what the cycle adds to it.
+fn strides(graph: &Graph, cycle: &[Node]) -> Option<bool> {
+    let [earlier, round] = Machine::new(graph.architecture).repeat(graph, cycle)?;
+    let moves = |at: usize| earlier[at].address_term() != round[at].address_term();
+    let (sources, advancing) =
+        (round[0].address?.sources, positions(&round, |it| it.effect.advances.is_some()));
+    let is_steady = |at: usize| {
+        let operation = round[at].effect.operation;
+        let accumulates = round[at].input.sources >> at & 1 == 1;
+        let is_looked_up = round[at].is_fresh_load && moves(at) && advancing >> at & 1 == 0;
+        let is_scrambled = accumulates && operation == Operation::Compute;
+        !is_looked_up && !is_scrambled && !matches!(operation, Operation::Call | Operation::Clock)
+    };
+    Some(moves(0) && (0..round.len()).filter(|at| sources >> at & 1 == 1).all(is_steady))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decode::snippets::builds;
+
+    #[test]
+    fn arrays_stream_and_lookups_do_not() {
+        let expected = [
+            ("scan", true),
+            ("sum_with_stride", true),
+            ("add_vectors", true),
+            ("chase_pointers", false),
+            ("look_up_hashes", false),
+            ("wait_for_flag", false),
+            ("compute_until_stopped", false),
+        ];
+        for build in builds() {
+            for (name, streams) in expected {
+                let (mut ips, code) = (build.instructions(name).into_iter(), build.code(name));
+                let found = ips.any(|ip| follows_streaming_load(ip, code, build.architecture));
+                assert_eq!(found, streams, "{name}, {}", build.command);
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What an x86 instruction computes.
+
+use iced_x86::{
+    ConditionCode, Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic,
+    OpAccess, OpKind, Register,
+};
+
+use super::{FLAGS, describe, word};
+use crate::decode::Code;
+use crate::decode::effect::{Condition, Effect, Operation};
+use crate::decode::instruction::Flow;
+
+const ZERO_FLAG: u64 = 1 << 6;
+
+pub fn of(bitness: u32, code: Code) -> Option<Effect> {
+    let instruction = describe(bitness, code)?;
+    let found = Decoder::with_ip(bitness, code.bytes, code.start, DecoderOptions::NONE).decode();
+    let mut factory = InstructionInfoFactory::new();
+    let used = factory.info(&found).used_registers();
+    let is_untracked = found.is_stack_instruction()
+        || used.iter().any(|it| !it.register().is_gpr() && !it.register().is_segment_register());
+    let operation = match instruction.flow {
+        Flow::Call => Operation::Call,
+        Flow::Jump(_) | Flow::Branch(_) | Flow::Elsewhere => Operation::Jump,
+        Flow::Next if is_untracked => Operation::Untracked,
+        Flow::Next => operation(&found),
+    };
+    let read = used.iter().filter(|it| it.access() != OpAccess::Write).map(|it| it.register());
+    let inputs = match operation {
+        Operation::CompareAndSwap => mask([found.op1_register()]),
+        _ if found.mnemonic() == Mnemonic::Lea => mask(read),
+        _ => {
+            let named = mask((0..found.op_count()).map(|index| found.op_register(index)));
+            let is_load = matches!(operation, Operation::Copy | Operation::Untracked)
+                && found.op0_kind() == OpKind::Register
+                && instruction.operand.is_some();
+            let address = mask([found.memory_base(), found.memory_index()]);
+            mask(read) & !(if is_load { address } else { address & !named })
+        }
+    };
+    Some(Effect {
+        instruction,
+        operation,
+        inputs: inputs | u64::from(found.rflags_read() != 0) << FLAGS,
+        outputs: instruction.clobbers | u64::from(found.rflags_modified() != 0) << FLAGS,
+        advances: None,
+        condition: condition(&found),
+    })
+}
+
+fn mask(registers: impl IntoIterator<Item = Register>) -> u64 {
+    registers.into_iter().filter_map(word).fold(0, |mask, word| mask | 1 << word)
+}
+
+fn operation(found: &Instruction) -> Operation {
+    use Mnemonic::*;
+    let has_memory = found.op_kinds().any(|kind| kind == OpKind::Memory);
+    match found.mnemonic() {
+        Pause | Tpause | Umwait | Mwaitx => Operation::Pause,
+        Nop | Endbr32 | Endbr64 | Lfence | Mfence | Sfence | Umonitor | Monitorx => {
+            Operation::Nothing
+        }
+        Xchg if has_memory => Operation::Swap,
+        Bts | Btr if found.has_lock_prefix() => Operation::Swap,
+        Cmpxchg | Cmpxchg8b | Cmpxchg16b => Operation::CompareAndSwap,
+        _ if found.has_lock_prefix() => Operation::FetchAndUpdate,
+        Movsb | Movsw | Movsd | Movsq if found.has_rep_prefix() => Operation::BlockCopy,
+        _ if found.is_string_instruction() => Operation::Untracked,
+        // A thread's own data, whose address is not known.
+        _ if matches!(found.segment_prefix(), Register::FS | Register::GS) => Operation::Untracked,
+        Mov | Movzx | Movsx | Movsxd | Cdqe | Cwde => Operation::Copy,
+        Xor | Sub if !has_memory && found.op0_register() == found.op1_register() => Operation::Copy,
+        Cmp | Test | Bt => Operation::Compare,
+        Rdtsc | Rdtscp | Rdrand | Rdseed => Operation::Clock,
+        Inc | Dec => Operation::Increment,
+        Lea if found.is_ip_rel_memory_operand() => Operation::Copy,
+        Lea if found.memory_index() == Register::None => Operation::Increment,
+        Add | Sub if found.try_immediate(1).is_ok() => Operation::Increment,
+        Add | Sub => Operation::Add,
+        Lea if found.memory_index_scale() == 1 => Operation::Add,
+        _ => Operation::Compute,
+    }
+}
+
+fn condition(found: &Instruction) -> Option<Condition> {
+    if found.is_jcc_short_or_near() {
+        let not_zero = Condition::clear(FLAGS, ZERO_FLAG);
+        return match found.condition_code() {
+            ConditionCode::ne => Some(not_zero),
+            ConditionCode::e => Some(not_zero.negated_if(true)),
+            _ => None,
+        };
+    }
+    let low_bits = |register: Register| {
+        let is_high_byte = (Register::AH..=Register::BH).contains(&register);
+        word(register).filter(|_| !is_high_byte)
+    };
+    let left = low_bits(found.op0_register())?;
+    let zero = Condition::clear(left, u64::MAX >> (64 - 8 * found.op0_register().size()));
+    match (found.mnemonic(), found.try_immediate(1)) {
+        (Mnemonic::Test, Ok(bits)) => Some(Condition { mask: zero.mask & bits, ..zero }),
+        (Mnemonic::Test, _) => (found.op0_register() == found.op1_register()).then_some(zero),
+        (Mnemonic::Cmp, Ok(constant)) => Some(Condition { constant, ..zero }),
+        (Mnemonic::Cmp, _) => {
+            Some(Condition { right: Some(low_bits(found.op1_register())?), ..zero })
+        }
+        _ => None,
+    }
+}
