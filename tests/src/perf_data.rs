@@ -13,6 +13,8 @@ pub mod source {
     const PEER: u64 = 0x2 << 38;
     const REMOTE: u64 = 1 << 37;
     pub const L1: u64 = LOAD_HIT | 0x8 << 5;
+    pub const L2: u64 = LOAD_HIT | 0x20 << 5;
+    pub const L2_HITM: u64 = L2 | MODIFIED;
     pub const L3: u64 = LOAD_HIT | 0x40 << 5;
     pub const LCL_HITM: u64 = L3 | MODIFIED;
     pub const RMT_HITM: u64 = LOAD_HIT | 0x400 << 5 | MODIFIED;
@@ -57,6 +59,8 @@ pub struct Mapping<'a> {
 const HEADER: u64 = 104;
 const ATTRIBUTES: u64 = 128;
 const DATA_START: u64 = HEADER + 8 + ATTRIBUTES + 16;
+/// Where a plain file has its event's `config`.
+pub const EVENT_CONFIG: usize = HEADER as usize + 16;
 const USER_MODE: u16 = 2;
 const COMPRESSED_PIECE: usize = 1000;
 

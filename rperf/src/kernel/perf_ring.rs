@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{PERF_FORMAT_LOST, perf_event_attr, perf_event_mmap_page};
 use rustix::event::{Timespec, epoll};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 use tokio::io::unix::AsyncFd;
 
+use super::id_list::online_cpus;
 use super::perf_event::{PerfEvent, Place};
 use super::record::RawRecord;
 
@@ -69,6 +72,7 @@ impl Rings {
     /// Rings of `pages` pages, a power of two; smaller if the limit on locked memory demands it.
     pub fn new(pages: usize) -> io::Result<Self> {
         let wakeups = super::readable(epoll::create(epoll::CreateFlags::CLOEXEC)?)?;
+        let pages = pages.min(Allowance::read().map_or(pages, Allowance::pages_for_a_ring));
         Ok(Self { pages, rings: BTreeMap::new(), events: Vec::new(), wakeups, records: Vec::new() })
     }
 
@@ -109,6 +113,16 @@ impl Rings {
         PerfEvent::open(&counting, place, leader).or_else(|_| PerfEvent::open(attr, place, leader))
     }
 
+    /// The id in the records of `event`, and of the events that threads inherit from it.
+    pub fn id_of(event: &PerfEvent) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the descriptor is a perf event, and the call writes one word to `id`.
+        match unsafe { perf_event_open_sys::ioctls::ID(event.as_raw_fd(), &mut id) } {
+            0 => Ok(id),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
     /// How many records did not fit, or zero before Linux 6.0. A ring tells of its losses only in
     /// front of its next record, which may never come.
     pub fn dropped(&self) -> u64 {
@@ -143,6 +157,42 @@ impl Rings {
     }
 }
 
+/// How much ring memory the kernel grants without `CAP_IPC_LOCK`, in pages. It must be shared out
+/// beforehand: the first CPUs' rings would otherwise leave nothing for the last ones.
+#[derive(Clone, Copy)]
+struct Allowance {
+    /// `perf_event_mlock_kb`.
+    for_each_cpu: usize,
+    /// `RLIMIT_MEMLOCK`.
+    besides: usize,
+    cpus: usize,
+}
+
+impl Allowance {
+    /// A run has rings for memory samples, and for mmap records.
+    const RINGS_ON_A_CPU: usize = 2;
+
+    /// `None` if there is no limit.
+    fn read() -> Option<Self> {
+        if capabilities(None).ok()?.effective.contains(CapabilitySet::IPC_LOCK) {
+            return None;
+        }
+        let page = rustix::param::page_size();
+        let kib = std::fs::read_to_string("/proc/sys/kernel/perf_event_mlock_kb").ok()?;
+        Some(Self {
+            for_each_cpu: kib.trim().parse::<usize>().ok()? * 1024 / page,
+            besides: getrlimit(Resource::Memlock).current? as usize / page,
+            cpus: online_cpus().ok()?.len().max(1),
+        })
+    }
+
+    /// A power of two. Each ring has a control page besides.
+    fn pages_for_a_ring(self) -> usize {
+        let share = (self.for_each_cpu + self.besides / self.cpus) / Self::RINGS_ON_A_CPU;
+        1 << share.saturating_sub(1).max(1).ilog2()
+    }
+}
+
 fn is_memory_limit(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM))
 }
@@ -152,6 +202,15 @@ mod tests {
     use perf_event_open_sys::bindings as sys;
 
     use super::*;
+
+    #[test]
+    fn all_rings_fit_in_the_default_limits_and_use_a_good_part_of_them() {
+        for (cpus, besides) in (1..=1024).flat_map(|cpus| [(cpus, 16), (cpus, 2048)]) {
+            let pages = Allowance { for_each_cpu: 129, besides, cpus }.pages_for_a_ring();
+            let (used, limit) = (cpus * 2 * (pages + 1), cpus * 129 + besides);
+            assert!(pages.is_power_of_two() && (limit / 2..=limit).contains(&used), "{cpus}");
+        }
+    }
 
     /// Records of 24 bytes do not divide the ring, so some straddle its end.
     #[test]

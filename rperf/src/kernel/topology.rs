@@ -102,6 +102,23 @@ impl Topology {
     }
 }
 
+/// The size of the lines that move between this machine's cores.
+pub fn cache_line_size() -> u32 {
+    line_size_in(Path::new("/sys/devices/system/cpu/cpu0/cache"))
+}
+
+/// Whether a machine's claim is believable. A64FX and s390 have the longest lines.
+pub fn is_line_size(bytes: u32) -> bool {
+    bytes.is_power_of_two() && (32..=256).contains(&bytes)
+}
+
+/// The longest line of any of a CPU's caches, or 64 bytes if the firmware does not tell.
+fn line_size_in(folder: &Path) -> u32 {
+    let caches = fs::read_dir(folder).into_iter().flatten().flatten();
+    let sizes = caches.filter_map(|it| text(&it.path().join("coherency_line_size"))?.parse().ok());
+    sizes.filter(|size| is_line_size(*size)).max().unwrap_or(64)
+}
+
 fn text(path: &Path) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
@@ -204,6 +221,19 @@ mod tests {
         let topology = Topology::example(&[(0, "0-1", 1), (1, "2-3", 1)]);
         let sizes = [&[0, 1][..], &[0, 3], &[9]].map(|cpus| topology.last_level_cache(cpus));
         assert_eq!(sizes, [Some(8 << 20), Some(16 << 20), None]);
+    }
+
+    #[test]
+    fn the_line_size_is_the_machines_if_it_is_believable() {
+        for (claims, expected) in [(["64", "128"], 128), (["256", "0"], 256), (["", "4096"], 64)] {
+            let caches = tempfile::tempdir().unwrap();
+            for (index, claim) in claims.iter().enumerate() {
+                let cache = caches.path().join(format!("index{index}"));
+                fs::create_dir(&cache).unwrap();
+                fs::write(cache.join("coherency_line_size"), claim).unwrap();
+            }
+            assert_eq!(line_size_in(caches.path()), expected);
+        }
     }
 
     #[test]

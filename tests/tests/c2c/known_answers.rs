@@ -261,6 +261,7 @@ fn pids_are_those_of_rperfs_own_namespace() -> Result<()> {
         .args(inner.get_args());
     let report = command.arg(workload("sharing")?).args(["rare-writer", "1"]).succeed()?.json()?;
     reader_beside(&report, "write_rarely", "the rare write")?;
-    assert!(at(&report["lines"][0], 48)["tids"][0].as_u64() < Some(10));
+    let tid = at(&report["lines"][0], 48)["tids"][0].as_u64();
+    assert!(tid.is_some_and(|tid| (2..20).contains(&tid)), "{report:#}");
     Ok(())
 }

@@ -63,6 +63,8 @@ fn memcached_loses_no_update_while_it_is_watched() -> Result<()> {
     assert!(server.status()?.is_none());
     assert!(report["samples"].as_u64() > Some(200), "{report:#}");
     assert!(report["coverage"]["watchpoint_hits"].as_u64() > Some(0), "{report:#}");
+    // All clients update one item, under one lock.
+    assert!(!list(&report["lines"]).is_empty(), "{report:#}");
     for line in list(&report["lines"]) {
         let threads = list(&line["offsets"]).iter().flat_map(|row| list(&row["tids"]));
         assert!(threads.collect::<std::collections::HashSet<_>>().len() > 1, "{line:#}");

@@ -68,7 +68,9 @@ fn any_data_source_is_classed_as_perf_classes_it() -> Result<()> {
         let (operation, hops) = (2 << random.below(2), random.below(6).saturating_sub(3));
         operation | level << 5 | snoop << 19 | lock << 24 | remote << 37 | peer << 38 | hops << 43
     };
-    let sources: Vec<_> = (0..3000).map(&mut source).chain([LCL_PEER, RMT_PEER]).collect();
+    let mut sources: Vec<_> = (0..3000).map(&mut source).chain([LCL_PEER, RMT_PEER]).collect();
+    // perf counts these only since 6.16, so they have a test of their own.
+    sources.retain(|source| source & L2_HITM != L2_HITM);
     write_contended(&file, Format::Plain, 10_000, 2, &sources)?;
     let theirs: Vec<_> = perf_report(&file, "peer")?.iter().map(|words| words.join(" ")).collect();
     let mut totals = c2c_report(&file).succeed()?.json()?["totals"].take();
@@ -95,6 +97,44 @@ fn any_data_source_is_classed_as_perf_classes_it() -> Result<()> {
         let ours = format!("{label} : {}", totals[field]);
         assert_eq!(theirs.iter().find(|line| line.starts_with(label)), Some(&ours));
     }
+    Ok(())
+}
+
+e2e!(a_hitm_in_the_second_level_is_a_local_hitm);
+fn a_hitm_in_the_second_level_is_a_local_hitm() -> Result<()> {
+    let folder = temp_dir()?;
+    let file = folder.path().join("perf.data");
+    write_contended(&file, Format::Plain, 8000, 1, &[L2_HITM])?;
+    let report = c2c_report(&file).succeed()?.json()?;
+    let [line] = list(&report["lines"]) else { bail!("{report}") };
+    assert_eq!([&line["transfers"]["lcl_hitm"], &report["totals"]["l2_hits"]], [8000, 0]);
+    write_contended(&file, Format::Plain, 8000, 1, &[L2])?;
+    assert_eq!(c2c_report(&file).succeed()?.json()?["lines"], json!([]));
+    Ok(())
+}
+
+e2e!(the_e_cores_store_event_gives_stores_though_they_are_marked_as_loads);
+fn the_e_cores_store_event_gives_stores_though_they_are_marked_as_loads() -> Result<()> {
+    let folder = temp_dir()?;
+    let file = folder.path().join("perf.data");
+    write_contended(&file, Format::Plain, 100, 1, &[L1])?;
+    let mut bytes = std::fs::read(&file)?;
+    bytes[EVENT_CONFIG..][..2].copy_from_slice(&0x6d0u16.to_le_bytes());
+    std::fs::write(&file, bytes)?;
+    let totals = c2c_report(&file).succeed()?.json()?["totals"].take();
+    assert_eq!([&totals["loads"], &totals["stores"]], [0, 100]);
+    Ok(())
+}
+
+e2e!(samples_without_addresses_give_no_all_clear);
+fn samples_without_addresses_give_no_all_clear() -> Result<()> {
+    let folder = temp_dir()?;
+    let file = folder.path().join("perf.data");
+    let mut writer = Writer::create(&file, Format::Plain)?;
+    (1..9).try_for_each(|time| writer.sample(Sample { time, source: L1, ..Sample::default() }))?;
+    writer.finish()?;
+    let refused = c2c_report(&file).run()?.exited_with(1)?;
+    assert!(refused.stderr.contains("none of the 8 memory samples"), "{refused}");
     Ok(())
 }
 

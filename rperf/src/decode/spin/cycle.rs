@@ -90,7 +90,8 @@ fn trace(graph: &Graph, nodes: &[Node], pauses: bool, backs_off: bool) -> Option
     };
     let polls = loads & all().filter(waits).fold(0, |polls, at| polls | round[at].input.sources);
     let is_retry = retries_a_store(graph, nodes, &round);
-    if !pauses && !(all().all(stays) && only_waits(&round, backs_off, is_retry)) {
+    let is_idle = pauses || all().all(stays) && only_waits(&round, backs_off, is_retry);
+    if !is_idle {
         return None;
     }
     // Unoptimised code keeps the value to compare with on the stack.

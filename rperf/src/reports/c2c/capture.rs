@@ -2,7 +2,7 @@
 
 use super::advice;
 use super::naming::Namer;
-use super::report::{Conflict, Coverage, Engine, Line, Node, Report};
+use super::report::{Conflict, Coverage, Engine, Line, Node, Report, WITHOUT_AN_ACCESS};
 use super::verdict::{self, Uses};
 use crate::report::Header;
 use crate::sources::memory::access::Bytes;
@@ -42,7 +42,7 @@ impl Capture {
         }
         symbols.explain(&mut header);
         header.lose("accesses_to_cold_lines", accesses.evicted);
-        header.lose("samples_without_an_access", accesses.unusable);
+        header.lose(WITHOUT_AN_ACCESS, accesses.unusable);
         Report {
             header,
             engine,

@@ -87,7 +87,7 @@ enum Sampler {
 
 fn open(recorder: &mut Recorder, request: &Request, warnings: &mut Vec<String>) -> Result<Sampler> {
     let is_forced = request.engine == Some(Engine::Hardware);
-    if is_forced || (request.engine.is_none() && hardware::facility().is_ok()) {
+    if is_forced || (request.engine.is_none() && hardware::is_offered()) {
         let Request { ldlat, frequency, user, kernel, line_size, .. } = *request;
         let options = hardware::Options { ldlat, frequency, user, kernel, line_size };
         match hardware::Sampler::open(&mut recorder.session, &options) {

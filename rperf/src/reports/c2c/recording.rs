@@ -1,6 +1,6 @@
 //! Accesses from a `perf.data` file.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use perf_event_open_sys::bindings::PERF_SAMPLE_CPU;
 
 use super::capture::Capture;
@@ -12,11 +12,13 @@ use crate::sources::memory::sampled::access;
 use crate::sources::perf_data;
 use crate::sources::perf_data::Source;
 
-/// Reads what `perf c2c record` or `perf mem record` wrote.
+/// Reads what `perf c2c record` or `perf mem record` wrote. Lines are of `line_size` bytes, or of
+/// the recorded machine's size if that is more.
 pub fn read(source: Source, line_size: u32) -> Result<Report> {
     let mut accesses = Accumulator::for_file(line_size);
     let (mut others, mut has_kernel) = (0u64, false);
     let mut recording = perf_data::read(source, |sample, recording| {
+        accesses.line_size = line_size.max(recording.features.line_size.unwrap_or(0));
         let access = access(sample, &mut recording.processes);
         if access.reads || access.writes {
             has_kernel |= is_kernel(access.ip);
@@ -32,6 +34,13 @@ pub fn read(source: Source, line_size: u32) -> Result<Report> {
         };
         bail!("{} holds no memory samples ({others} of other kinds); {cure}", recording.name);
     }
+    ensure!(
+        accesses.unusable < accesses.samples,
+        "none of the {} memory samples in {} has a data address, as in some virtual machines; run \
+         `rperf c2c` on that machine instead",
+        accesses.samples,
+        recording.name
+    );
     let mut header = recording.header(SCHEMA);
     if has_kernel {
         recording.name_kernel(None, &mut header)?;

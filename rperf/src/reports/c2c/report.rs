@@ -12,6 +12,8 @@ use crate::sources::memory::latency::Cycles;
 pub use crate::sources::memory::software::Coverage;
 
 pub const SCHEMA: &str = "rperf.c2c/1";
+/// The cause in `lost` for hardware samples that have no data address.
+pub const WITHOUT_AN_ACCESS: &str = "samples_without_an_access";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {

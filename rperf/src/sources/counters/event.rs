@@ -23,6 +23,8 @@ pub struct Event {
     /// Their counts are added: an uncore PMU has many boxes. A time that rperf takes has none.
     pub sources: Vec<Source>,
     pub core_kind: Option<CoreKind>,
+    /// For one of Intel's top-down metrics, the `slots` event that must lead its group.
+    pub slots: Option<Encoding>,
     /// The index of the only cgroup of the target to count in, and otherwise each of them.
     pub cgroup: Option<usize>,
 }

@@ -15,6 +15,7 @@ pub mod set;
 mod spot;
 mod syntax;
 pub mod tally;
+mod topdown;
 mod window;
 
 pub use self::joined::{cpu_time_ns, merge, summary};

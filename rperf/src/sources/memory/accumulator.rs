@@ -20,7 +20,7 @@ const CLASS_SHIFT: u32 = 30;
 const LARGEST_WEIGHT: u32 = (1 << CLASS_SHIFT) - 1;
 
 pub struct Accumulator {
-    /// 64, or 128 where the prefetcher pairs lines.
+    /// The machine's, or twice that where the prefetcher pairs lines. At most 256.
     pub line_size: u32,
     /// All that were taken: by the hardware, or by the clock.
     pub samples: u64,
@@ -111,7 +111,8 @@ impl Accumulator {
         let line = LineId::of(access.memory, access.address, self.line_size);
         let offset = (access.address & u64::from(self.line_size - 1)) as u8;
         // An access that straddles two lines counts for the first.
-        let size = access.size.map(|size| size.min(self.line_size as u8 - offset));
+        let size =
+            access.size.map(|size| u32::from(size).min(self.line_size - u32::from(offset)) as u8);
         let id = CellId { line, offset, size, ip: access.ip, pid: access.pid, tid: access.tid };
         self.cells.entry(id).or_insert_with(|| Cell::first(access, processes).into()).add(access);
         if let (Evidence::Clock | Evidence::Sighting, Some(cpu)) = (access.evidence, access.cpu) {

@@ -84,7 +84,7 @@ impl DataSource {
         let past_l3 = levels == sys::PERF_MEM_LVL_L3 | sys::PERF_MEM_LVL_MISS && !remote;
         Transfers {
             rmt_hitm: (remote && modified).into(),
-            lcl_hitm: ((l3 || past_l3) && modified).into(),
+            lcl_hitm: ((l2 || l3 || past_l3) && modified).into(),
             rmt_peer: (remote && !modified && peer).into(),
             lcl_peer: u64::from(l2 && peer) + u64::from(l3 && peer),
         }
@@ -125,14 +125,15 @@ impl Totals {
         let store = |served: bool| u64::from(is_store && has_address && served);
         let remote_ram = sys::PERF_MEM_LVL_REM_RAM1 | sys::PERF_MEM_LVL_REM_RAM2;
         let (l1, l3) = (sys::PERF_MEM_LVL_L1, sys::PERF_MEM_LVL_L3);
+        let is_modified = source.snoop(sys::PERF_MEM_SNOOP_HITM);
         Self {
             loads: is_load.into(),
             stores: is_store.into(),
             locked: source.is_locked().into(),
             fill_buffer_hits: load(source.hit_in(sys::PERF_MEM_LVL_LFB)),
             l1_hits: load(source.hit_in(l1)),
-            l2_hits: load(source.hit_in(sys::PERF_MEM_LVL_L2)),
-            llc_hits: load(source.hit_in(l3) && !source.snoop(sys::PERF_MEM_SNOOP_HITM)),
+            l2_hits: load(source.hit_in(sys::PERF_MEM_LVL_L2) && !is_modified),
+            llc_hits: load(source.hit_in(l3) && !is_modified),
             lcl_dram: load(source.hit_in(sys::PERF_MEM_LVL_LOC_RAM)),
             rmt_dram: load(
                 source.level(sys::PERF_MEM_LVL_HIT)
@@ -183,6 +184,7 @@ pub mod tests {
             (RMT_HITM, [1, 0, 0, 0]),
             (LCL_HITM, [0, 1, 0, 0]),
             (LOAD | (0x4 | 0x40) << 5 | 0x10 << 19, [0, 1, 0, 0]),
+            (LOAD | (0x2 | 0x20) << 5 | 0x10 << 19, [0, 1, 0, 0]),
             (LOAD | remote | 0x10 << 19, [1, 0, 0, 0]),
             (LOAD | remote | one_hop | 0x10 << 19, [0, 0, 0, 0]),
             (LOAD | remote | peer, [0, 0, 1, 0]),

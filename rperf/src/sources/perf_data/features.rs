@@ -8,6 +8,7 @@ use super::text;
 use super::tracepoints::Tracepoints;
 use crate::kernel::id_list::IdList;
 use crate::kernel::record::{Fields, RawRecord, until_nul};
+use crate::kernel::topology::is_line_size;
 use crate::output::text::file_name;
 use crate::report::Host;
 
@@ -20,8 +21,9 @@ const CPU_COUNT: u64 = 7;
 const CPU_ID: u64 = 9;
 const COMMAND_LINE: u64 = 11;
 const NODES: u64 = 14;
+const CACHES: u64 = 20;
 pub const FOLDER_FORMAT: u64 = 24;
-pub const USED: [u64; 9] = [
+pub const USED: [u64; 10] = [
     TRACING_DATA,
     BUILD_IDS,
     HOST_NAME,
@@ -31,6 +33,7 @@ pub const USED: [u64; 9] = [
     CPU_ID,
     COMMAND_LINE,
     NODES,
+    CACHES,
 ];
 
 /// perf's name for the kernel's image.
@@ -45,6 +48,8 @@ pub struct Features {
     pub cpu: Option<String>,
     /// Each NUMA node's id and CPUs.
     pub nodes: Vec<(u32, IdList)>,
+    /// Of the first level of cache.
+    pub line_size: Option<u32>,
     pub tracepoints: Tracepoints,
     /// The program that perf was told to run.
     pub(super) command: Option<String>,
@@ -71,6 +76,7 @@ impl Features {
             CPU_ID => self.cpu = string(fields),
             COMMAND_LINE => self.command = command(fields),
             NODES => self.nodes = nodes(fields).unwrap_or_default(),
+            CACHES => self.line_size = line_size(fields),
             _ => {}
         }
     }
@@ -109,4 +115,10 @@ fn nodes(fields: &mut Fields) -> Option<Vec<(u32, IdList)>> {
         Some((node, string(fields).filter(|list| list.len() < LONGEST_CPU_LIST)?.parse().ok()?))
     };
     (0..count).map(node).collect()
+}
+
+/// That of the first cache in the list, which is sorted by level.
+fn line_size(fields: &mut Fields) -> Option<u32> {
+    let (_version, _count, _level) = (fields.u32()?, fields.u32()?, fields.u32()?);
+    fields.u32().filter(|size| is_line_size(*size))
 }

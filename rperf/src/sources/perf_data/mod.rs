@@ -190,7 +190,7 @@ impl Recording {
 }
 
 pub const RING_FULL: &str = "ring_buffer_full";
-const DROPPED: &str = "dropped_samples";
+pub const DROPPED: &str = "dropped_samples";
 /// Marks the samples that `perf record --filter` left out on purpose.
 const FILTERED_OUT: u16 = 1 << 15;
 

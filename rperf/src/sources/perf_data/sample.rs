@@ -42,6 +42,25 @@ pub struct Layout {
     interrupt_registers: u64,
     /// Whether records other than samples end with some of a sample's fields.
     has_trailer: bool,
+    /// Set for an event that samples only one kind of access, whatever its samples say.
+    pub direction: Option<Direction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Load,
+    Store,
+}
+
+impl Direction {
+    /// `source` is a `perf_mem_data_src`, whose lowest five bits give the operation.
+    fn impose(self, source: u64) -> u64 {
+        let operation = match self {
+            Self::Load => sys::PERF_MEM_OP_LOAD,
+            Self::Store => sys::PERF_MEM_OP_STORE,
+        };
+        source & !0x1f | u64::from(operation)
+    }
 }
 
 impl Layout {
@@ -53,12 +72,20 @@ impl Layout {
     /// From a `perf_event_attr` of any age.
     pub(super) fn read(attributes: &[u8]) -> Option<Self> {
         const SAMPLE_ID_ALL: u64 = 1 << 18;
+        const PRECISE: u64 = 0b11 << 15;
+        // `mem-stores` on Intel's E-cores, whose samples all but the newest kernels mark as loads.
+        const E_CORE_STORES: u16 = 0x6d0;
         let word = |offset| Fields::new(attributes.get(offset..)?).u64();
         let read_format = offset_of!(perf_event_attr, read_format);
+        let flags = word(read_format + 8)?;
+        let is_e_core_store = word(0)? as u32 >= sys::PERF_TYPE_RAW
+            && word(offset_of!(perf_event_attr, config))? as u16 == E_CORE_STORES
+            && flags & PRECISE != 0;
         Some(Self {
+            direction: is_e_core_store.then_some(Direction::Store),
             fields: word(offset_of!(perf_event_attr, sample_type))?,
             read_format: word(read_format)?,
-            has_trailer: word(read_format + 8)? & SAMPLE_ID_ALL != 0,
+            has_trailer: flags & SAMPLE_ID_ALL != 0,
             branch_format: word(offset_of!(perf_event_attr, branch_sample_type)).unwrap_or(0),
             user_registers: word(offset_of!(perf_event_attr, sample_regs_user)).unwrap_or(0),
             interrupt_registers: word(offset_of!(perf_event_attr, sample_regs_intr)).unwrap_or(0),
@@ -81,7 +108,7 @@ impl Layout {
         Fields::new(record.body.get(offset..)?).u64()
     }
 
-    pub(super) fn id_of(&self, record: RawRecord) -> Option<u64> {
+    pub fn id_of(&self, record: RawRecord) -> Option<u64> {
         use sys::*;
         let before = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
         let after = PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
@@ -142,7 +169,8 @@ impl Layout {
         let mask = if self.has(PERF_SAMPLE_WEIGHT) { u64::MAX } else { u32::MAX.into() };
         let weight = word(fields, PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT)?;
         sample.weight = weight.map(|weight| weight & mask);
-        sample.data_source = word(fields, PERF_SAMPLE_DATA_SRC)?;
+        let source = word(fields, PERF_SAMPLE_DATA_SRC)?;
+        sample.data_source = source.map(|it| self.direction.map_or(it, |known| known.impose(it)));
         word(fields, PERF_SAMPLE_TRANSACTION)?;
         if let Some(1..) = word(fields, PERF_SAMPLE_REGS_INTR)? {
             words(fields, self.interrupt_registers.count_ones().into())?;

@@ -3,7 +3,7 @@
 mod detail;
 mod totals;
 
-use super::report::{Engine, Line, Report, Verdict, sorted_set};
+use super::report::{Engine, Line, Report, Verdict, WITHOUT_AN_ACCESS, sorted_set};
 use super::view::{Display, View};
 use crate::output::style::Style;
 use crate::output::table::Column;
@@ -59,6 +59,9 @@ fn title(report: &Report, style: Style) -> String {
 fn nothing_found(report: &Report) -> &'static str {
     match report.engine {
         _ if report.samples == 0 => "No samples were taken, so nothing is known.",
+        _ if report.header.lost.get(WITHOUT_AN_ACCESS) >= Some(&report.samples) => {
+            "No sample had a data address, so nothing is known. Try --engine software."
+        }
         Engine::Software => "No contended cache lines were found.",
         Engine::Hardware => {
             "No contended cache lines were found: no load that is shown here came from another core's cache."

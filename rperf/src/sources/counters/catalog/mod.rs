@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_RAW, PERF_TYP
 use super::event::{CoreKind, Event, Group, Modifiers, Reach, Source};
 use super::matching::{did_you_mean, fits};
 use super::names::{self, Generic};
-use super::syntax;
+use super::{syntax, topdown};
 use crate::exit::Usage;
 use crate::kernel::pmu::tracefs::Tracefs;
 use crate::kernel::pmu::{Encoding, Pmu, Pmus, raw};
@@ -186,9 +186,11 @@ impl Catalog {
             };
             Ok(Source { encoding, reach })
         };
+        let sources: Vec<_> = boxes.iter().map(source).collect::<Result<_>>()?;
         Ok(Event {
             name,
-            sources: boxes.iter().map(source).collect::<Result<_>>()?,
+            slots: topdown::slots_for(&sources[0].encoding, boxes[0]),
+            sources,
             generic: generic.map(|generic| generic.name),
             core_kind: (is_core && self.is_hybrid())
                 .then(|| CoreKind { pmu: boxes[0].name.clone(), kinds: self.cores().len() }),

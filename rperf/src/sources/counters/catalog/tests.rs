@@ -110,3 +110,30 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn topdown_metrics_are_grouped_behind_slots() {
+    let (_folder, mut catalog) = catalog(fixture::pmus(&[
+        ("cpu/type", "4"),
+        ("cpu/format/event", "config:0-7"),
+        ("cpu/format/umask", "config:8-15"),
+        ("cpu/events/slots", "event=0x00,umask=0x4"),
+        ("cpu/events/topdown-retiring", "event=0x00,umask=0x80"),
+        ("cpu/events/topdown-bad-spec", "event=0x00,umask=0x81"),
+    ]));
+    for (list, expected) in [
+        ("slots,topdown-retiring", "slots topdown-retiring"),
+        (
+            "topdown-retiring,cs,slots,topdown-bad-spec",
+            "cs|slots topdown-retiring topdown-bad-spec",
+        ),
+        ("{topdown-retiring,cycles,slots}", "slots topdown-retiring cycles"),
+        ("slots,topdown-retiring:u", "slots|slots:u topdown-retiring:u"),
+        ("topdown-retiring,topdown-retiring", "slots topdown-retiring|slots topdown-retiring"),
+        ("slots,cycles", "slots|cycles"),
+    ] {
+        let groups = topdown::regroup(&catalog.groups(list).unwrap());
+        let names = |group: &Group| Vec::from_iter(group.iter().map(|it| &*it.name)).join(" ");
+        assert_eq!(Vec::from_iter(groups.iter().map(names)).join("|"), expected);
+    }
+}

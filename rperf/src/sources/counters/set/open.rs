@@ -16,6 +16,7 @@ use crate::sources::counters::event::{Event, Group, Reach, Source};
 use crate::sources::counters::refusal::{Refusal, explain, paranoia};
 use crate::sources::counters::spot::Spot;
 use crate::sources::counters::tally::Reading;
+use crate::sources::counters::topdown::regroup;
 use crate::target::{Scope, Target};
 
 /// How long to keep trying for an attach during which no thread starts.
@@ -29,7 +30,7 @@ impl CounterSet {
         inherit: bool,
         spots: impl Fn(&Target) -> Vec<Spot>,
     ) -> Result<Self> {
-        let began = Instant::now();
+        let (began, groups) = (Instant::now(), &regroup(groups));
         loop {
             let before: BTreeSet<_> = spots(target).into_iter().collect();
             let mut set = Self { inherit, online: online_cpus()?, ..Self::default() };

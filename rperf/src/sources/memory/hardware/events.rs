@@ -5,26 +5,37 @@ use std::io;
 
 use anyhow::{Result, anyhow};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use rustc_hash::FxHashMap;
 
-use super::Options;
 use super::plan::Source;
 use crate::kernel::perf_event::{PerfEvent, Place};
 use crate::kernel::perf_ring::Rings;
-use crate::sources::perf_data::sample::{Layout, Sample};
-use crate::sources::perf_data::{RING_FULL, loss};
+use crate::sources::perf_data::sample::{Direction, Layout, Sample};
+use crate::sources::perf_data::{DROPPED, RING_FULL, loss};
 
 /// perf's rate, for each event and CPU.
 const DEFAULT_FREQUENCY: u32 = 4000;
 const RING_BYTES: usize = 512 << 10;
 
 /// The plain weight is the load's latency on every CPU, and needs no recent kernel.
-const FIELDS: u32 = sys::PERF_SAMPLE_IP
+const FIELDS: u32 = sys::PERF_SAMPLE_IDENTIFIER
+    | sys::PERF_SAMPLE_IP
     | sys::PERF_SAMPLE_TID
     | sys::PERF_SAMPLE_TIME
     | sys::PERF_SAMPLE_ADDR
     | sys::PERF_SAMPLE_CPU
     | sys::PERF_SAMPLE_WEIGHT
     | sys::PERF_SAMPLE_DATA_SRC;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The least latency of a sampled load, in cycles.
+    pub ldlat: Option<u32>,
+    pub frequency: Option<u32>,
+    pub user: bool,
+    pub kernel: bool,
+    pub line_size: u32,
+}
 
 /// What all events have in common.
 #[derive(Clone, Copy)]
@@ -78,6 +89,8 @@ impl Settings {
 pub struct Events {
     rings: Rings,
     leaders: Vec<PerfEvent>,
+    /// By the id in an event's samples.
+    directions: FxHashMap<u64, Direction>,
     settings: Settings,
     lost: BTreeMap<&'static str, u64>,
 }
@@ -85,7 +98,8 @@ pub struct Events {
 impl Events {
     pub fn new(settings: Settings) -> io::Result<Self> {
         let rings = Rings::new((RING_BYTES / rustix::param::page_size()).max(1))?;
-        Ok(Self { rings, leaders: Vec::new(), settings, lost: BTreeMap::new() })
+        let (leaders, directions, lost) = Default::default();
+        Ok(Self { rings, leaders, directions, settings, lost })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -102,7 +116,9 @@ impl Events {
             let opened = (|| {
                 let leader =
                     leader.map(|leader| PerfEvent::open(&leader, place, None)).transpose()?;
-                self.rings.add(Rings::open_event(&attr, place, leader.as_ref())?, cpu)?;
+                let event = Rings::open_event(&attr, place, leader.as_ref())?;
+                self.directions.extend(Some(Rings::id_of(&event)?).zip(source.direction));
+                self.rings.add(event, cpu)?;
                 self.leaders.extend(leader);
                 io::Result::Ok(())
             })();
@@ -142,10 +158,15 @@ impl Events {
     }
 
     pub fn drain(&mut self, mut visit: impl FnMut(&Sample)) {
-        let layout = Layout::plain(self.settings.fields());
+        let mut layout = Layout::plain(self.settings.fields());
         self.rings.drain(|record| {
             if record.kind == sys::PERF_RECORD_SAMPLE {
-                layout.parse(record.body).inspect(&mut visit);
+                let id = layout.id_of(record);
+                layout.direction = id.and_then(|id| self.directions.get(&id).copied());
+                match layout.parse(record.body) {
+                    Some(sample) => visit(&sample),
+                    None => *self.lost.entry(DROPPED).or_default() += 1,
+                }
             } else if let Some((cause, count)) = loss(record) {
                 *self.lost.entry(cause).or_default() += count;
             }

@@ -4,6 +4,7 @@ mod events;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use procfs::Current;
 use tokio::time::{Instant, timeout_at};
 
+pub use self::events::Options;
 use self::events::{Events, Settings};
 use self::plan::Plan;
 pub use self::plan::{NO_HITMS, hides_hitms};
@@ -27,16 +29,6 @@ use crate::target::Scope;
 /// Samples are taken in while the processes that they fell in are likely still to run.
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    /// The least latency of a sampled load, in cycles.
-    pub ldlat: Option<u32>,
-    pub frequency: Option<u32>,
-    pub user: bool,
-    pub kernel: bool,
-    pub line_size: u32,
-}
-
 fn plan(ldlat: Option<u32>) -> Result<Plan> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let plan = Plan::new(&Pmus::system(), &release, ldlat)?;
@@ -52,9 +44,17 @@ fn this_cpu() -> Option<String> {
     Some(format!("{},{},{}", vendor?, family?, model?))
 }
 
-/// The name of this machine's memory sampling, or why it has none.
+/// Whether sysfs lists memory sampling. Only [`facility`] tells whether it works.
+pub fn is_offered() -> bool {
+    plan(None).is_ok()
+}
+
+/// The name of this machine's memory sampling, once it has given a real sample, or why it has
+/// none. Needs a tokio runtime.
 pub fn facility() -> Result<&'static str> {
-    plan(None).map(|plan| plan.facility)
+    let plan = plan(Some(trial::LDLAT))?;
+    trial::sample_own_loads(&plan)?;
+    Ok(plan.facility)
 }
 
 pub struct Sampler {
@@ -67,6 +67,7 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn open(session: &mut Session, options: &Options) -> Result<Self> {
+        facility()?;
         session.follow_processes()?;
         let target = &session.target;
         let Plan { sources, mut warnings, .. } = plan(options.ldlat)?;
@@ -123,11 +124,13 @@ impl Source for Sampler {
 }
 
 impl Options {
-    /// IBS samples every kind of instruction in every mode, so its samples are chosen here.
+    /// IBS samples every kind of instruction in every mode, so its samples are chosen here. A load
+    /// without an address is let through, to be counted as lost.
     fn wants(&self, sample: &Sample) -> bool {
         let source = DataSource(sample.data_source.unwrap_or(0));
         let is_slow = self.ldlat.is_none_or(|least| sample.weight >= Some(least.into()));
         let is_mode_wanted = if is_kernel(sample.ip) { self.kernel } else { self.user };
-        is_mode_wanted && (source.is_store() || (source.is_load() && is_slow))
+        is_mode_wanted
+            && (source.is_store() || (source.is_load() && (is_slow || sample.address == 0)))
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::kernel::id_list::IdList;
 use crate::kernel::pmu::{Encoding, Pmu, Pmus};
+use crate::sources::perf_data::sample::Direction;
 
 /// perf's threshold, in cycles: quicker loads hit the core's own caches.
 const DEFAULT_LDLAT: u32 = 30;
@@ -26,6 +27,8 @@ pub struct Source {
     /// As perf spells it: `cpu/mem-loads,ldlat=30/`.
     pub name: String,
     pub event: Encoding,
+    /// `None` for an event that samples every kind of instruction.
+    pub direction: Option<Direction>,
     /// Only counts, but must lead the event's group.
     pub leader: Option<Encoding>,
     /// `None` for all.
@@ -76,10 +79,11 @@ impl Plan {
             }
             let leader = pmu.event("mem-loads-aux").map(|terms| pmu.encode(&terms)).transpose()?;
             let loads = Source::new(pmu, &format!("mem-loads,ldlat={ldlat}"), precise_ip)?;
-            plan.sources.push(Source { leader, ..loads });
+            plan.sources.push(Source { leader, direction: Some(Direction::Load), ..loads });
             if pmu.event("mem-stores").is_some() {
                 let stores = Source::new(pmu, "mem-stores", precise_ip)?;
-                plan.sources.push(Source { is_optional: true, ..stores });
+                let direction = Some(Direction::Store);
+                plan.sources.push(Source { is_optional: true, direction, ..stores });
             } else {
                 plan.warnings.push(format!("{} samples loads but not stores", pmu.name));
             }
@@ -97,6 +101,7 @@ impl Source {
         Ok(Self {
             name: format!("{}/{terms}/", pmu.name),
             event: pmu.encode(terms)?,
+            direction: None,
             leader: None,
             cpus: pmu.cpus.clone(),
             precise_ip,

@@ -10,6 +10,7 @@ use crate::kernel::id_list::online_cpus;
 use crate::kernel::perf_event::Place;
 use crate::kernel::pmu::{Encoding, fixture};
 use crate::sources::memory::data_source::tests::{LCL_HITM, STORE};
+use crate::sources::perf_data::sample::Direction;
 
 const OPTIONS: Options =
     Options { ldlat: None, frequency: Some(999), user: true, kernel: false, line_size: 64 };
@@ -92,6 +93,8 @@ fn alder_lake_has_events_for_each_kind_of_core() {
             (4, 0x2cd, 0, None)
         ]
     );
+    let directions = plan.sources.iter().map(|source| source.direction.unwrap());
+    assert!(directions.eq([Direction::Load, Direction::Store].repeat(2)));
     let cpus = plan.sources.iter().map(|source| source.cpus.as_ref().unwrap().to_string());
     assert_eq!(cpus.collect::<Vec<_>>(), ["16-23", "16-23", "0-15", "0-15"]);
 }
@@ -116,6 +119,7 @@ fn zen_uses_ibs_which_refuses_every_exclusion() {
     let wants = |ip, source, weight| {
         let mut sample = Sample::default();
         (sample.ip, sample.data_source, sample.weight) = (ip, Some(source), Some(weight));
+        sample.address = 0x1000;
         Options { ldlat: Some(50), ..OPTIONS }.wants(&sample)
     };
     assert!(wants(1, LCL_HITM, 50) && wants(1, STORE, 0));
@@ -130,19 +134,37 @@ fn a_guest_without_pebs_has_no_memory_sampling() {
     assert!(why(&[("cpu", &[])]).contains("neither"));
 }
 
-#[tokio::test]
-async fn page_faults_come_through_a_group_with_their_addresses() {
-    const PAGES: usize = 30_000;
+/// A software event in place of a PMU's.
+fn stand_in(config: u32, direction: Direction) -> Source {
     let software = |config: u32| Encoding::plain(sys::PERF_TYPE_SOFTWARE, config.into());
-    let source = Source {
-        name: "page-faults".into(),
-        event: software(sys::PERF_COUNT_SW_PAGE_FAULTS),
+    Source {
+        name: "software".into(),
+        event: software(config),
+        direction: Some(direction),
         leader: Some(software(sys::PERF_COUNT_SW_DUMMY)),
         cpus: None,
         precise_ip: 0,
         can_exclude: true,
         is_optional: false,
+    }
+}
+
+#[tokio::test]
+async fn a_trial_passes_only_on_a_sample_with_the_right_address() {
+    let outcome = |config| {
+        let sources = vec![stand_in(config, Direction::Load)];
+        let plan = Plan { facility: "PEBS", sources, warnings: Vec::new() };
+        trial::sample_own_loads(&plan).map_err(|error| error.to_string())
     };
+    assert_eq!(outcome(sys::PERF_COUNT_SW_PAGE_FAULTS), Ok(()));
+    assert!(outcome(sys::PERF_COUNT_SW_CPU_CLOCK).unwrap_err().contains("no data addresses"));
+    assert!(outcome(sys::PERF_COUNT_SW_DUMMY).unwrap_err().contains("took no sample"));
+}
+
+#[tokio::test]
+async fn page_faults_come_through_a_group_with_their_addresses() {
+    const PAGES: usize = 30_000;
+    let source = stand_in(sys::PERF_COUNT_SW_PAGE_FAULTS, Direction::Store);
     let physical = rustix::process::geteuid().is_root();
     let options = Options { frequency: None, ..OPTIONS };
     let settings = Settings { options, follows_children: false, starts_on_exec: false, physical };
@@ -167,6 +189,7 @@ async fn page_faults_come_through_a_group_with_their_addresses() {
             sample.address.checked_sub(start).filter(|at| *at < memory.len() as u64)
         {
             assert!(offset % page as u64 == 40 && seen.insert(offset));
+            assert!(DataSource(sample.data_source.unwrap()).is_store());
             assert!((before..crate::kernel::now()).contains(&sample.time));
             assert!(cpus.contains(&sample.cpu.unwrap()) && !is_kernel(sample.ip));
         }

@@ -31,7 +31,7 @@ struct Candidate {
     credit: f32,
     turns: u32,
     /// A bit for each word that was seen in use.
-    active: u16,
+    active: u32,
     /// The latest first.
     users: Vec<User>,
     shared: Option<SharedMemory>,
@@ -117,7 +117,7 @@ impl Candidates {
 }
 
 /// Exploring puts the words that no one was seen to use first. Both kinds rotate with the turn.
-fn words(line_size: u32, active: u16, turn: u32, explores: bool) -> Vec<u64> {
+fn words(line_size: u32, active: u32, turn: u32, explores: bool) -> Vec<u64> {
     let all = 0..u64::from(line_size) / WATCHED_BYTES;
     let (mut first, mut second): (Vec<_>, Vec<_>) =
         all.partition(|word| (active >> word & 1 == 0) == explores);
@@ -138,8 +138,8 @@ mod tests {
 
     #[test]
     fn a_few_turns_cover_every_word_whichever_are_active() {
-        for (line_size, turns) in [(64, 4), (128, 8)] {
-            for active in 1..=u16::from(u8::MAX) {
+        for (line_size, turns) in [(64, 4), (128, 8), (256, 16)] {
+            for active in 1..=u32::from(u8::MAX) {
                 let visited: BTreeSet<_> = (0..turns)
                     .flat_map(|turn| words(line_size, active, turn, turn % 2 == 0))
                     .collect();
