@@ -1,9 +1,6 @@
-//! Exit codes, and how an error becomes one.
+//! Exit codes, and the errors that have their own.
 
 use std::fmt;
-use std::process::ExitCode;
-
-use crate::output::console;
 
 /// How a command that ran to its end turned out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +11,10 @@ impl Status {
     pub const COULD_NOT_MEASURE: Self = Self(1);
     pub const BAD_USAGE: Self = Self(2);
     pub const GATE_TRIPPED: Self = Self(3);
+
+    pub fn of_error(error: &anyhow::Error) -> Self {
+        if error.is::<Usage>() { Self::BAD_USAGE } else { Self::COULD_NOT_MEASURE }
+    }
 
     /// The first of the two that is a failure. A watched command's status goes ahead of a gate's.
     pub fn or(self, other: Self) -> Self {
@@ -40,11 +41,3 @@ macro_rules! bail_usage {
     };
 }
 pub(crate) use bail_usage;
-
-pub fn code(outcome: anyhow::Result<Status>) -> ExitCode {
-    let status = outcome.unwrap_or_else(|error| {
-        console::note(&format!("{error:#}"));
-        if error.is::<Usage>() { Status::BAD_USAGE } else { Status::COULD_NOT_MEASURE }
-    });
-    ExitCode::from(status.0)
-}

@@ -21,7 +21,7 @@ mod target;
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> std::process::ExitCode {
     process::silence_contained_panics();
-    exit::code(cli::run())
+    cli::main()
 }
 
 /// The same cases in every run of a property test.

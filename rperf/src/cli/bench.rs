@@ -2,15 +2,17 @@
 
 mod mem;
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::output::OutputArgs;
-use super::values;
 use crate::exit::Status;
 use crate::kernel::id_list::IdList;
+use crate::output::NoFlags;
 use crate::output::destination::Stream;
+use crate::output::values;
 use crate::reports::bench::loops::{Access, Kernel};
 use crate::reports::bench::matrix;
 use crate::reports::bench::matrix::MatrixRequest;
@@ -73,7 +75,7 @@ struct MatrixArgs {
 #[derive(clap::Args)]
 struct CoreArgs {
     /// These CPUs, such as 0,2-5 [default: all that rperf may run on]
-    #[arg(short = 'C', long, alias = "cpu", value_name = "LIST", value_parser = values::id_list)]
+    #[arg(short = 'C', long, alias = "cpu", value_name = "LIST", value_parser = IdList::from_str)]
     cpus: Option<IdList>,
     /// Time for each pair [default: from 2ms to 200ms, for about 10s in all]
     #[arg(short = 's', long = "nr_secs", aliases = ["nr-secs", "duration"], value_parser = values::positive_duration)]
@@ -97,7 +99,7 @@ impl Args {
                 let mut outlet = args.output.open(Stream::Stdout)?;
                 let report =
                     cores::measure(args.cpus, args.time, &Machine::prepare()?, args.quiet)?;
-                outlet.deliver(&report, &())
+                outlet.deliver(&report, &NoFlags {})
             }
         }
     }
@@ -114,6 +116,6 @@ impl MatrixArgs {
             quiet: self.quiet,
         };
         let mut outlet = self.output.open(Stream::Stdout)?;
-        outlet.deliver(&matrix::measure(&request, &Machine::prepare()?)?, &())
+        outlet.deliver(&matrix::measure(&request, &Machine::prepare()?)?, &NoFlags {})
     }
 }

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output::OutputArgs;
-use super::report::for_its_kind;
-use super::values;
+use super::recording;
 use crate::exit::Status;
-use crate::output::Render;
-use crate::output::compare::diff::{Compared, Diff, Per, Source};
 use crate::output::destination::Stream;
-use crate::output::saved::{Document, Saved};
+use crate::output::diff::{Diff, Saved, View};
+use crate::output::document::Document;
+use crate::output::finding::Per;
+use crate::output::{Report, values};
+use crate::reports::{self, PerKind};
 
 #[derive(clap::Args)]
 #[command(mut_arg("output", |arg| arg.short('o')))]
@@ -26,30 +27,41 @@ pub struct Args {
     /// A change up to this percentage counts as none [default: the noise, or else 10]
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     threshold: Option<f64>,
-    /// The most entries that a table shows of locks, lines or counters
-    #[arg(short = 'E', long, value_name = "N", default_value = "30")]
-    entries: usize,
+    #[command(flatten)]
+    view: View,
     #[command(flatten)]
     output: OutputArgs,
+}
+
+/// How to compare two reports of one kind.
+struct Comparer {
+    schema: &'static str,
+    compare: fn(&Args, Document) -> Result<Diff>,
+}
+
+impl PerKind for Comparer {
+    fn of<R: Report>() -> Self {
+        Self { schema: R::SCHEMA, compare: Args::compare::<R> }
+    }
 }
 
 impl Args {
     pub fn run(self) -> Result<Status> {
         let mut outlet = self.output.open::<Diff>(Stream::Stdout)?;
-        let before = Document::open(&self.before)?;
-        let diff = for_its_kind!(before, R => self.compare::<R>(before))?;
-        outlet.deliver(&diff, &self.entries)
+        let before = recording::open(&self.before)?;
+        let comparer = reports::all::<Comparer>().into_iter().find(|it| before.is(it.schema));
+        let diff = (comparer.ok_or_else(|| before.unknown_kind())?.compare)(&self, before)?;
+        outlet.deliver(&diff, &self.view)
     }
 
-    fn compare<R: Saved + Render + Compared>(&self, before: Document) -> Result<Diff> {
-        let reports: [R; 2] = [before.parse()?, Document::open(&self.after)?.parse()?];
-        let sides = [(&self.before, &reports[0]), (&self.after, &reports[1])];
-        let sides = sides.map(|(path, report)| Source {
-            file: path.display().to_string(),
-            header: report.header(),
-            report,
-        });
-        Diff::of(sides, self.per, self.threshold)
+    fn compare<R: Report>(&self, before: Document) -> Result<Diff> {
+        let saved = |document: Document| {
+            anyhow::Ok(Saved::<R> {
+                file: document.path.display().to_string(),
+                report: document.parse()?,
+            })
+        };
+        Diff::of([saved(before)?, saved(recording::open(&self.after)?)?], self.per, self.threshold)
     }
 }
 

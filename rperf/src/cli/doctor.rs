@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::{block_on, values};
+use super::block_on;
 use crate::exit::Status;
 use crate::output::destination::{Destination, Stream};
+use crate::output::values;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::values;
 use crate::exit::Status;
 use crate::output::console;
 use crate::output::destination::{Destination, Stream};
+use crate::output::values;
 use crate::reports::stat::list;
 
 #[derive(Clone, Copy, clap::ValueEnum)]

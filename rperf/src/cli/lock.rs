@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::lock_capture::{CaptureArgs, ScopeArgs};
-use super::lock_view::ViewArgs;
+use super::lock_capture::CaptureArgs;
 use super::output::{Outlet, OutputArgs};
 use super::target::TargetArgs;
-use super::{block_on, recording, values};
-use crate::exit::{Status, Usage, bail_usage};
+use super::{block_on, recording};
+use crate::exit::{Status, bail_usage};
 use crate::output::destination::Stream;
-use crate::output::saved;
+use crate::output::values;
 use crate::reports::lock;
+use crate::reports::lock::flags::{ScopeArgs, ViewArgs};
 use crate::reports::lock::report::{Grouping, Scope};
 use crate::reports::lock::{Options, Report, View};
 use crate::target::TargetSpec;
@@ -171,9 +171,10 @@ impl Reopen {
     fn run(self) -> Result<Status> {
         let inputs = recording::inputs("lock", self.input)?;
         let (view, mut outlet) = (View::from(self.view), self.output.open(Stream::Stdout)?);
-        let report: Report =
-            saved::read(&inputs, |source| lock::recording::read(source, self.kallsyms.as_deref()))?;
-        view.check(&report).map_err(Usage)?;
+        let report: Report = recording::read(&inputs, |source| {
+            lock::recording::read(source, self.kallsyms.as_deref())
+        })?;
+        view.check(&report)?;
         outlet.deliver(&report, &view)
     }
 }

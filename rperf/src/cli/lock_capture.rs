@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::values;
 use crate::kernel::bpf;
+use crate::output::values;
 use crate::reports::lock::Options;
-use crate::reports::lock::report::Scope;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "How to watch")]
@@ -28,32 +27,6 @@ pub struct CaptureArgs {
     /// Show what is loaded into the kernel, and the verifier's log if that fails
     #[arg(short = 'v', long)]
     verbose: bool,
-}
-
-#[derive(clap::Args, Clone, Copy, Default)]
-#[group(id = "lock_scope")]
-pub struct ScopeArgs {
-    /// The kernel's locks
-    #[arg(long)]
-    kernel: bool,
-    /// User-space locks [default: both with a named target, else the kernel's]
-    #[arg(long)]
-    user: bool,
-}
-
-impl ScopeArgs {
-    /// The one kind of lock that was asked for, if it was one.
-    pub fn only(self) -> Option<Scope> {
-        (self.kernel != self.user).then_some(if self.user { Scope::User } else { Scope::Kernel })
-    }
-
-    pub fn applied_to(self, options: Options) -> Options {
-        Options {
-            kernel: self.kernel || !self.user,
-            user: (self.kernel || self.user).then_some(self.user),
-            ..options
-        }
-    }
 }
 
 impl From<CaptureArgs> for Options {

@@ -1,20 +1,21 @@
 //! `rperf manual`: man pages and shell completions, made from the flags' own help.
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Cli;
+use super::output::caller;
 use crate::exit::Status;
+use crate::output::folder::{Access, Located};
 
 /// Where each shell looks, under a folder such as /usr/share.
-const COMPLETIONS: [(Shell, &str, &str); 3] = [
-    (Shell::Bash, "bash-completion/completions", "rperf"),
-    (Shell::Fish, "fish/vendor_completions.d", "rperf.fish"),
-    (Shell::Zsh, "zsh/vendor-completions", "_rperf"),
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/rperf"),
+    (Shell::Fish, "fish/vendor_completions.d/rperf.fish"),
+    (Shell::Zsh, "zsh/vendor-completions/_rperf"),
 ];
 
 #[derive(clap::Args)]
@@ -30,19 +31,31 @@ impl Args {
     }
 
     fn write(&self) -> Result<()> {
-        clap_mangen::generate_to(Cli::command(), self.subfolder("man/man1")?)?;
-        for (shell, folder, name) in COMPLETIONS {
-            // Into memory first, because the generator panics when a write fails.
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
+        self.write_pages(&command)?;
+        for (shell, path) in COMPLETIONS {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rperf", &mut script);
-            fs::write(self.subfolder(folder)?.join(name), script)?;
+            self.write_file(path, &script)?;
         }
         Ok(())
     }
 
-    fn subfolder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.folder.join(name);
-        fs::create_dir_all(&folder)?;
-        Ok(folder)
+    /// One for the command, and one for each command below it.
+    fn write_pages(&self, command: &clap::Command) -> Result<()> {
+        let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+        page.render(&mut text)?;
+        self.write_file(&format!("man/man1/{}", page.get_filename()), &text)?;
+        let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+        shown.try_for_each(|command| self.write_pages(command))
+    }
+
+    fn write_file(&self, path: &str, contents: &[u8]) -> Result<()> {
+        let access = Access { caller: caller(), owner: None, mode: 0o644, makes_folders: true };
+        match access.locate(&self.folder.join(path))? {
+            Located::Regular(slot) => Ok(slot.replace(contents).map(drop)?),
+            Located::Special(_) => bail!("{path} is there already, and is no regular file"),
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 mod bench;
 mod c2c;
+mod conditions;
 mod diff;
 mod doctor;
 mod list;
 mod lock;
 mod lock_capture;
-mod lock_view;
 mod manual;
 mod output;
 mod recording;
@@ -16,12 +16,14 @@ mod serve;
 mod stat;
 mod target;
 mod top;
-mod values;
+
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::exit::Status;
+use crate::output::console;
 
 /// Tells why a program stops scaling across cores, and names the lock, the variable and the line
 #[derive(Parser)]
@@ -58,7 +60,15 @@ enum Command {
     Manual(Box<manual::Args>),
 }
 
-pub fn run() -> Result<Status> {
+pub fn main() -> ExitCode {
+    let status = run().unwrap_or_else(|error| {
+        console::note(&format!("{error:#}"));
+        Status::of_error(&error)
+    });
+    ExitCode::from(status.0)
+}
+
+fn run() -> Result<Status> {
     match Cli::parse().command {
         Command::Lock(args) => args.run(),
         Command::C2c(args) => args.run(),

@@ -1,33 +1,22 @@
 //! The flags that say where a report goes, in which format, and what in it fails the command.
 
-mod conditions;
-
 use std::io::IsTerminal;
 use std::marker::PhantomData;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::values;
+use super::conditions;
 use crate::exit::{Status, Usage, bail_usage};
-use crate::output::compare::gate;
-use crate::output::compare::gate::{Condition, Gated};
+use crate::kernel::user::SudoUser;
 use crate::output::destination::{Destination, Stream};
-use crate::output::export;
-use crate::output::export::Export;
-use crate::output::{console, units};
+use crate::output::folder::Owner;
+use crate::output::gate::{self, Condition};
+use crate::output::{Format, Report, console, json, pprof, units, values};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
-    Csv,
-    Html,
-    Folded,
-    FoldedHolders,
-    Pprof,
-    /// perf's own lines, which `bench numa mem` makes in place of its table.
-    Perf,
+/// The user who called sudo, to whom new files belong.
+pub fn caller() -> Option<Owner> {
+    SudoUser::from_env().map(|user| Owner { uid: user.uid, gid: user.gid })
 }
 
 /// A command that has perf's `-o` adds it with `#[command(mut_arg("output", |arg| arg.short('o')))]`.
@@ -47,23 +36,22 @@ pub struct OutputArgs {
 
 impl OutputArgs {
     /// Checks, before anything is measured, that a report of type `R` can be delivered.
-    pub fn open<R: Export + Gated>(&self, default: Stream) -> Result<Outlet<R>> {
+    pub fn open<R: Report>(&self, default: Stream) -> Result<Outlet<R>> {
         let format = self.format.unwrap_or(Format::Table);
-        match (format, R::PROFILES) {
-            (Format::Perf, _) => bail_usage!("--format perf is only for `bench numa mem`"),
-            (Format::Folded | Format::Pprof, 0) => {
-                bail_usage!(
-                    "only lock and c2c reports have stacks; choose table, json, csv or html"
-                )
-            }
-            (Format::FoldedHolders, ..2) => bail_usage!("only lock reports have holders"),
-            _ => {}
+        match format {
+            _ if R::FORMATS.contains(&format) => {}
+            Format::Table | Format::Json | Format::Csv | Format::Html => {}
+            Format::Perf => bail_usage!("--format perf is only for `bench numa mem`"),
+            Format::Folded | Format::Pprof => bail_usage!(
+                "only lock, why and c2c reports have stacks; choose table, json, csv or html"
+            ),
+            Format::FoldedHolders => bail_usage!("only lock and why reports have holders"),
         }
         let parse = |text: &String| {
             conditions::parse::<R>(text).map_err(|why| Usage(format!("--fail-if '{text}': {why}")))
         };
         let conditions = self.fail_if.iter().map(parse).collect::<Result<Vec<_>, _>>()?.concat();
-        let destination = Destination::open(self.output.as_deref(), default)?;
+        let destination = Destination::open(self.output.as_deref(), default, caller())?;
         let is_stdout = matches!(destination, Destination::Stream(Stream::Stdout));
         if format == Format::Pprof && is_stdout && std::io::stdout().is_terminal() {
             bail_usage!("pprof's format is binary; add --output FILE");
@@ -79,16 +67,11 @@ impl OutputArgs {
     }
 
     /// Like [`Self::open`], for a command that delivers one report after another.
-    pub fn open_series<R: Export + Gated>(&self, default: Stream) -> Result<Outlet<R>> {
+    pub fn open_series<R: Report>(&self, default: Stream) -> Result<Outlet<R>> {
         if matches!(self.format, Some(Format::Html | Format::Pprof)) {
             bail_usage!("html and pprof hold one report; leave --interval out, or choose json");
         }
         self.open(default)
-    }
-
-    /// Takes `--format perf` away, for a command that shows it as a kind of table.
-    pub fn take_perf_format(&mut self) -> bool {
-        self.format.take_if(|format| *format == Format::Perf).is_some()
     }
 }
 
@@ -102,14 +85,15 @@ pub struct Outlet<R> {
     report: PhantomData<R>,
 }
 
-impl<R: Export + Gated> Outlet<R> {
+impl<R: Report> Outlet<R> {
     /// Writes the report, and its warnings and the gate's verdict to standard error.
     pub fn deliver(&mut self, report: &R, view: &R::View) -> Result<Status> {
         let arranged = report.arranged(view);
         let shown = arranged.as_ref();
         let bytes = match self.format {
-            Format::Table | Format::Perf => shown.table(view, self.destination.style()).into(),
-            Format::Json => export::json(shown)?.into(),
+            Format::Table => shown.table(view, self.destination.style()).into(),
+            Format::Perf => shown.perf_lines(view).into(),
+            Format::Json => json::line(shown)?.into(),
             Format::Csv => {
                 let text = shown.csv(view).to_text(b',')?;
                 // A series of reports shares one line of headings.
@@ -121,18 +105,21 @@ impl<R: Export + Gated> Outlet<R> {
             Format::Html => shown.page(view).text(shown.header()).into(),
             Format::Folded => shown.profiles()[0].folded().into(),
             Format::FoldedHolders => shown.profiles()[1].folded().into(),
-            Format::Pprof => shown.pprof()?,
+            Format::Pprof => pprof::encode(&shown.profiles(), shown.header())?,
         };
         self.has_reader = self.destination.write(&bytes)?;
         self.deliveries += 1;
         let lost = &shown.header().lost;
-        if !lost.is_empty() && !matches!(self.format, Format::Table | Format::Json | Format::Html) {
+        if !lost.is_empty()
+            && !matches!(self.format, Format::Table | Format::Perf | Format::Json | Format::Html)
+        {
             console::warn(&units::losses(lost));
         }
         shown.header().warnings.iter().for_each(|warning| console::warn(warning));
-        let whole = R::unabridged(view).map(|view| report.arranged(&view));
-        let (status, messages) =
-            gate::judge(&self.conditions, whole.as_deref().unwrap_or(shown), shown.header());
+        if self.conditions.is_empty() {
+            return Ok(Status::DONE);
+        }
+        let (status, messages) = gate::judge(&self.conditions, report.filtered(view).as_ref());
         messages.iter().for_each(|message| console::note(message));
         Ok(status)
     }

@@ -1,12 +1,14 @@
-//! What the `record` and `report` steps of `lock` and `c2c` share.
+//! Saving a recording, and opening it again.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
-use super::output::{Format, OutputArgs};
+use super::output::OutputArgs;
 use crate::exit::{Status, bail_usage};
-use crate::output::console;
+use crate::output::document::{self, Document};
+use crate::output::{Format, Report, console};
+use crate::sources::perf_data::Source;
 
 const PERF_RECORDING: &str = "perf.data";
 
@@ -45,4 +47,31 @@ pub fn inputs(command: &str, named: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         }
         _ => bail_usage!("both {own} and {PERF_RECORDING} are here; choose one with -i"),
     }
+}
+
+/// The files as one report. `-` is standard input. A file from `perf record` goes to `perf_data`.
+pub fn read<R: Report>(
+    paths: &[PathBuf],
+    mut perf_data: impl FnMut(Source) -> Result<R>,
+) -> Result<R> {
+    document::merge(paths.iter().map(|path| {
+        let source = Source::open(path)?;
+        let report = match source.is_perf_data() {
+            true => perf_data(source)?,
+            false => Document::read(path, source.file, source.start)?.parse()?,
+        };
+        Ok((path.as_path(), report))
+    }))
+}
+
+/// For a command that cannot read perf's recordings.
+pub fn open(path: &Path) -> Result<Document> {
+    let source = Source::open(path)?;
+    ensure!(
+        !source.is_perf_data(),
+        "{} is a perf recording; open it with `rperf lock report -i` or `rperf c2c report -i`, \
+         where `--format json` saves it as a report",
+        path.display()
+    );
+    Document::read(path, source.file, source.start)
 }

@@ -1,40 +1,19 @@
 //! The flags of `rperf report`. Those that choose the view depend on the kind of report, so they
 //! are parsed once a file has told its kind.
 
-pub mod views;
-
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Parser;
 
-use self::views::Reopened;
 use super::output::OutputArgs;
-use crate::exit::{Status, Usage};
+use super::recording;
+use crate::exit::Status;
+use crate::output::Report;
 use crate::output::destination::Stream;
-use crate::output::saved;
-use crate::output::saved::Document;
-use crate::reports::bench::suite::Suite;
-use crate::reports::{c2c, lock, stat};
-
-/// Evaluates `$action` with `$R` standing for the type of report that `$document` holds.
-macro_rules! for_its_kind {
-    ($document:ident, $R:ident => $action:expr) => {
-        for_its_kind!($document, $R => $action;
-            crate::reports::lock::Report, crate::reports::c2c::report::Report, crate::reports::stat::Report, crate::reports::bench::report::Report,
-            crate::reports::bench::matrix::Matrix, crate::reports::bench::cores::CoreLatency, crate::reports::bench::suite::Suite)
-    };
-    ($document:ident, $R:ident => $action:expr; $($kind:ty),+) => {
-        $(if $document.is::<$kind>() {
-            type $R = $kind;
-            $action
-        } else)+ {
-            Err($document.unknown_kind())
-        }
-    };
-}
-pub(super) use for_its_kind;
+use crate::output::document::{self, Document};
+use crate::reports::{self, PerKind};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,24 +43,36 @@ struct ForKind<V: clap::Args> {
     output: OutputArgs,
 }
 
+/// How to show one kind of report.
+struct Viewer {
+    schema: &'static str,
+    first_file: fn(&[OsString]) -> Option<PathBuf>,
+    show: fn(Args, Document) -> Result<Status>,
+}
+
+impl PerKind for Viewer {
+    fn of<R: Report>() -> Self {
+        Self {
+            schema: R::SCHEMA,
+            first_file: |words| {
+                ForKind::<R::Flags>::try_parse_from(words).ok()?.files.into_iter().next()
+            },
+            show: Args::show::<R>,
+        }
+    }
+}
+
 impl Args {
     pub fn run(self) -> Result<Status> {
-        let first = Document::open(&self.first_file())?;
-        for_its_kind!(first, R => self.show::<R>(first))
+        let viewers = reports::all::<Viewer>();
+        let first = recording::open(&self.first_file(&viewers))?;
+        let viewer = viewers.iter().find(|viewer| first.is(viewer.schema));
+        (viewer.ok_or_else(|| first.unknown_kind())?.show)(self, first)
     }
 
     /// A word before it may be a flag's value, so ask each kind's parser.
-    fn first_file(&self) -> PathBuf {
-        fn first<R: Reopened>(words: &[OsString]) -> Option<PathBuf> {
-            ForKind::<R::Flags>::try_parse_from(words).ok()?.files.into_iter().next()
-        }
-        let parsers = [
-            first::<lock::Report>,
-            first::<c2c::report::Report>,
-            first::<stat::Report>,
-            first::<Suite>,
-        ];
-        let parsed: Vec<_> = parsers.iter().filter_map(|first| first(&self.words)).collect();
+    fn first_file(&self, viewers: &[Viewer]) -> PathBuf {
+        let parsed: Vec<_> = viewers.iter().filter_map(|it| (it.first_file)(&self.words)).collect();
         let is_there = |path: &&Path| *path == Path::new("-") || path.exists();
         // Where none can parse the flags, the file's own parser will say why.
         let candidates: Vec<&Path> = match parsed.is_empty() {
@@ -91,20 +82,23 @@ impl Args {
         candidates.iter().copied().find(is_there).unwrap_or(candidates[0]).into()
     }
 
-    fn show<R: Reopened>(self, first: Document) -> Result<Status> {
+    fn show<R: Report>(self, first: Document) -> Result<Status> {
         let ForKind { mut files, view, output } = ForKind::<R::Flags>::parse_from(&self.words);
-        let mut output = OutputArgs {
+        let output = OutputArgs {
             format: output.format.or(self.output.format),
             output: output.output.or(self.output.output),
             fail_if: [self.output.fail_if, output.fail_if].concat(),
         };
-        let view = R::view(view, &mut output);
+        let view = view.into();
         let mut outlet = output.open::<R>(Stream::Stdout)?;
         if let Some(index) = files.iter().position(|file| *file == first.path) {
             files.remove(index);
         }
-        let report: R = saved::read_after(first, &files)?;
-        report.check(&view).map_err(Usage)?;
+        let path = first.path.clone();
+        let first = first.parse().map(|report| (path.as_path(), report));
+        let others = files.iter().map(|path| Ok((path.as_path(), recording::open(path)?.parse()?)));
+        let report: R = document::merge([first].into_iter().chain(others))?;
+        report.check_view(&view)?;
         outlet.deliver(&report, &view)
     }
 }

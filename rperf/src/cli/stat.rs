@@ -5,14 +5,16 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use clap::{ArgAction, ArgGroup};
 
-use super::output::{Format, OutputArgs};
+use super::block_on;
+use super::output::OutputArgs;
 use super::target::TargetArgs;
-use super::{block_on, values};
 use crate::exit::{Status, bail_usage};
+use crate::output::Format;
 use crate::output::destination::Stream;
+use crate::output::values;
 use crate::report::counter::PartKind;
 use crate::reports::stat;
-use crate::reports::stat::{Layout, Report, Request, View};
+use crate::reports::stat::{Layout, LayoutArgs, Report, Request, View};
 use crate::target::TargetSpec;
 
 #[derive(clap::Args)]
@@ -84,43 +86,15 @@ pub struct Args {
     layout: LayoutArgs,
 }
 
-#[derive(clap::Args)]
-pub struct LayoutArgs {
-    /// perf's separated values, such as -x,
-    #[arg(short = 'x', long, value_name = "SEP", value_parser = separator)]
-    #[arg(conflicts_with_all = ["format", "json_output"], help_heading = "Output")]
-    field_separator: Option<String>,
-    /// perf's JSON, an object on each line
-    #[arg(short, long, alias = "json", conflicts_with = "format", help_heading = "Output")]
-    json_output: bool,
-    /// Put commas in large numbers [default]
-    #[arg(short = 'B', long, overrides_with = "no_big_num", help_heading = "Output")]
-    big_num: bool,
-    /// Leave the commas out
-    #[arg(long, help_heading = "Output")]
-    no_big_num: bool,
-}
-
-impl LayoutArgs {
-    pub fn view(&self) -> View {
-        let layout = match &self.field_separator {
-            Some(separator) => Layout::Separated(separator.clone()),
-            None if self.json_output => Layout::JsonLines,
-            None => Layout::People,
-        };
-        View { layout, bare_numbers: self.no_big_num, ..View::default() }
-    }
-}
-
 impl Args {
     pub fn run(mut self) -> Result<Status> {
-        let mut view = self.layout.view();
+        let mut view = View::from(self.layout.clone());
         let request = self.request()?;
         let mut outlet = self.output.open::<Report>(Stream::Stderr)?;
         let is_text = outlet.format == Format::Table;
         // Scripts skip the two lines with which perf starts such a file.
         let is_file = self.output.output.as_ref().is_some_and(|path| path.as_os_str() != "-");
-        if is_file && self.layout.field_separator.is_some() {
+        if is_file && matches!(view.layout, Layout::Separated(_)) {
             view.started_on =
                 Some(humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
         }
@@ -180,12 +154,4 @@ fn milliseconds(text: &str) -> Result<Duration, String> {
     let time = values::duration(&format!("{}{unit}", text.trim())).ok();
     time.filter(|time| *time >= Duration::from_millis(1))
         .ok_or_else(|| "give at least a millisecond, such as 100, 500ms or 2s".into())
-}
-
-fn separator(text: &str) -> Result<String, String> {
-    match text {
-        "" => Err("give a separator, such as -x,".into()),
-        "\\t" => Ok("\t".into()),
-        _ => Ok(text.into()),
-    }
 }

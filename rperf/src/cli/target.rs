@@ -1,10 +1,11 @@
 //! The flags that say what to watch, and for how long.
 
 use std::ffi::OsString;
+use std::str::FromStr;
 use std::time::Duration;
 
-use super::values;
 use crate::kernel::id_list::IdList;
+use crate::output::values;
 use crate::target::TargetSpec;
 
 /// A command that has perf's short form of `--duration` or `--tid` adds it with
@@ -16,10 +17,10 @@ pub struct TargetArgs {
     #[arg(short = 'a', long = "all-cpus", visible_alias = "all")]
     all: bool,
     /// These processes, with the threads and children that they start
-    #[arg(short = 'p', long, value_name = "PID,..", value_delimiter = ',', value_parser = values::pid)]
+    #[arg(short = 'p', long, value_name = "PID,..", value_delimiter = ',', value_parser = pid)]
     pid: Vec<u32>,
     /// These threads
-    #[arg(long, value_name = "TID,..", value_delimiter = ',', value_parser = values::pid)]
+    #[arg(long, value_name = "TID,..", value_delimiter = ',', value_parser = pid)]
     tid: Vec<u32>,
     /// These cgroups (version 2), and those below them
     #[arg(
@@ -31,7 +32,7 @@ pub struct TargetArgs {
     )]
     cgroup: Vec<String>,
     /// These CPUs, such as 0,2-5
-    #[arg(short = 'C', long, value_name = "LIST", value_parser = values::id_list)]
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = IdList::from_str)]
     cpu: Option<IdList>,
     /// Stop after this long, such as 5, 500ms or 2m
     #[arg(long, value_name = "TIME", value_parser = values::positive_duration)]
@@ -57,4 +58,13 @@ impl From<TargetArgs> for TargetSpec {
             as_user: args.as_user,
         }
     }
+}
+
+/// One process or thread id of a comma-separated list.
+fn pid(text: &str) -> Result<u32, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|pid| (1..=i32::MAX as u32).contains(pid))
+        .ok_or_else(|| "give ids as numbers, such as 4120 or 4120,4133".into())
 }

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::lock_capture::{CaptureArgs, ScopeArgs};
+use super::block_on;
+use super::lock_capture::CaptureArgs;
 use super::output::OutputArgs;
 use super::target::TargetArgs;
-use super::{block_on, values};
 use crate::exit::Status;
 use crate::live::top;
 use crate::output::destination::Stream;
+use crate::output::values;
+use crate::reports::lock::flags::ScopeArgs;
 use crate::reports::lock::{Field, Options, View, parse_type};
 use crate::target::TargetSpec;
 

@@ -2,8 +2,32 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 /// What a table shows in place of a number that was not measured.
 pub const NOT_MEASURED: &str = "-";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Ns,
+    Count,
+    Percent,
+    GbPerS,
+    Ratio,
+}
+
+impl Unit {
+    pub fn show(self, value: f64) -> String {
+        match self {
+            Self::Ns => duration(value.round() as u64),
+            Self::Count if value >= 100.0 || value.fract() == 0.0 => count(value.round() as u64),
+            Self::Count | Self::Ratio => format!("{value:.2}"),
+            Self::Percent => format!("{value:.1}%"),
+            Self::GbPerS => format!("{value:.2} GB/sec"),
+        }
+    }
+}
 
 /// Integer `ns` below 1,000; otherwise two decimals in the largest unit that fits.
 pub fn duration(ns: u64) -> String {

@@ -46,7 +46,19 @@ pub struct Counter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metric {
     pub value: f64,
-    pub unit: String,
+    pub unit: MetricUnit,
+}
+
+/// JSON has it in perf's words.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub enum MetricUnit {
+    InstructionsPerCycle,
+    StallsPerInstruction,
+    /// What follows the `%`, such as `of all branches`.
+    Percent(String),
+    /// Such as `GHz`.
+    Other(String),
 }
 
 /// The CPU, thread or set of CPUs that a count is for.
@@ -76,6 +88,32 @@ impl fmt::Display for PartKind {
     }
 }
 
+impl fmt::Display for MetricUnit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InstructionsPerCycle => f.write_str("insn per cycle"),
+            Self::StallsPerInstruction => f.write_str("stalled cycles per insn"),
+            Self::Percent(of) => write!(f, "% {of}"),
+            Self::Other(unit) => f.write_str(unit),
+        }
+    }
+}
+
+impl From<MetricUnit> for String {
+    fn from(unit: MetricUnit) -> Self {
+        unit.to_string()
+    }
+}
+
+impl From<String> for MetricUnit {
+    fn from(words: String) -> Self {
+        let mut named = [Self::InstructionsPerCycle, Self::StallsPerInstruction].into_iter();
+        (named.find(|unit| unit.to_string() == words))
+            .or_else(|| words.strip_prefix("% ").map(|of| Self::Percent(of.into())))
+            .unwrap_or(Self::Other(words))
+    }
+}
+
 impl Counter {
     /// Tells the counter from the others of a report: `cycles`, `CPU3 cycles`, `cycles in /web`.
     pub fn label(&self) -> String {
@@ -90,6 +128,11 @@ impl Counter {
 
     pub fn is_clock(&self) -> bool {
         self.is("task-clock") || self.is("cpu-clock")
+    }
+
+    /// Instructions per cycle, where the counter has that ratio.
+    pub fn ipc(&self) -> Option<f64> {
+        self.metrics.iter().find(|it| it.unit == MetricUnit::InstructionsPerCycle).map(|it| it.value)
     }
 
     /// `value`, or zero for an event that had nothing to count because its threads never ran.

@@ -4,3 +4,23 @@ pub mod bench;
 pub mod c2c;
 pub mod lock;
 pub mod stat;
+
+use crate::output::Report;
+
+/// Something that is made once for each kind of report, such as the way to reopen it.
+pub trait PerKind {
+    fn of<R: Report>() -> Self;
+}
+
+/// Every kind that can be reopened, compared and gated.
+pub fn all<T: PerKind>() -> Vec<T> {
+    vec![
+        T::of::<lock::Report>(),
+        T::of::<c2c::report::Report>(),
+        T::of::<stat::Report>(),
+        T::of::<bench::report::Report>(),
+        T::of::<bench::suite::Suite>(),
+        T::of::<bench::matrix::Matrix>(),
+        T::of::<bench::cores::CoreLatency>(),
+    ]
+}

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::cli::output::OutputArgs;
-use crate::cli::report::views::BandwidthFlags;
-use crate::cli::values;
 use crate::exit::{Status, bail_usage};
 use crate::output::destination::Stream;
+use crate::output::values;
 use crate::reports::bench;
 use crate::reports::bench::bindings::Bindings;
+use crate::reports::bench::flags::View;
 use crate::reports::bench::loops::{Access, Kernel, Stores};
 use crate::reports::bench::plan::Request;
 use crate::reports::bench::{Machine, suite};
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with_all = ["WorkArgs", "AccessArgs"])]
     all: bool,
     #[command(flatten)]
-    view: BandwidthFlags,
+    view: View,
     /// Start measuring when all threads are ready (always on)
     #[arg(short = 'S', long, alias = "serialize_startup")]
     serialize_startup: bool,
@@ -157,7 +157,7 @@ impl AccessArgs {
 }
 
 impl Args {
-    pub fn run(mut self) -> Result<Status> {
+    pub fn run(self) -> Result<Status> {
         let work = self.work;
         let switch = |on: bool, off: bool| (on || off).then_some(on);
         let request = Request {
@@ -184,7 +184,7 @@ impl Args {
             show_convergence: work.show_convergence,
             stop_at_convergence: work.measure_convergence,
         };
-        let view = self.view.view(&mut self.output);
+        let view = self.view;
         if self.all {
             let mut outlet = self.output.open(Stream::Stdout)?;
             outlet.deliver(&suite::measure(&request, &Machine::prepare()?, view.quiet)?, &view)

@@ -3,7 +3,7 @@
 use super::keys::Key;
 use super::totals;
 use crate::live::Identity;
-use crate::output::Render;
+use crate::output::Report as _;
 use crate::reports::lock::report::Lock;
 use crate::reports::lock::{Field, Report, View};
 

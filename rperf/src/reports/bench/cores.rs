@@ -13,13 +13,12 @@ use super::machine::Machine;
 use super::progress::Progress;
 use super::{interrupt, placement};
 use crate::kernel::id_list::IdList;
-use crate::output::Render;
 use crate::output::csv::{Csv, Field};
-use crate::output::saved::Saved;
 use crate::output::style::Style;
 use crate::report::Header;
 
-const MOST_CPUS: usize = 2048;
+pub const SCHEMA: &str = "rperf.core-latency/1";
+pub const MOST_CPUS: usize = 2048;
 const ROUND_TRIPS_IN_A_BATCH: u32 = 100;
 /// A line's address decides which slice of the cache it passes through, so batches take turns.
 const LINES: usize = 61;
@@ -81,7 +80,7 @@ pub fn measure(
         });
     }
     pairs.sort_by_key(|pair| std::cmp::Reverse(pair.latency_ns));
-    let mut header = crate::recorder::header(CoreLatency::SCHEMA, "cores", start.elapsed());
+    let mut header = crate::recorder::header(SCHEMA, "cores", start.elapsed());
     if pairs.len() < count {
         header.warn("interrupted: not all pairs were measured");
     }
@@ -140,15 +139,6 @@ impl Pair {
     }
 }
 
-impl Saved for CoreLatency {
-    const SCHEMA: &str = "rperf.core-latency/1";
-
-    fn checked(self) -> Result<Self> {
-        ensure!(self.cpus.len() <= MOST_CPUS, "it has more than {MOST_CPUS} CPUs");
-        Ok(self)
-    }
-}
-
 impl CoreLatency {
     pub fn heat_map(&self) -> HeatMap {
         let both_ways = self.pairs.iter().flat_map(|&Pair { cpus: [a, b], latency_ns }| {
@@ -178,20 +168,12 @@ impl CoreLatency {
             ),
         }
     }
-}
 
-impl Render for CoreLatency {
-    type View = ();
-
-    fn header(&self) -> &Header {
-        &self.header
-    }
-
-    fn table(&self, _: &(), style: Style) -> String {
+    pub fn text(&self, style: Style) -> String {
         format!("{}\n{}\n", self.heat_map().draw(style), self.extremes())
     }
 
-    fn csv(&self, _: &()) -> Csv {
+    pub fn csv_rows(&self) -> Csv {
         let row = |pair: &Pair| {
             vec![
                 Field::number(pair.cpus[0]),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::bindings::Bindings;
@@ -16,13 +16,12 @@ use super::table::percent;
 use super::{interrupt, latency, run};
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
-use crate::output::Render;
 use crate::output::csv::{Csv, Field};
-use crate::output::saved::Saved;
 use crate::output::style::Style;
 use crate::report::Header;
 
-const MOST_NODES: u32 = 1024;
+pub const SCHEMA: &str = "rperf.numa-matrix/1";
+pub const MOST_NODES: u32 = 1024;
 
 pub struct MatrixRequest {
     /// For each cell, over all its threads.
@@ -59,7 +58,7 @@ pub struct Cell {
 pub fn measure(request: &MatrixRequest, machine: &Machine) -> Result<Matrix> {
     let (mut cells, plans): (Vec<_>, Vec<_>) = plan(request, machine)?.into_iter().unzip();
     let (progress, start) = (Progress::new(cells.len(), request.quiet), Instant::now());
-    let mut header = crate::recorder::header(Matrix::SCHEMA, "memory", Duration::ZERO);
+    let mut header = crate::recorder::header(SCHEMA, "memory", Duration::ZERO);
     for (cell, plan) in cells.iter_mut().zip(&plans).take_while(|_| !interrupt::happened()) {
         let node = cell.memory_node;
         progress.begin(&format!("CPUs of node {} to memory of node {node}", cell.cpu_node));
@@ -141,16 +140,6 @@ impl Cell {
     }
 }
 
-impl Saved for Matrix {
-    const SCHEMA: &str = "rperf.numa-matrix/1";
-
-    fn checked(self) -> Result<Self> {
-        let mut nodes = self.cells.iter().flat_map(|cell| [cell.cpu_node, cell.memory_node]);
-        ensure!(nodes.all(|node| node < MOST_NODES), "Linux has no node above {MOST_NODES}");
-        Ok(self)
-    }
-}
-
 impl Matrix {
     pub fn heat_maps(&self) -> [HeatMap; 2] {
         let ids = |of: fn(&Cell) -> u32| self.cells.iter().map(of).collect::<IdList>().to_vec();
@@ -184,22 +173,14 @@ impl Matrix {
             None => "Where the pages lay is not verified.".into(),
         }
     }
-}
 
-impl Render for Matrix {
-    type View = ();
-
-    fn header(&self) -> &Header {
-        &self.header
-    }
-
-    fn table(&self, _: &(), style: Style) -> String {
+    pub fn text(&self, style: Style) -> String {
         let [bandwidth, latency] = self.heat_maps().map(|map| map.draw(style));
         let title = style.bold("From each node's CPUs (rows) to each node's memory (columns)");
         format!("{title}\n\n{bandwidth}\n{latency}\n{}\n", self.placement())
     }
 
-    fn csv(&self, _: &()) -> Csv {
+    pub fn csv_rows(&self) -> Csv {
         let columns = "cpu_node memory_node threads bytes gb_per_s latency_ns placed_percent";
         let row = |cell: &Cell| {
             vec![

@@ -6,8 +6,9 @@ use super::convergence::Convergence;
 use super::loops::{Access, Kernel, Stores};
 use super::memory::{Pages, size};
 use super::sweep::Order;
-use crate::output::saved::Saved;
 use crate::report::Header;
+
+pub const SCHEMA: &str = "rperf.numa/1";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -71,10 +72,6 @@ impl From<(u32, f64)> for NodeShare {
     fn from((node, percent): (u32, f64)) -> Self {
         Self { node, percent }
     }
-}
-
-impl Saved for Report {
-    const SCHEMA: &str = "rperf.numa/1";
 }
 
 impl Report {

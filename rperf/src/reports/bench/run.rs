@@ -15,9 +15,8 @@ use super::machine::Machine;
 use super::memory::Region;
 use super::plan::{Plan, Request};
 use super::progress::Progress;
-use super::report::{Report, Thread, Workload};
+use super::report::{Report, SCHEMA, Thread, Workload};
 use super::worker::Job;
-use crate::output::saved::Saved;
 
 const TICK: Duration = Duration::from_millis(10);
 const TRIAL: Duration = Duration::from_millis(30);
@@ -59,8 +58,7 @@ pub fn run(plan: &Plan, machine: &Machine, progress: &Progress) -> Result<Report
         "the run ended before any work was done; give it more time with -s"
     );
     let duration_ns = threads.iter().map(|thread| thread.runtime_ns).max().unwrap_or(1);
-    let mut header =
-        crate::recorder::header(Report::SCHEMA, "memory", Duration::from_nanos(duration_ns));
+    let mut header = crate::recorder::header(SCHEMA, "memory", Duration::from_nanos(duration_ns));
     header.warnings = warnings(plan, &threads);
     Ok(Report {
         header,

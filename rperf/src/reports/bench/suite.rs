@@ -6,22 +6,22 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::bindings::Bindings;
+use super::flags::View;
 use super::loops::Access;
 use super::machine::Machine;
 use super::memory::MIB;
 use super::plan::{Plan, Request};
 use super::progress::Progress;
 use super::report::Report;
-use super::table::{View, percent};
+use super::table::percent;
 use super::{interrupt, run};
-use crate::output::Render;
 use crate::output::csv::{Csv, Field};
-use crate::output::saved::Saved;
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
 use crate::output::units::{duration, or_dash};
 use crate::report::Header;
 
+pub const SCHEMA: &str = "rperf.numa-suite/1";
 const TIME_FOR_BANDWIDTH: Duration = Duration::from_secs(2);
 const TIME_TO_CONVERGE: Duration = Duration::from_secs(30);
 
@@ -49,7 +49,7 @@ pub fn measure(common: &Request, machine: &Machine, quiet: bool) -> Result<Suite
         let report = interrupt::unless_cut_short(run::run(&plan, machine, &progress))?;
         runs.extend(report.map(|report| Run { name, report }));
     }
-    let mut header = crate::recorder::header(Suite::SCHEMA, "memory", start.elapsed());
+    let mut header = crate::recorder::header(SCHEMA, "memory", start.elapsed());
     runs.iter().flat_map(|run| &run.report.header.warnings).for_each(|text| header.warn(text));
     if interrupt::happened() {
         header.warn("interrupted: not all of the suite was run");
@@ -106,10 +106,6 @@ fn requests(common: &Request, machine: &Machine) -> Vec<(String, Request)> {
     runs
 }
 
-impl Saved for Suite {
-    const SCHEMA: &str = "rperf.numa-suite/1";
-}
-
 impl Suite {
     const HEADINGS: [&str; 5] = ["Test", "total-speed", "thread-speed", "local", "converged"];
 
@@ -126,32 +122,21 @@ impl Suite {
         };
         self.runs.iter().map(row).collect()
     }
-}
 
-impl Render for Suite {
-    type View = View;
-
-    fn header(&self) -> &Header {
-        &self.header
-    }
-
-    fn table(&self, view: &View, style: Style) -> String {
+    pub fn text(&self, view: &View, style: Style) -> String {
         let name = |run: &Run| crate::output::text::printable(&run.name).into_owned();
-        if view.perf {
-            return self.runs.iter().map(|run| run.report.perf_lines(&name(run), view)).collect();
-        }
         let mut columns = Self::HEADINGS.map(Column::Number);
         columns[0] = Column::Word(Self::HEADINGS[0]);
         let details = self.runs.iter().filter(|_| view.details > 0);
         let details =
-            details.map(|run| format!("{}: {}\n", name(run), run.report.table(view, style)));
+            details.map(|run| format!("{}: {}\n", name(run), run.report.text(view, style)));
         details.collect::<String>() + &table(&columns, &self.rows(), 0, style)
     }
 
-    fn csv(&self, view: &View) -> Csv {
+    pub fn csv_rows(&self) -> Csv {
         let mut all = Csv { columns: vec!["test"], rows: Vec::new() };
         for run in &self.runs {
-            let Csv { columns, rows } = run.report.csv(view);
+            let Csv { columns, rows } = run.report.csv_rows();
             all.columns.splice(1.., columns);
             all.rows
                 .extend(rows.into_iter().map(|row| [vec![Field::text(&*run.name)], row].concat()));

@@ -3,23 +3,12 @@
 use std::fmt::Write;
 
 use super::convergence::{Arrangement, Convergence};
+use super::flags::View;
 use super::report::{Report, Thread};
-use crate::output::Render;
 use crate::output::csv::{Csv, Field};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
 use crate::output::units::{duration, or_dash};
-use crate::report::Header;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct View {
-    /// From 2 up, each thread is shown.
-    pub details: u8,
-    /// Only the figures.
-    pub quiet: bool,
-    /// perf's own lines in place of the table.
-    pub perf: bool,
-}
 
 /// A figure under perf's name, in perf's unit.
 pub struct Row {
@@ -83,7 +72,7 @@ impl Report {
         latency.into_iter().chain(rows).collect()
     }
 
-    pub fn perf_lines(&self, name: &str, view: &View) -> String {
+    pub fn perf_lines_of(&self, name: &str, view: &View) -> String {
         let owner = format!("{name},");
         let mut text: String =
             self.summary().iter().map(|row| row.perf_line(&owner, ",", view.quiet)).collect();
@@ -152,17 +141,8 @@ impl Convergence {
     }
 }
 
-impl Render for Report {
-    type View = View;
-
-    fn header(&self) -> &Header {
-        &self.header
-    }
-
-    fn table(&self, view: &View, style: Style) -> String {
-        if view.perf {
-            return self.perf_lines("main", view);
-        }
+impl Report {
+    pub fn text(&self, view: &View, style: Style) -> String {
         let mut parts = Vec::new();
         if !view.quiet {
             let title = format!("Memory bandwidth of {}", self.workload.summary());
@@ -190,7 +170,7 @@ impl Render for Report {
         parts.join("\n")
     }
 
-    fn csv(&self, _: &View) -> Csv {
+    pub fn csv_rows(&self) -> Csv {
         let columns =
             "process thread bytes runtime_ns gb_per_s user_ns system_ns cpu node local_percent";
         let row = |thread: &Thread| {

@@ -4,18 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
 
-use super::report::{Line, Offset, Report, SCHEMA};
+use super::report::{Line, Offset, Report};
 use super::{advice, verdict};
-use crate::output::saved::Saved;
 use crate::report::Site;
 
 /// Address space randomisation leaves these bits of a code address alone.
 const WITHIN_PAGE: u64 = 0xfff;
 
-impl Saved for Report {
-    const SCHEMA: &'static str = SCHEMA;
-
-    fn absorb(&mut self, other: Self) -> Result<()> {
+impl Report {
+    /// Adds another recording, as if it had followed this one.
+    pub fn merge(&mut self, other: Self) -> Result<()> {
         ensure!(
             self.engine == other.engine,
             "one report is from the software engine and one from the hardware engine, whose samples do not add up; show them one by one"

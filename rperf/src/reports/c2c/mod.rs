@@ -3,10 +3,15 @@
 mod advice;
 pub mod capture;
 mod csv;
+mod findings;
+pub mod flags;
 pub mod live;
 mod merge;
 mod naming;
+mod output;
+mod page;
 pub mod picture;
+mod profiles;
 pub mod recording;
 pub mod report;
 mod table;

@@ -5,8 +5,7 @@ use proptest::prelude::*;
 use super::capture::Capture;
 use super::report::{Engine, Node, Report, SCHEMA, Verdict};
 use super::view::{Coalesce, Display, SortKey, View};
-use crate::output::Render;
-use crate::output::saved::Saved;
+use crate::output::Report as _;
 use crate::output::style::Style;
 use crate::process::Processes;
 use crate::report::Header;
@@ -136,7 +135,7 @@ proptest! {
     #[test]
     fn merging_a_report_with_itself_equals_twice_the_samples(samples in samples()) {
         let mut merged = report(&samples);
-        merged.absorb(report(&samples)).unwrap();
+        merged.merge(report(&samples)).unwrap();
         let twice = report(&[&samples[..], &samples].concat());
         prop_assert_eq!(merged.arranged(&View::default()), twice.arranged(&View::default()));
     }

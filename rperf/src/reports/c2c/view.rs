@@ -1,13 +1,9 @@
 //! The user's choice of grouping, filter and order, applied to a report.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::report::{Engine, Line, Offset, Report, Thread};
-use crate::output::Render;
-use crate::output::csv::Csv;
-use crate::output::style::Style;
-use crate::report::{Header, Site};
+use crate::report::Site;
 use crate::sources::memory::data_source::Transfers;
 use crate::sources::memory::latency::Latency;
 
@@ -59,30 +55,8 @@ pub enum SortKey {
     Stddev,
 }
 
-impl Render for Report {
-    type View = View;
-
-    fn header(&self) -> &Header {
-        &self.header
-    }
-
-    fn arranged(&self, view: &View) -> Cow<'_, Self> {
-        let mut report = self.clone();
-        report.arrange(view);
-        Cow::Owned(report)
-    }
-
-    fn table(&self, view: &View, style: Style) -> String {
-        super::table::report(self, view, style)
-    }
-
-    fn csv(&self, _: &View) -> Csv {
-        super::csv::rows(self)
-    }
-}
-
 impl Report {
-    fn arrange(&mut self, view: &View) {
+    pub fn arrange(&mut self, view: &View) {
         let display = view.display_for(self);
         match (self.engine, view.display) {
             (Engine::Hardware, Some(_)) => self.lines.retain(|line| display.count(line.transfers) > 0),

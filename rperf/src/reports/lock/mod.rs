@@ -1,9 +1,14 @@
 //! `rperf lock`: what threads wait for, and who made them wait.
 
 mod analyse;
+mod findings;
+pub mod flags;
 pub mod kinds;
 pub mod live;
 pub mod name;
+mod output;
+mod page;
+mod profiles;
 pub mod recording;
 pub mod report;
 mod separated;

@@ -1,15 +1,15 @@
 //! The user's choice of grouping, filters, order and columns.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::report::{Figures, Grouping, Lock, Report, Scope, group, parts_of};
-use super::{kinds, separated, table};
-use crate::output::Render;
-use crate::output::csv::Csv;
-use crate::output::style::Style;
-use crate::report::{Address, Header};
+use anyhow::{Result, bail};
+
+use super::kinds;
+use super::report::{Figures, Grouping, Lock, Report, Scope, class_of, group, parts_of};
+use crate::exit::bail_usage;
+use crate::output::pattern::nearest;
+use crate::report::Address;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -78,13 +78,7 @@ pub struct View {
 
 impl View {
     fn admits(&self, scope: Scope, kind: &str, name: &str, address: Option<Address>) -> bool {
-        let bare =
-            |name: &str| name.trim().trim_start_matches('&').trim_end_matches("()").to_owned();
-        let is_this_lock = |wanted: &String| {
-            let is_address = address.is_some() && Address::try_from(wanted.clone()).ok() == address;
-            let (wanted, name) = (bare(kinds::lock_alias(wanted)), bare(name));
-            is_address || wanted == name || wanted == super::report::class_of(&name)
-        };
+        let is_this_lock = |wanted: &String| names(wanted, name, address);
         self.scope.is_none_or(|wanted| wanted == scope)
             && (self.types.is_empty()
                 || self.types.iter().any(|wanted| kinds::is_of_type(kind, wanted)))
@@ -122,62 +116,71 @@ impl View {
         !(self.types.is_empty() && self.locks.is_empty() && self.callers.is_empty())
     }
 
-    /// Why a saved report cannot be shown in this way, if it cannot.
-    pub fn check(&self, report: &Report) -> Result<(), String> {
+    /// Fails if what it asks for was not recorded.
+    pub fn check(&self, report: &Report) -> Result<()> {
+        if let Some(scope) = self.scope.filter(|scope| !report.traced.contains(scope)) {
+            let scope = scope.as_str();
+            bail!("this report did not watch {scope} locks; record it again with --{scope}");
+        }
         let parts = parts_of(report.locks.iter().cloned());
         let (flag, is_there): (_, fn(&Lock) -> bool) = match self.grouping {
             Grouping::Thread => ("-t", |part| part.thread.is_some()),
             Grouping::Cgroup => ("--lock-cgroup", |part| part.cgroup.is_some()),
             Grouping::Class | Grouping::Address => return Ok(()),
         };
-        match parts.is_empty() || parts.iter().any(is_there) {
-            true => Ok(()),
-            false => Err(format!(
+        if !parts.is_empty() && !parts.iter().any(is_there) {
+            bail_usage!(
                 "this report was not recorded for {flag}; `rperf lock record` keeps what it needs"
-            )),
+            );
+        }
+        Ok(())
+    }
+
+    /// A warning for each `-L` that names no lock of the report.
+    fn misses(&self, report: &Report) -> Vec<String> {
+        if self.locks.is_empty() {
+            return Vec::new();
+        }
+        let parts = parts_of(report.locks.iter().chain(&report.unclassified).cloned());
+        let blocked = report.blocked.iter().map(|it| (it.lock.as_str(), Some(it.address)));
+        let known: Vec<_> =
+            parts.iter().map(|part| (part.name.as_str(), part.address)).chain(blocked).collect();
+        let is_missed =
+            |wanted: &&String| !known.iter().any(|(name, address)| names(wanted, name, *address));
+        let warning = |wanted: &String| {
+            let hint = nearest(wanted, known.iter().map(|(name, _)| *name));
+            format!("-L {wanted} matches no lock that was waited for{hint}")
+        };
+        self.locks.iter().filter(is_missed).map(warning).collect()
+    }
+
+    pub fn arrange(&self, report: &Report) -> Report {
+        let mut blocked = report.blocked.clone();
+        blocked.retain(|thread| {
+            self.admits(thread.scope, &thread.kind, &thread.lock, Some(thread.address))
+                && self.has_caller(&thread.site.stack)
+        });
+        let mut header = report.header.clone();
+        self.misses(report).into_iter().for_each(|warning| header.warn(warning));
+        let is_shown = |scope: &Scope| self.scope.is_none_or(|only| only == *scope);
+        Report {
+            header,
+            traced: report.traced.iter().copied().filter(is_shown).collect(),
+            min_wait_ns: report.min_wait_ns,
+            locks: self.rows(&report.locks),
+            idle: report.idle.iter().filter(|_| is_shown(&Scope::User)).cloned().collect(),
+            unclassified: self.rows(&report.unclassified),
+            blocked,
+            deadlocks: report.deadlocks.clone(),
+            counters: report.counters.clone(),
         }
     }
 }
 
-impl Render for Report {
-    type View = View;
-
-    fn header(&self) -> &Header {
-        &self.header
-    }
-
-    fn arranged(&self, view: &View) -> Cow<'_, Self> {
-        let mut blocked = self.blocked.clone();
-        blocked.retain(|thread| {
-            view.admits(thread.scope, &thread.kind, &thread.lock, Some(thread.address))
-                && view.has_caller(&thread.site.stack)
-        });
-        Cow::Owned(Self {
-            header: self.header.clone(),
-            traced: self
-                .traced
-                .iter()
-                .copied()
-                .filter(|scope| view.scope.is_none_or(|only| only == *scope))
-                .collect(),
-            min_wait_ns: self.min_wait_ns,
-            locks: view.rows(&self.locks),
-            idle: self.idle.iter().filter(|_| view.scope != Some(Scope::Kernel)).cloned().collect(),
-            unclassified: view.rows(&self.unclassified),
-            blocked,
-            deadlocks: self.deadlocks.clone(),
-            counters: self.counters.clone(),
-        })
-    }
-
-    fn table(&self, view: &View, style: Style) -> String {
-        match &view.separator {
-            Some(separator) => separated::perf_lines(self, view, separator),
-            None => table::page(self, view, style),
-        }
-    }
-
-    fn csv(&self, _: &View) -> Csv {
-        separated::csv(self)
-    }
+/// Whether a word of `-L` stands for the lock with that name and address.
+fn names(wanted: &str, name: &str, address: Option<Address>) -> bool {
+    let bare = |name: &str| name.trim().trim_start_matches('&').trim_end_matches("()").to_owned();
+    let is_address = address.is_some() && Address::try_from(wanted.to_owned()).ok() == address;
+    let (wanted, name) = (bare(kinds::lock_alias(wanted)), bare(name));
+    is_address || wanted == name || wanted == class_of(&name)
 }

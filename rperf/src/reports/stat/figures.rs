@@ -1,6 +1,6 @@
 //! Counts, times and ratios as perf writes them, in its table and for scripts alike.
 
-use crate::report::counter::{Counter, Metric};
+use crate::report::counter::{Counter, Metric, MetricUnit};
 
 /// The value in the unit of [`unit`], or what stands in its place.
 pub fn value(counter: &Counter) -> Result<f64, &'static str> {
@@ -23,8 +23,11 @@ pub fn count(counter: &Counter) -> String {
 }
 
 pub fn ratio(metric: &Metric) -> String {
-    let is_share = metric.unit.starts_with('%') && !metric.unit.ends_with("cache refs");
-    let decimals = if is_share || metric.unit.contains("insn") { 2 } else { 3 };
+    let decimals = match &metric.unit {
+        MetricUnit::Other(_) => 3,
+        MetricUnit::Percent(of) if of.ends_with("cache refs") => 3,
+        _ => 2,
+    };
     format!("{:.decimals$}", metric.value)
 }
 

@@ -2,8 +2,12 @@
 
 mod capture;
 mod csv;
-pub mod figures;
+mod figures;
+mod findings;
+mod flags;
 pub mod list;
+mod output;
+mod page;
 mod report;
 mod request;
 mod rows;
@@ -15,6 +19,7 @@ mod view;
 
 pub use self::{
     capture::capture,
+    flags::LayoutArgs,
     report::Report,
     request::Request,
     view::{Layout, View},

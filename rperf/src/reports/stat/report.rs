@@ -128,12 +128,3 @@ fn mean_and_error(values: &[f64]) -> (Option<f64>, Option<f64>) {
     let error = if variance == 0.0 { 0.0 } else { 100.0 * (variance / count).sqrt() / mean };
     (Some(mean).filter(|mean| mean.is_finite()), Some(error).filter(|_| values.len() > 1))
 }
-
-impl crate::output::saved::Saved for Report {
-    const SCHEMA: &'static str = SCHEMA;
-
-    fn absorb(&mut self, other: Self) -> anyhow::Result<()> {
-        self.merge(other);
-        Ok(())
-    }
-}

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::figures;
 use crate::output::csv::Field;
 use crate::output::text::printable;
-use crate::report::counter::{Counter, Metric, PartKind};
+use crate::report::counter::{Counter, Metric, MetricUnit, PartKind};
 
 pub fn separated(
     events: &[Counter],
@@ -91,8 +91,10 @@ fn running_percent(counter: &Counter) -> String {
 }
 
 fn unit(counter: &Counter, metric: &Metric) -> String {
-    match counter.generic.as_deref().and_then(|name| name.strip_prefix("stalled-cycles-")) {
-        Some(end) if metric.unit.starts_with('%') => format!("{} cycles idle", printable(end)),
-        _ => printable(metric.unit.trim_start_matches("% ")).into(),
+    let stalled = counter.generic.as_deref().and_then(|name| name.strip_prefix("stalled-cycles-"));
+    match (&metric.unit, stalled) {
+        (MetricUnit::Percent(_), Some(end)) => format!("{} cycles idle", printable(end)),
+        (MetricUnit::Percent(of), None) => printable(of).into(),
+        (unit, _) => printable(&unit.to_string()).into(),
     }
 }

@@ -8,7 +8,7 @@ use super::view::View;
 use crate::output::style::Style;
 use crate::output::text::printable;
 use crate::output::units;
-use crate::report::counter::{Counter, Metric, Part, PartKind};
+use crate::report::counter::{Counter, Metric, MetricUnit, Part, PartKind};
 
 const NAME_WIDTH: usize = 32;
 const COMMENT_WIDTH: usize = 36;
@@ -117,8 +117,8 @@ fn part_cell(name: &str, cpus: Option<String>, width: usize) -> String {
 fn comment(metric: &Metric) -> String {
     let ratio = figures::ratio(metric);
     let (whole, decimals) = ratio.split_once('.').unwrap_or((&ratio, ""));
-    let unit = printable(&metric.unit);
-    match unit.starts_with('%') {
+    let unit = printable(&metric.unit.to_string()).into_owned();
+    match matches!(metric.unit, MetricUnit::Percent(_)) {
         true => format!("# {whole:>4}.{decimals}{unit}"),
         false => format!("# {whole:>4}.{decimals:<3} {unit}"),
     }

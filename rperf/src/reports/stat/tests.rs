@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::output::Render;
+use crate::output::Report as _;
 use crate::output::style::Style;
 use crate::report::counter::{Counter, Part, PartKind};
 use crate::sources::counters::metrics::{derive, example};

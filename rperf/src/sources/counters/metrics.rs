@@ -3,19 +3,20 @@
 use std::collections::HashMap;
 
 use super::names::Generic;
+use crate::report::counter::MetricUnit::{InstructionsPerCycle, Other, Percent, StallsPerInstruction};
 use crate::report::counter::{Counter, Metric};
 
-/// An event, the event that it is a share of, and the unit of that share.
+/// An event, the event that it is a share of, and the words for that share.
 const SHARES: [(&str, &str, &str); 9] = [
-    ("stalled-cycles-frontend", "cycles", "% of all cycles idle"),
-    ("stalled-cycles-backend", "cycles", "% of all cycles idle"),
-    ("branch-misses", "branches", "% of all branches"),
-    ("cache-misses", "cache-references", "% of all cache refs"),
-    ("L1-dcache-load-misses", "L1-dcache-loads", "% of all L1-dcache accesses"),
-    ("L1-icache-load-misses", "L1-icache-loads", "% of all L1-icache accesses"),
-    ("LLC-load-misses", "LLC-loads", "% of all LL-cache accesses"),
-    ("dTLB-load-misses", "dTLB-loads", "% of all dTLB cache accesses"),
-    ("iTLB-load-misses", "iTLB-loads", "% of all iTLB cache accesses"),
+    ("stalled-cycles-frontend", "cycles", "of all cycles idle"),
+    ("stalled-cycles-backend", "cycles", "of all cycles idle"),
+    ("branch-misses", "branches", "of all branches"),
+    ("cache-misses", "cache-references", "of all cache refs"),
+    ("L1-dcache-load-misses", "L1-dcache-loads", "of all L1-dcache accesses"),
+    ("L1-icache-load-misses", "L1-icache-loads", "of all L1-icache accesses"),
+    ("LLC-load-misses", "LLC-loads", "of all LL-cache accesses"),
+    ("dTLB-load-misses", "dTLB-loads", "of all dTLB cache accesses"),
+    ("iTLB-load-misses", "iTLB-loads", "of all iTLB cache accesses"),
 ];
 
 /// Sets the metrics of each counter from the counters of the same CPU, thread or cgroup.
@@ -37,8 +38,8 @@ pub fn derive(counters: &mut [Counter], elapsed_ns: u64) {
 
 fn metrics(counter: &Counter, others: &[&Counter], elapsed_ns: f64) -> Option<Vec<Metric>> {
     let value = counter.value?;
-    let ratio = |top: Option<f64>, bottom: Option<f64>, unit: &str| {
-        Some(Metric { value: top? / bottom?, unit: unit.into() }).filter(|m| m.value.is_finite())
+    let ratio = |top: Option<f64>, bottom: Option<f64>, unit| {
+        Some(Metric { value: top? / bottom?, unit }).filter(|m| m.value.is_finite())
     };
     // A ratio of user code to all code, or of one kind of core to another, would mean nothing.
     let alike = |generic: &str| {
@@ -56,15 +57,15 @@ fn metrics(counter: &Counter, others: &[&Counter], elapsed_ns: f64) -> Option<Ve
 
     let share = SHARES.iter().find(|(part, ..)| counter.is(part));
     let found = match share {
-        Some((_, whole, unit)) => vec![ratio(Some(100.0 * value), alike(whole), unit)],
-        None if counter.is_clock() => vec![ratio(Some(value), Some(elapsed_ns), "CPUs utilized")],
-        None if counter.is("cycles") => vec![ratio(Some(value), cpu_ns, "GHz")],
+        Some(&(_, whole, of)) => vec![ratio(Some(100.0 * value), alike(whole), Percent(of.into()))],
+        None if counter.is_clock() => vec![ratio(Some(value), Some(elapsed_ns), Other("CPUs utilized".into()))],
+        None if counter.is("cycles") => vec![ratio(Some(value), cpu_ns, Other("GHz".into()))],
         None if counter.is("instructions") => {
             let stalls = ["stalled-cycles-frontend", "stalled-cycles-backend"].map(alike);
             let stalls = stalls.into_iter().flatten().reduce(f64::max);
             vec![
-                ratio(Some(value), alike("cycles"), "insn per cycle"),
-                ratio(stalls, Some(value), "stalled cycles per insn"),
+                ratio(Some(value), alike("cycles"), InstructionsPerCycle),
+                ratio(stalls, Some(value), StallsPerInstruction),
             ]
         }
         None => Vec::new(),
@@ -73,7 +74,7 @@ fn metrics(counter: &Counter, others: &[&Counter], elapsed_ns: f64) -> Option<Ve
     if !found.is_empty() || counter.unit.is_some() {
         return Some(found);
     }
-    let per_second = ratio(Some(value * 1e9), cpu_ns, "/sec")?.value;
+    let per_second = ratio(Some(value * 1e9), cpu_ns, Other("/sec".into()))?.value;
     // Hardware events keep to M/sec for as long as two digits show, so that they compare at sight.
     let is_hardware =
         counter.generic.as_deref().and_then(Generic::named).is_some_and(|e| e.needs_pmu());
@@ -82,7 +83,7 @@ fn metrics(counter: &Counter, others: &[&Counter], elapsed_ns: f64) -> Option<Ve
         rate if rate >= 1e3 => (1e3, "K/sec"),
         _ => (1.0, "/sec"),
     };
-    Some(vec![Metric { value: per_second / size, unit: unit.into() }])
+    Some(vec![Metric { value: per_second / size, unit: Other(unit.into()) }])
 }
 
 /// A counted generic event, for tests.

@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 use super::Columns;
 use crate::kernel::id_list::IdList;
 use crate::output::style::Style;
-use crate::output::table::Column::{Number, Text, Word};
+use crate::output::table::Column::{Aside, Number, Text, Word};
 use crate::output::text::{file_name, fit, paragraph, printable};
 use crate::output::units::{NOT_MEASURED, count, counted, or_dash, percent};
 use crate::reports::c2c::advice::{distinct, list};
@@ -108,11 +108,11 @@ fn offsets(report: &Report, shown: &[&Offset], view: &View, style: Style) -> Str
     }
     columns.add(Number("reads"), |it| count(it.usage.reads));
     columns.add(Number("writes"), |it| count(it.usage.writes));
-    columns.add(Text("CPUs"), |it| ids(&it.usage.cpus));
+    columns.add(Aside("CPUs"), |it| ids(&it.usage.cpus));
     if view.node_info > 0 && !report.nodes.is_empty() {
         columns.add(Word("nodes{CPUs}"), |it| cpus_by_node(report, &it.usage, view.node_info > 1));
     } else if view.node_info > 0 || report.nodes.len() != 1 {
-        columns.add(Text("nodes"), |it| ids(&it.usage.nodes));
+        columns.add(Aside("nodes"), |it| ids(&it.usage.nodes));
     }
     if view.coalesce.contains(&Coalesce::Pid) {
         columns.add(Number("pid"), |it| ids(&it.pids));
@@ -127,13 +127,13 @@ fn offsets(report: &Report, shown: &[&Offset], view: &View, style: Style) -> Str
     let wants_binary =
         view.no_source || view.full_symbols || view.coalesce.contains(&Coalesce::Dso);
     if !view.no_source {
-        columns.add(Text("source"), |it| {
+        columns.add(Aside("source"), |it| {
             let binary = it.site.dso.as_deref().filter(|_| !wants_binary);
             text(it.site.source.as_deref().or(binary).map(file_name))
         });
     }
     if wants_binary {
-        columns.add(Text("binary"), |it| text(it.site.dso.as_deref().map(file_name)));
+        columns.add(Aside("binary"), |it| text(it.site.dso.as_deref().map(file_name)));
     }
     columns.text(2, style)
 }

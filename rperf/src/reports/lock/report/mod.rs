@@ -156,15 +156,6 @@ impl Report {
     }
 }
 
-impl crate::output::saved::Saved for Report {
-    const SCHEMA: &'static str = SCHEMA;
-
-    fn absorb(&mut self, other: Self) -> anyhow::Result<()> {
-        self.merge(other);
-        Ok(())
-    }
-}
-
 impl std::fmt::Display for Thread {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{} ({})", self.comm.as_deref().unwrap_or("thread"), self.tid)

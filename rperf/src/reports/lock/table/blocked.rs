@@ -70,11 +70,11 @@ pub fn threads(report: &Report, style: Style) -> String {
         ]
     };
     let columns = [
-        Column::Text("thread"),
+        Column::Aside("thread"),
         Column::Number("waited"),
         Column::Text("for"),
         Column::Text("in"),
-        Column::Text("owner"),
+        Column::Aside("owner"),
     ];
     let heading =
         format!("Still blocked at the end: {}", units::counted(long.len() as u64, "thread"));

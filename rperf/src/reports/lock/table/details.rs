@@ -37,8 +37,8 @@ pub fn of(row: &Lock, report: &Report, view: &View, style: Style) -> String {
         Column::Word(""),
         Column::Number(""),
         Column::Text(""),
-        Column::Text(""),
-        Column::Text(""),
+        Column::Aside(""),
+        Column::Aside(""),
     ];
     text += &table(&columns, &lines, 2, style);
     if view.histogram {

@@ -1,0 +1,10 @@
+//! Two reports side by side: what got better, got worse, came and went.
+
+mod compare;
+mod model;
+pub mod noise;
+mod output;
+mod page;
+mod table;
+
+pub use self::{compare::Saved, model::Diff, output::View};

@@ -1,0 +1,51 @@
+//! Matching names by a pattern, and guessing what a misspelt one meant.
+
+use super::text::printable;
+
+/// "; the nearest is `cart.guard`", to end a message about a name that matched nothing.
+pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> String {
+    // The distance takes time in the product of the lengths.
+    let plain = |name: &str| name.to_lowercase().chars().take(128).collect::<String>();
+    let typed = plain(typed).replace('*', "");
+    let distance = |name: &&str| {
+        let name = plain(name);
+        (!name.contains(&typed), strsim::osa_distance(&typed, &name))
+    };
+    let best = known.min_by_key(distance);
+    best.map(|name| format!("; the nearest is `{}`", printable(name))).unwrap_or_default()
+}
+
+/// Whether `name` fits a pattern in which `*` is any text and `?` any character, whatever the case.
+pub fn fits(pattern: &str, name: &str) -> bool {
+    // `reached[n]`: the pattern so far can stand for the first `n` bytes of the name.
+    let mut reached = vec![false; name.len() + 1];
+    reached[0] = true;
+    for wanted in pattern.bytes() {
+        if wanted == b'*' {
+            let Some(first) = reached.iter().position(|is| *is) else { return false };
+            reached[first..].fill(true);
+            continue;
+        }
+        for (index, byte) in name.bytes().enumerate().rev() {
+            reached[index + 1] =
+                reached[index] && (wanted == b'?' || wanted.eq_ignore_ascii_case(&byte));
+        }
+        reached[0] = false;
+    }
+    reached[name.len()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns() {
+        for pattern in ["sched_switch", "SCHED_*", "*", "s*_*h", "sched?switch", "**h"] {
+            assert!(fits(pattern, "sched_switch"), "{pattern}");
+        }
+        for pattern in ["", "sched", "*x*", "sched_switch?", "x*"] {
+            assert!(!fits(pattern, "sched_switch"), "{pattern}");
+        }
+    }
+}
