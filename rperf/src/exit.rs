@@ -11,9 +11,15 @@ impl Status {
     pub const COULD_NOT_MEASURE: Self = Self(1);
     pub const BAD_USAGE: Self = Self(2);
     pub const GATE_TRIPPED: Self = Self(3);
+    pub const CANNOT_RUN: Self = Self(126);
+    pub const NOT_FOUND: Self = Self(127);
 
     pub fn of_error(error: &anyhow::Error) -> Self {
-        if error.is::<Usage>() { Self::BAD_USAGE } else { Self::COULD_NOT_MEASURE }
+        match error.downcast_ref::<Failure>() {
+            Some(failure) => failure.status,
+            None if error.is::<Usage>() => Self::BAD_USAGE,
+            None => Self::COULD_NOT_MEASURE,
+        }
     }
 
     /// The first of the two that is a failure. A watched command's status goes ahead of a gate's.
@@ -22,7 +28,7 @@ impl Status {
     }
 }
 
-/// An error in what the user typed. Any other error means that rperf could not measure.
+/// An error in what the user typed.
 #[derive(Debug)]
 pub struct Usage(pub String);
 
@@ -33,6 +39,21 @@ impl fmt::Display for Usage {
 }
 
 impl std::error::Error for Usage {}
+
+/// A command that failed so that there is nothing to report.
+#[derive(Debug)]
+pub struct Failure {
+    pub status: Status,
+    pub message: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
 
 /// Like `anyhow::bail!`, for exit code 2.
 macro_rules! bail_usage {

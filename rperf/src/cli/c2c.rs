@@ -140,7 +140,8 @@ impl Input {
         let paths = super::recording::inputs("c2c", self.input)?;
         let line_size = line_size(self.double_cl);
         let mut outlet = self.output.open::<Report>(Stream::Stdout)?;
-        let report: Report = super::recording::read(&paths, |source| recording::read(source, line_size))?;
+        let report: Report =
+            super::recording::read(&paths, |source| recording::read(source, line_size))?;
         if report.line_size < line_size {
             bail_usage!("this was recorded without --double-cl; record it again with that flag");
         }

@@ -5,6 +5,7 @@ mod c2c;
 mod conditions;
 mod diff;
 mod doctor;
+mod ids;
 mod list;
 mod lock;
 mod lock_capture;
@@ -20,7 +21,7 @@ mod top;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Status;
 use crate::output::console;
@@ -69,7 +70,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<Status> {
-    match Cli::parse().command {
+    let words = ids::with_flags(Cli::command, std::env::args_os().collect());
+    match Cli::parse_from(words).command {
         Command::Lock(args) => args.run(),
         Command::C2c(args) => args.run(),
         Command::Stat(args) => args.run(),

@@ -15,12 +15,13 @@ use crate::output::values;
 use crate::report::counter::PartKind;
 use crate::reports::stat;
 use crate::reports::stat::{Layout, LayoutArgs, Report, Request, View};
-use crate::target::TargetSpec;
+use crate::target::{Children, TargetSpec};
 
 #[derive(clap::Args)]
 #[command(
     mut_arg("output", |arg| arg.short('o')),
     mut_arg("tid", |arg| arg.short('t')),
+    mut_arg("pid", |arg| arg.help("These processes, with the threads and children that they start")),
     group(ArgGroup::new("parts").multiple(false)),
     next_help_heading = "What to count"
 )]
@@ -116,6 +117,9 @@ impl Args {
 
     fn request(&mut self) -> Result<Request> {
         let mut target = TargetSpec::from(std::mem::take(&mut self.target));
+        if target.children == Children::All {
+            target.children = Children::New;
+        }
         target.cgroups.extend_from_slice(&self.for_each_cgroup);
         target.duration = target.duration.or(self.timeout);
         if self.repeat > 1 && target.command.is_empty() && target.duration.is_none() {

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::ids::{self, Ids};
 use crate::kernel::id_list::IdList;
 use crate::output::values;
-use crate::target::TargetSpec;
+use crate::target::{Children, TargetSpec};
 
 /// A command that has perf's short form of `--duration` or `--tid` adds it with
 /// `#[command(mut_arg("duration", |arg| arg.short('d')))]`.
@@ -16,12 +17,15 @@ pub struct TargetArgs {
     /// The whole system, also while a command runs [default without another target]
     #[arg(short = 'a', long = "all-cpus", visible_alias = "all")]
     all: bool,
-    /// These processes, with the threads and children that they start
-    #[arg(short = 'p', long, value_name = "PID,..", value_delimiter = ',', value_parser = pid)]
-    pid: Vec<u32>,
+    /// These processes, with all their descendants
+    #[arg(short = 'p', long, value_name = "PID,..", value_parser = ids::parse)]
+    pid: Vec<Ids>,
+    /// With -p, leave out the processes' children
+    #[arg(long, requires = "pid")]
+    no_children: bool,
     /// These threads
-    #[arg(long, value_name = "TID,..", value_delimiter = ',', value_parser = pid)]
-    tid: Vec<u32>,
+    #[arg(long, value_name = "TID,..", value_parser = ids::parse)]
+    tid: Vec<Ids>,
     /// These cgroups (version 2), and those below them
     #[arg(
         short = 'G',
@@ -50,21 +54,14 @@ impl From<TargetArgs> for TargetSpec {
         Self {
             command: args.command,
             all: args.all,
-            pids: args.pid,
-            tids: args.tid,
+            pids: args.pid.into_iter().flat_map(|ids| ids.0).collect(),
+            children: if args.no_children { Children::None } else { Children::All },
+            tids: args.tid.into_iter().flat_map(|ids| ids.0).collect(),
             cgroups: args.cgroup,
             cpus: args.cpu,
             duration: args.duration,
             as_user: args.as_user,
+            ..Self::default()
         }
     }
-}
-
-/// One process or thread id of a comma-separated list.
-fn pid(text: &str) -> Result<u32, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|pid| (1..=i32::MAX as u32).contains(pid))
-        .ok_or_else(|| "give ids as numbers, such as 4120 or 4120,4133".into())
 }

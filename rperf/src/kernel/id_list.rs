@@ -49,7 +49,8 @@ impl FromStr for IdList {
                 )),
             }
         };
-        let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
+        let text = text.split('-').map(str::trim).collect::<Vec<_>>().join("-");
+        let parts = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty());
         Ok(parts.map(range).collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
     }
 }
@@ -78,7 +79,7 @@ mod tests {
 
     #[test]
     fn spellings_agree_and_print_as_ranges() {
-        for text in ["0,2-4", " 4, 3,2 ,0\n", "2 - 4,0,3,"] {
+        for text in ["0,2-4", " 4, 3,2 ,0\n", "2 - 4,0,3,", "0 2-3\n4"] {
             assert_eq!(text.parse::<IdList>().unwrap().to_string(), "0,2-4");
         }
         for text in ["3-1", "a", "0-4000000000", "-1"] {

@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod btf;
+pub mod child;
 pub mod id_list;
 pub mod kallsyms;
 pub mod limits;

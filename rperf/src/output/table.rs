@@ -25,7 +25,9 @@ pub enum Column<'a> {
 
 /// Lays out the rows, each line indented by `indent` and ending in a newline.
 pub fn table(columns: &[Column], rows: &[Vec<String>], indent: usize, style: Style) -> String {
-    let headings = columns.iter().map(|(Column::Text(h) | Column::Aside(h) | Column::Word(h) | Column::Number(h))| *h);
+    let headings = columns
+        .iter()
+        .map(|(Column::Text(h) | Column::Aside(h) | Column::Word(h) | Column::Number(h))| *h);
     let headings: Vec<String> = headings.map(Into::into).collect();
     let has_headings = headings.iter().any(|heading| !heading.is_empty());
     let cells: Vec<Vec<_>> = (has_headings.then_some(&headings).into_iter().chain(rows))
@@ -74,7 +76,9 @@ fn narrow(columns: &[Column], widths: &mut [usize], gap: usize, room: usize) {
         let name = names.max_by_key(|i| widths[*i]).filter(|i| widths[*i] > NARROWEST_TEXT);
         let aside = (0..widths.len())
             .rfind(|i| matches!(columns[*i], Column::Aside(_)) && widths[*i] > NARROWEST_TEXT);
-        let Some(index) = name.filter(|i| widths[*i] > LONG_NAME).or(aside).or(name) else { return };
+        let Some(index) = name.filter(|i| widths[*i] > LONG_NAME).or(aside).or(name) else {
+            return;
+        };
         widths[index] -= 1;
     }
 }
@@ -100,9 +104,14 @@ mod tests {
             let rows = [vec![name.into(), "a_long_name_of_a_thread".into()]];
             table(&[Column::Text(""), Column::Aside("")], &rows, 0, Style { width, colour: false })
         };
-        assert_eq!(shown("shop::Cart::reprice_all_items", 42), "shop::Cart::reprice_all_items a_lon..hread
-");
-        assert!(shown(&"Map<".repeat(50), 90).ends_with(" a_long_name_of_a_thread
-"));
+        assert_eq!(
+            shown("shop::Cart::reprice_all_items", 42),
+            "shop::Cart::reprice_all_items a_lon..hread
+"
+        );
+        assert!(shown(&"Map<".repeat(50), 90).ends_with(
+            " a_long_name_of_a_thread
+"
+        ));
     }
 }

@@ -28,6 +28,7 @@ impl Members {
                     array.set(index, cgroup.folder.as_raw_fd(), 0)?;
                 }
             }
+            _ if scope.excludes_children() => {}
             _ => attach_raw(ebpf, "rperf_fork", "sched_process_fork")?,
         }
         let list = || match scope {

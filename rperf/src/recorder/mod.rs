@@ -63,12 +63,12 @@ impl Recorder {
     /// Opens the window, and starts the sources and then the target.
     pub fn start(&mut self, sources: Sources) -> Result<()> {
         self.session.update_processes();
+        self.session.target.get_ready();
         (self.started, self.ended) = (Instant::now(), None);
         self.period_start = self.started;
         self.session.probes.iter_mut().for_each(|probes| probes.set_state(state::RUNNING));
         sources.iter_mut().try_for_each(|source| source.start(&mut self.session))?;
-        self.session.target.start();
-        Ok(())
+        self.session.target.start()
     }
 
     /// Drains the sources until the window ends.

@@ -132,7 +132,10 @@ impl Counter {
 
     /// Instructions per cycle, where the counter has that ratio.
     pub fn ipc(&self) -> Option<f64> {
-        self.metrics.iter().find(|it| it.unit == MetricUnit::InstructionsPerCycle).map(|it| it.value)
+        self.metrics
+            .iter()
+            .find(|it| it.unit == MetricUnit::InstructionsPerCycle)
+            .map(|it| it.value)
     }
 
     /// `value`, or zero for an event that had nothing to count because its threads never ran.

@@ -1,26 +1,45 @@
 //! The ways in which a measurement ends.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::scope::Scope;
-use crate::kernel::process::ProcessHandle;
+use crate::kernel::process::{ENDING_SIGNALS, ProcessHandle, ends_a_run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     /// The command, or all the watched processes or threads, exited.
     Exited,
     TimeUp,
-    /// SIGINT or SIGTERM.
+    /// SIGINT, SIGTERM or SIGHUP.
     Interrupted,
 }
 
+/// Once one of these has been made, the signals that end a run no longer end the process.
+pub struct Interrupts(Vec<Signal>);
+
+impl Interrupts {
+    pub fn catch() -> Result<Self> {
+        let caught = ENDING_SIGNALS.into_iter().filter(|number| ends_a_run(*number));
+        Ok(Self(caught.map(|it| signal(SignalKind::from_raw(it))).collect::<Result<_, _>>()?))
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) {
+        poll_fn(|context| match self.0.iter_mut().any(|it| it.poll_recv(context).is_ready()) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await;
+    }
+}
+
 pub struct Ending {
-    interrupt: Signal,
-    terminate: Signal,
+    interrupts: Interrupts,
     deadline: Option<Instant>,
     processes: Vec<ProcessHandle>,
     threads: Vec<u32>,
@@ -32,13 +51,13 @@ impl Ending {
             ProcessHandle::open(*pid).with_context(|| format!("cannot watch process {pid}"))
         };
         let (processes, threads) = match scope {
-            Scope::Processes(pids) => (pids.iter().map(watch).collect::<Result<_>>()?, Vec::new()),
+            Scope::Processes(family) => {
+                (family.named.iter().map(watch).collect::<Result<_>>()?, Vec::new())
+            }
             Scope::Threads(tids) => (Vec::new(), tids.clone()),
             _ => Default::default(),
         };
-        let (interrupt, terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        Ok(Self { interrupt, terminate, deadline: None, processes, threads })
+        Ok(Self { interrupts: Interrupts::catch()?, deadline: None, processes, threads })
     }
 
     pub fn set_deadline(&mut self, deadline: Option<Instant>) {
@@ -60,8 +79,7 @@ impl Ending {
         };
         tokio::select! {
             biased;
-            _ = self.interrupt.recv() => End::Interrupted,
-            _ = self.terminate.recv() => End::Interrupted,
+            () = self.interrupts.next() => End::Interrupted,
             () = command => End::Exited,
             () = time_up => End::TimeUp,
             () = all_exited(&self.processes, &self.threads) => End::Exited,

@@ -2,10 +2,12 @@
 
 pub mod cgroup;
 mod ending;
+mod family;
 mod scope;
+mod spec;
 mod ticks;
 
-use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
@@ -13,30 +15,19 @@ use anyhow::{Context, Result};
 
 pub use self::ending::End;
 use self::ending::Ending;
-pub use self::scope::{Scope, name_of, threads_of};
+pub use self::family::{Children, threads_of, with_descendants};
+pub use self::scope::{Scope, name_of};
+pub use self::spec::TargetSpec;
 pub use self::ticks::Ticks;
-use crate::exit::{Status, bail_usage};
+use crate::exit::{Failure, Status, bail_usage};
+use crate::kernel::child::{Ended, HeldChild};
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::Place;
-use crate::kernel::process::{Ended, HeldChild};
 use crate::kernel::{limits, user::SudoUser};
 use crate::output::console;
 
 /// How long a command that was told to stop is waited for.
 const GRACE: Duration = Duration::from_secs(5);
-
-/// What the user asked to watch.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TargetSpec {
-    pub command: Vec<OsString>,
-    pub all: bool,
-    pub pids: Vec<u32>,
-    pub tids: Vec<u32>,
-    pub cgroups: Vec<String>,
-    pub cpus: Option<IdList>,
-    pub duration: Option<Duration>,
-    pub as_user: bool,
-}
 
 pub struct Target {
     pub spec: TargetSpec,
@@ -57,7 +48,7 @@ pub struct Finished {
 
 impl Target {
     /// Checks the request, and forks the command without running it. Needs a tokio runtime.
-    /// From here on, SIGINT and SIGTERM end the measurement instead of the process.
+    /// From here on, SIGINT, SIGTERM and SIGHUP end the measurement instead of the process.
     pub fn prepare(spec: TargetSpec) -> Result<Self> {
         limits::raise_open_files();
         let cpus = chosen_cpus(spec.cpus.as_ref())?;
@@ -89,13 +80,22 @@ impl Target {
         self.scope.places(&self.cpus, on_each_cpu || self.spec.cpus.is_some())
     }
 
-    /// Starts the clock and the command. One that cannot run is reported, and exits 126 or 127.
-    pub fn start(&mut self) {
+    /// Does the part of starting a command that must not be measured.
+    pub fn get_ready(&mut self) {
+        self.child.iter_mut().for_each(HeldChild::rouse);
+    }
+
+    /// Starts the clock and the command. For one that cannot run, the error has a shell's status.
+    pub fn start(&mut self) -> Result<()> {
         self.ending.set_deadline(self.spec.duration.map(|duration| Instant::now() + duration));
-        if let Some(Err(error)) = self.child.as_mut().map(HeldChild::release) {
-            let name = self.spec.command[0].to_string_lossy();
-            console::note(&format!("cannot run `{name}`: {error}; check its path and permissions"));
+        let Some(Err(error)) = self.child.as_mut().map(HeldChild::release) else { return Ok(()) };
+        let name = self.spec.command[0].to_string_lossy();
+        let is_missing = error.kind() == ErrorKind::NotFound;
+        Err(Failure {
+            status: if is_missing { Status::NOT_FOUND } else { Status::CANNOT_RUN },
+            message: format!("cannot run `{name}`: {error}; check its path and permissions"),
         }
+        .into())
     }
 
     /// Waits for the end of the measurement. Safe to cancel, as in a `select!` loop.
@@ -134,7 +134,9 @@ fn fork(spec: &TargetSpec) -> Result<Option<HeldChild>> {
             "--as-user needs sudo to say who called (SUDO_UID is not set); use sudo, or drop the flag"
         );
     }
-    HeldChild::fork(&spec.command, user.as_ref()).map(Some).context("cannot start the command")
+    HeldChild::fork(&spec.command, user.as_ref(), &spec.launch)
+        .map(Some)
+        .context("cannot start the command")
 }
 
 fn chosen_cpus(wanted: Option<&IdList>) -> Result<IdList> {

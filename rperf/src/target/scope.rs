@@ -5,19 +5,20 @@ use std::os::fd::AsFd;
 
 use anyhow::{Result, bail};
 
-use super::TargetSpec;
 use super::cgroup::Cgroup;
+use super::family::{Children, Family, ids_in, threads_of};
+use super::spec::TargetSpec;
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
 use crate::kernel::perf_event::Place;
 use crate::output::text::file_name;
+use crate::output::units::counted;
 
 pub enum Scope {
     System,
     /// The process that will exec the command, with its children.
     Command(u32),
-    /// With the threads and children that start later.
-    Processes(Vec<u32>),
+    Processes(Family),
     Threads(Vec<u32>),
     Cgroups(Vec<Cgroup>),
 }
@@ -46,7 +47,7 @@ impl Scope {
             }
         }
         Ok(if !spec.pids.is_empty() {
-            Some(Self::Processes(unique(&spec.pids)))
+            Some(Self::Processes(Family { named: unique(&spec.pids), children: spec.children }))
         } else if !spec.tids.is_empty() {
             Some(Self::Threads(unique(&spec.tids)))
         } else if !spec.cgroups.is_empty() {
@@ -59,8 +60,14 @@ impl Scope {
         })
     }
 
+    /// Whether new threads, and unless [`Self::excludes_children`] new processes, join it.
     pub fn follows_children(&self) -> bool {
         matches!(self, Self::Command(_) | Self::Processes(_))
+    }
+
+    /// Inherited perf events then need `inherit_thread`.
+    pub fn excludes_children(&self) -> bool {
+        matches!(self, Self::Processes(family) if family.children == Children::None)
     }
 
     /// The threads that are in the scope now. The system's are not listed.
@@ -68,7 +75,9 @@ impl Scope {
         match self {
             Self::System => Vec::new(),
             Self::Command(pid) => vec![*pid],
-            Self::Processes(pids) => pids.iter().flat_map(|pid| threads_of(*pid)).collect(),
+            Self::Processes(family) => {
+                family.processes().into_iter().flat_map(threads_of).collect()
+            }
             Self::Threads(tids) => tids.clone(),
             Self::Cgroups(cgroups) => cgroups.iter().flat_map(Cgroup::threads).collect(),
         }
@@ -78,7 +87,7 @@ impl Scope {
     pub fn processes(&self) -> Vec<u32> {
         match self {
             Self::System => ids_in("/proc"),
-            Self::Processes(pids) => pids.clone(),
+            Self::Processes(family) => family.processes(),
             _ => self.threads().into_iter().filter_map(process_of).collect::<IdList>().to_vec(),
         }
     }
@@ -111,7 +120,14 @@ impl Scope {
             Self::Command(pid) => {
                 format!("{} (pid {pid})", file_name(&spec.command[0].to_string_lossy()))
             }
-            Self::Processes(pids) => named(pids, "pid"),
+            Self::Processes(family) => match family.processes().len() - family.named.len() {
+                0 => named(&family.named, "pid"),
+                more => format!(
+                    "{} and {}",
+                    named(&family.named, "pid"),
+                    counted(more as u64, "descendant")
+                ),
+            },
             Self::Threads(tids) => named(tids, "tid"),
             Self::Cgroups(_) => format!("cgroup {}", spec.cgroups.join(",")),
         };
@@ -120,10 +136,6 @@ impl Scope {
             None => scope,
         }
     }
-}
-
-pub fn threads_of(pid: u32) -> Vec<u32> {
-    ids_in(&format!("/proc/{pid}/task"))
 }
 
 /// A thread's name, while it lives.
@@ -137,9 +149,4 @@ pub fn process_of(tid: u32) -> Option<u32> {
     String::from_utf8_lossy(&status)
         .lines()
         .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
-}
-
-fn ids_in(folder: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }

@@ -1,15 +1,18 @@
 //! The little of HTTP that a scrape needs, with a bound on all that a client can make rperf hold.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{sleep, timeout};
 
-const MOST_CLIENTS: usize = 64;
+/// One more ends the oldest connection, so that idle ones cannot keep a scrape out.
+const MOST_CLIENTS: usize = 256;
 const LONGEST_REQUEST: usize = 16 * 1024;
 const TIME_TO_ASK: Duration = Duration::from_secs(5);
 const TIME_TO_READ: Duration = Duration::from_secs(20);
@@ -21,20 +24,21 @@ pub type Scrape = oneshot::Sender<Arc<str>>;
 /// Serves in the background, for as long as the runtime lives.
 pub fn scrapes(listener: TcpListener) -> mpsc::Receiver<Scrape> {
     let (scrapes, receiver) = mpsc::channel(MOST_CLIENTS);
-    let places = Arc::new(Semaphore::new(MOST_CLIENTS));
     tokio::spawn(async move {
-        while let Ok(place) = places.clone().acquire_owned().await {
+        let mut clients = VecDeque::<JoinHandle<_>>::new();
+        loop {
             let Ok((client, _)) = listener.accept().await else {
                 // Out of files, most likely. Trying again at once would spin.
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let scrapes = scrapes.clone();
-            tokio::spawn(async move {
-                // A client that fails or dawdles harms only its own scrape.
-                let _ = answer(client, scrapes).await;
-                drop(place);
-            });
+            clients.retain(|client| !client.is_finished());
+            if clients.len() == MOST_CLIENTS {
+                clients.pop_front().inspect(JoinHandle::abort);
+            }
+            // A client that fails or dawdles harms only its own scrape.
+            clients.push_back(tokio::spawn(answer(client, scrapes.clone())));
+            yield_now().await;
         }
     });
     receiver
@@ -72,6 +76,8 @@ async fn answer(mut client: TcpStream, scrapes: mpsc::Sender<Scrape>) -> io::Res
 
 /// The method and the path, or `None` for what is no request.
 async fn read_request(client: &mut TcpStream) -> io::Result<Option<(String, String)>> {
+    // A silent client gets no buffer.
+    client.readable().await?;
     let (mut bytes, mut length) = (vec![0; LONGEST_REQUEST], 0);
     loop {
         match client.read(&mut bytes[length..]).await? {

@@ -16,10 +16,9 @@ use super::keys::{self, Key};
 use crate::exit::bail_usage;
 use crate::kernel::readable;
 
-/// The signals that would leave the terminal raw, and what is done instead. `Target` has SIGINT
-/// and SIGTERM.
-const SIGNALS: [(i32, Key); 8] = [
-    (libc::SIGHUP, Key::Quit),
+/// The signals that would leave the terminal raw, and what is done instead. `Target` has those
+/// that end any run.
+const SIGNALS: [(i32, Key); 7] = [
     (libc::SIGQUIT, Key::Quit),
     (libc::SIGUSR1, Key::Quit),
     (libc::SIGUSR2, Key::Quit),

@@ -1,5 +1,5 @@
-//! SIGINT and SIGTERM, as a flag that rperf shares with its workers. Ctrl-C reaches them all, and
-//! none may die of it before it has handed in what it measured.
+//! The signals that end a run, as a flag that rperf shares with its workers. Ctrl-C reaches them
+//! all, and none may die of it before it has handed in what it measured.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Result, ensure};
 
 use super::memory::{Pages, Region};
+use crate::kernel::process::{ENDING_SIGNALS, ends_a_run};
 
 static FLAG: OnceLock<Region> = OnceLock::new();
 
@@ -21,7 +22,7 @@ pub fn catch() -> Result<()> {
     // SAFETY: the handler only loads and stores atomics. An inherited "ignore" for SIGCHLD would
     // hide how the workers end.
     unsafe {
-        for signal in [libc::SIGINT, libc::SIGTERM] {
+        for signal in ENDING_SIGNALS.into_iter().filter(|signal| ends_a_run(*signal)) {
             libc::signal(signal, raise as *const () as libc::sighandler_t);
         }
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);

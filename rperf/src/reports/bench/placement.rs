@@ -114,10 +114,8 @@ mod tests {
     fn only_pages_that_exist_are_found() {
         let [touched, untouched] = [1, 3].map(|n| Region::private(n * MIB, Pages::Small).unwrap());
         touched.fill(None).unwrap();
-        match locate(&[&touched, &untouched]) {
-            Ok(nodes) => assert!((nodes.values().sum::<f64>() - 25.0).abs() < 0.1, "{nodes:?}"),
-            Err(error) => eprintln!("skipped: move_pages: {error}"),
-        }
+        let nodes = locate(&[&touched, &untouched]).expect("the kernel allows move_pages");
+        assert!((nodes.values().sum::<f64>() - 25.0).abs() < 0.1, "{nodes:?}");
     }
 
     #[test]

@@ -16,9 +16,6 @@ use crate::sources::counters::event::Group;
 use crate::sources::counters::set::CounterSet;
 use crate::target::{End, Scope, Target, Ticks};
 
-/// A shell's statuses for a command that cannot be run. Trying again would not help.
-const CANNOT_RUN: [Status; 2] = [Status(126), Status(127)];
-
 /// `on_interval` gets each interval as it ends, and returns whether to go on.
 pub async fn capture(
     request: &Request,
@@ -36,7 +33,7 @@ pub async fn capture(
     let first = run(request, &groups, &mut recorder, &mut rows, &mut on_interval).await?;
     let (mut report, mut status, mut end) = first;
     let mut failures = u64::from(status != Status::DONE);
-    while report.runs < request.runs && end != End::Interrupted && !CANNOT_RUN.contains(&status) {
+    while report.runs < request.runs && end != End::Interrupted {
         progress.inc(1);
         recorder.session.target.again()?;
         let (next, next_status, next_end) =
@@ -126,7 +123,7 @@ fn title(target: &Target) -> String {
             let words = target.spec.command.iter().map(|word| word.to_string_lossy());
             format!("'{}'", words.collect::<Vec<_>>().join(" "))
         }
-        (Scope::Processes(pids), _) => format!("process id '{}'", list(pids)),
+        (Scope::Processes(family), _) => format!("process id '{}'", list(&family.named)),
         (Scope::Threads(tids), _) => format!("thread id '{}'", list(tids)),
         (_, Some(cpus)) => format!("'CPU(s) {cpus}'"),
         (_, None) => "'system wide'".into(),

@@ -34,7 +34,7 @@ fn counters<'a>(counters: impl Iterator<Item = (Option<u64>, &'a Counter)>) -> M
 pub fn page(report: &Report) -> Page {
     let times =
         [("elapsed", Some(report.elapsed_ns)), ("user", report.user_ns), ("sys", report.system_ns)];
-    let intervals = self
+    let intervals = report
         .intervals
         .iter()
         .flat_map(|it| it.events.iter().map(|event| (Some(it.time_ns), event)));

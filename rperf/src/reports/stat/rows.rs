@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::kernel::process::Ended;
+use crate::kernel::child::Ended;
 use crate::kernel::topology::Topology;
 use crate::report::counter::{Counter, Part, PartKind};
 use crate::sources::counters::Spot;

@@ -22,7 +22,7 @@ impl BusyTime {
             Scope::System => Some(Self::Cpus(target.cpus.to_vec())),
             _ if target.spec.cpus.is_some() => None,
             Scope::Command(pid) => Some(Self::Processes(vec![*pid])),
-            Scope::Processes(pids) => Some(Self::Processes(pids.clone())),
+            Scope::Processes(family) => Some(Self::Processes(family.processes())),
             Scope::Cgroups(all) => {
                 Some(Self::Cgroups(all.iter().map(|c| c.path.clone()).collect()))
             }

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use super::names::Generic;
-use crate::report::counter::MetricUnit::{InstructionsPerCycle, Other, Percent, StallsPerInstruction};
+use crate::report::counter::MetricUnit::{
+    InstructionsPerCycle, Other, Percent, StallsPerInstruction,
+};
 use crate::report::counter::{Counter, Metric};
 
 /// An event, the event that it is a share of, and the words for that share.
@@ -58,7 +60,9 @@ fn metrics(counter: &Counter, others: &[&Counter], elapsed_ns: f64) -> Option<Ve
     let share = SHARES.iter().find(|(part, ..)| counter.is(part));
     let found = match share {
         Some(&(_, whole, of)) => vec![ratio(Some(100.0 * value), alike(whole), Percent(of.into()))],
-        None if counter.is_clock() => vec![ratio(Some(value), Some(elapsed_ns), Other("CPUs utilized".into()))],
+        None if counter.is_clock() => {
+            vec![ratio(Some(value), Some(elapsed_ns), Other("CPUs utilized".into()))]
+        }
         None if counter.is("cycles") => vec![ratio(Some(value), cpu_ns, Other("GHz".into()))],
         None if counter.is("instructions") => {
             let stalls = ["stalled-cycles-frontend", "stalled-cycles-backend"].map(alike);

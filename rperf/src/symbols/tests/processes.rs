@@ -11,7 +11,7 @@ fn a_running_process_is_named_even_if_its_file_is_deleted() {
     let workshop = Workshop::new(BUILD);
     let mut run = workshop.start("./names");
     workshop.shell("rm names");
-    let scope = Scope::Processes(vec![run.pid]);
+    let scope = Scope::Processes(vec![run.pid].into());
     run.processes = run.runtime.block_on(async { Processes::watch(&scope) }).unwrap();
     run.finish();
     run.assert_fully_named();
@@ -146,7 +146,7 @@ fn many_threads_need_one_event_for_each_cpu_and_a_flood_is_counted() {
     let workshop = Workshop::new("cc -O2 -pthread $FIXTURES/crowd.c -o crowd");
     let cpu = rustix::thread::sched_getcpu();
     let mut run = workshop.start(&format!("taskset -c {cpu} ./crowd 2000 30000"));
-    let scope = Scope::Processes(vec![run.pid]);
+    let scope = Scope::Processes(vec![run.pid].into());
     run.processes = run.runtime.block_on(async { Processes::watch(&scope) }).unwrap();
     assert!(std::fs::read_dir("/proc/self/fd").unwrap().count() < 2000);
     run.finish();

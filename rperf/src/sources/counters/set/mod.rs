@@ -34,6 +34,7 @@ pub struct CounterSet {
     /// The command's process, whose events the kernel starts at its exec.
     command: Option<u32>,
     inherit: bool,
+    inherit_threads_only: bool,
     files: usize,
     online: IdList,
     /// How long counting had gone on at the last read.

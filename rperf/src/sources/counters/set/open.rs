@@ -33,7 +33,12 @@ impl CounterSet {
         let (began, groups) = (Instant::now(), &regroup(groups));
         loop {
             let before: BTreeSet<_> = spots(target).into_iter().collect();
-            let mut set = Self { inherit, online: online_cpus()?, ..Self::default() };
+            let mut set = Self {
+                inherit,
+                inherit_threads_only: target.scope.excludes_children(),
+                online: online_cpus()?,
+                ..Self::default()
+            };
             set.open_all(groups, &target.scope, &Vec::from_iter(before.iter().copied()))?;
             // A thread that started meanwhile has inherited all, some or none of the events, and
             // nothing tells which: opening them on it could count it twice.
@@ -169,6 +174,7 @@ impl CounterSet {
     ) -> io::Result<PerfEvent> {
         let mut attr = event.attr(source, leader.is_none());
         attr.set_inherit((self.inherit && spot.tid.is_some()).into());
+        attr.set_inherit_thread(attr.inherit() & u64::from(self.inherit_threads_only));
         attr.set_enable_on_exec((leader.is_none() && self.starts_at_exec(spot)).into());
         open_counter(attr, spot.place(scope), leader)
     }

@@ -67,9 +67,7 @@ impl Sampler {
         accesses.set_overlap_window((period * OVERLAP_PERIODS).max(Duration::from_millis(1)));
         let watchpoints = match &session.target.scope {
             Scope::System => None,
-            scope if uses_watchpoints => {
-                Some((Watchpoints::new(scope), Program::load(session.probes()?)?))
-            }
+            _ if uses_watchpoints => Some((Watchpoints::new(), Program::load(session.probes()?)?)),
             _ => None,
         };
         Ok(Self {

@@ -54,11 +54,11 @@ impl Armed {
 }
 
 impl Watchpoints {
-    pub fn new(scope: &Scope) -> Self {
+    pub fn new() -> Self {
         Self {
             hits: 0,
             armed: Vec::new(),
-            threads: Threads::new(scope),
+            threads: Threads::default(),
             due: Instant::now() + SHORTEST_VISIT,
             spent: Duration::ZERO,
             has_armed: false,
