@@ -61,6 +61,9 @@ impl Session {
     pub(super) fn update_processes(&mut self) {
         self.processes.update();
         self.detect_runtimes();
+        if let Some(probes) = &mut self.probes {
+            self.runtimes.poll(&mut self.processes, probes);
+        }
     }
 
     fn detect_runtimes(&mut self) {

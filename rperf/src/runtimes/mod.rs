@@ -1,19 +1,22 @@
 //! What rperf knows of the runtimes that programs are built on, a folder for each.
 
+mod async_rust;
 pub mod native;
 mod runtime;
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
-use rperf_common::lock::FutexCall;
+use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 use rustc_hash::FxHashMap;
 
+use self::native::Native;
 use self::native::waits::Use;
-use self::native::{Native, frames::symbol_frame};
+pub use self::runtime::Activity;
 use self::runtime::{FutexWait, Runtime};
 use crate::probes::Probes;
-use crate::process::{LATEST, Processes, SpaceId, Stack};
+use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId, Stack};
 use crate::report::Header;
 
 /// Looks at a process of the target, at first and whenever it has mapped more code.
@@ -22,33 +25,48 @@ type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runt
 /// The first that recognises a process serves it. Any other process is native.
 const DETECTORS: &[Detector] = &[];
 
-const MOST_REMEMBERED_USES: usize = 16_384;
+const MOST_REMEMBERED: usize = 16_384;
+const POLL_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Runtimes {
     detected: FxHashMap<SpaceId, (u32, Box<dyn Runtime>)>,
     native: Native,
     /// Most waits repeat a stack, and matching names is the dear part of classifying one.
     uses: FxHashMap<(Stack, u32, u32, Option<String>), Use>,
-    /// Of the processes that have gone.
+    activities: FxHashMap<Stack, Activity>,
+    next_poll: Instant,
+    /// Of native processes, and of those that have gone.
     blind_spots: BTreeSet<String>,
 }
 
 impl Default for Runtimes {
     fn default() -> Self {
-        let (detected, uses, blind_spots) = Default::default();
-        Self { detected, native: Native, uses, blind_spots }
+        let (detected, uses, activities, blind_spots) = Default::default();
+        Self { detected, native: Native, uses, activities, next_poll: Instant::now(), blind_spots }
     }
 }
 
+#[allow(dead_code)]
 impl Runtimes {
     pub fn detect(&mut self, pid: u32, processes: &mut Processes, probes: &mut Probes) {
         let space = processes.space_of(pid, LATEST);
-        if !self.detected.contains_key(&space)
-            && processes.binaries_of(pid, LATEST).next().is_some()
-            && let Some(runtime) =
-                DETECTORS.iter().find_map(|detect| detect(pid, processes, probes))
+        if self.detected.contains_key(&space) || processes.binaries_of(pid, LATEST).next().is_none()
         {
+            return;
+        }
+        // An earlier program under this id must first take back what it told the probes.
+        for (_, earlier) in self.detected.values_mut().filter(|(other, _)| *other == pid) {
+            earlier.poll(processes, probes);
+        }
+        if let Some(runtime) = DETECTORS.iter().find_map(|detect| detect(pid, processes, probes)) {
             self.detected.insert(space, (pid, runtime));
+        }
+    }
+
+    pub fn poll(&mut self, processes: &mut Processes, probes: &mut Probes) {
+        if !self.detected.is_empty() && Instant::now() >= self.next_poll {
+            self.detected.values_mut().for_each(|(_, runtime)| runtime.poll(processes, probes));
+            self.next_poll = Instant::now() + POLL_EVERY;
         }
     }
 
@@ -66,8 +84,65 @@ impl Runtimes {
     }
 
     pub fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Stack {
+        if async_rust::is_worker(stack.comm) {
+            self.blind_spots.insert(async_rust::BLIND_SPOT.into());
+        }
         let frames = self.of(processes.space_of(stack.pid, stack.time_ns)).unwind(stack, processes);
         processes.intern_stack(&frames)
+    }
+
+    /// The stack of the lock's holder, if the probes read that along with this one.
+    pub fn holder(&mut self, stack: &UserStack, processes: &mut Processes) -> Option<Stack> {
+        let frames =
+            self.of(processes.space_of(stack.pid, stack.time_ns)).holder(stack, processes)?;
+        Some(processes.intern_stack(&frames))
+    }
+
+    /// A stack's functions, leaf first, as far as they are known without debug info.
+    pub fn frames(
+        &mut self,
+        space: SpaceId,
+        stack: &[Code],
+        processes: &Processes,
+    ) -> Vec<NamedFrame> {
+        let runtime = self.of(space);
+        let frames: Vec<_> =
+            stack.iter().flat_map(|code| runtime.frames(*code, processes)).collect();
+        if frames.iter().any(async_rust::is_executor) {
+            self.blind_spots.insert(async_rust::BLIND_SPOT.into());
+        }
+        frames
+    }
+
+    /// What a thread with this user stack does, running or asleep.
+    pub fn activity(&mut self, space: SpaceId, stack: &Stack, processes: &Processes) -> Activity {
+        if !self.detected.contains_key(&space) {
+            return Activity::Program;
+        }
+        if let Some(known) = self.activities.get(stack) {
+            return *known;
+        }
+        let frames = self.frames(space, stack, processes);
+        let found = self.of(space).activity(&frames);
+        if self.activities.len() >= MOST_REMEMBERED {
+            self.activities.clear();
+        }
+        self.activities.insert(stack.clone(), found);
+        found
+    }
+
+    pub fn lock_name(
+        &mut self,
+        space: SpaceId,
+        call: &FutexCall,
+        stack: &[Code],
+    ) -> Option<String> {
+        self.of(space).lock_name(call, stack)
+    }
+
+    /// By its id in the process's own pid namespace.
+    pub fn owner(&mut self, space: SpaceId, sleeper: &FutexSleeper) -> Option<u32> {
+        self.of(space).owner(sleeper)
     }
 
     /// What a thread of `pid` that made `call` from `stack` waits for.
@@ -85,11 +160,11 @@ impl Runtimes {
         if let Some(known) = self.uses.get(&key) {
             return *known;
         }
-        let frames: Vec<_> = stack.iter().map(|code| symbol_frame(processes, *code)).collect();
+        let frames = self.frames(data.space, stack, processes);
         let wait =
             FutexWait { frames: &frames, kind: call.kind, value, variable: key.3.as_deref() };
         let found = self.of(data.space).classify(&wait);
-        if self.uses.len() >= MOST_REMEMBERED_USES {
+        if self.uses.len() >= MOST_REMEMBERED {
             self.uses.clear();
         }
         self.uses.insert(key, found);

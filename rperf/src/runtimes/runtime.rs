@@ -1,17 +1,50 @@
 //! What each runtime tells the rest of rperf.
 
+use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 
+use super::native::frames::symbol_frame;
 use super::native::waits::Use;
+use crate::probes::Probes;
 use crate::process::{Code, NamedFrame, Processes};
 
 /// One process's runtime. It runs on the capture's thread, so it must be quick.
 pub trait Runtime {
+    /// Called a few times a second, for a runtime that describes itself only once it has started.
+    fn poll(&mut self, _processes: &mut Processes, _probes: &mut Probes) {}
+
     /// The frames of a copied stack, leaf first.
     fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code>;
 
+    /// The functions at `code`, innermost first, as far as they are known without debug info.
+    /// Those of the runtime itself have `is_runtime` set.
+    fn frames(&self, code: Code, processes: &Processes) -> Vec<NamedFrame> {
+        vec![symbol_frame(processes, code)]
+    }
+
     /// What a thread waits for. The answer is remembered, so it depends on `wait` alone.
     fn classify(&self, wait: &FutexWait) -> Use;
+
+    /// What a thread does, running or asleep. The answer is remembered too.
+    fn activity(&self, _frames: &[NamedFrame]) -> Activity {
+        Activity::Program
+    }
+
+    /// The name of the lock that `call` waits for, where the runtime has one for it.
+    fn lock_name(&mut self, _call: &FutexCall, _stack: &[Code]) -> Option<String> {
+        None
+    }
+
+    /// The thread that holds the lock which `sleeper` waits for, by its id in the
+    /// process's own pid namespace.
+    fn owner(&mut self, _sleeper: &FutexSleeper) -> Option<u32> {
+        None
+    }
+
+    /// The stack of the lock's holder, if the probes read that along with the waiter's.
+    fn holder(&mut self, _waiter: &UserStack, _processes: &mut Processes) -> Option<Vec<Code>> {
+        None
+    }
 
     /// Sentences on the waits that rperf cannot see in this process.
     fn blind_spots(&self) -> Vec<String> {
@@ -29,4 +62,22 @@ pub struct FutexWait<'a> {
     pub value: u32,
     /// The global that holds the futex, if one does.
     pub variable: Option<&'a str>,
+}
+
+/// What a stack means to its runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(dead_code)]
+pub enum Activity {
+    /// The program's own code, or a call that it made.
+    Program,
+    /// Collecting garbage.
+    Collector,
+    /// Waiting for a collection or a safepoint to end.
+    Pause,
+    /// Compiling the program's code.
+    Compiler,
+    /// The runtime's own scheduler: looking for work, switching tasks, or asleep for lack of any.
+    Scheduler,
+    /// Taking or releasing a lock, asleep or spinning.
+    Lock,
 }

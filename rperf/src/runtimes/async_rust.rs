@@ -1,0 +1,17 @@
+//! Recognises async Rust, whose locks suspend a task and block no thread.
+
+use crate::process::NamedFrame;
+
+pub const BLIND_SPOT: &str = "the target runs async Rust, whose own locks (such as tokio::sync::Mutex) block \
+    no thread and are not seen; tokio-console shows them";
+
+/// By the names that executors give their threads, which stripping leaves.
+pub fn is_worker(comm: [u64; 2]) -> bool {
+    let name = bytemuck::bytes_of(&comm);
+    ["tokio-r", "async-std/", "smol-", "actix-rt"].iter().any(|it| name.starts_with(it.as_bytes()))
+}
+
+pub fn is_executor(named: &NamedFrame) -> bool {
+    let function = named.frame.function.trim_start_matches('<');
+    ["tokio::runtime::", "async_executor::", "async_io::"].iter().any(|it| function.starts_with(it))
+}
