@@ -1,6 +1,7 @@
 //! Each CPU's own state, which all probes share. No other CPU writes to it.
 
 use crate::lock::LockCpu;
+use crate::scheduler::SchedulerCpu;
 use crate::shared::{Mappable, Shared};
 
 /// In place of a thread id.
@@ -24,6 +25,8 @@ pub enum Loss {
     UserStackDropped,
     AcquisitionDropped,
     SampleRingFull,
+    ThreadTableFull,
+    IntervalDropped,
     OtherNamespace,
 }
 pub const LOSSES: usize = Loss::OtherNamespace as usize + 1;
@@ -36,6 +39,10 @@ pub enum Purpose {
     SpinHolder,
     UserWaiter,
     UserHolder,
+    IdleWaiter,
+    IdleWaker,
+    NewSleep,
+    KnownSleep,
     Introduction,
 }
 
@@ -59,6 +66,7 @@ pub struct Cpu {
     pub random: Shared<u64>,
     pub preempt_count_address: Shared<u64>,
     pub locks: LockCpu,
+    pub scheduler: SchedulerCpu,
     pub budgets: [Budget; PURPOSES],
     pub lost: [Shared<u64>; LOSSES],
     /// Ticks of the clock that found the target in the kernel.

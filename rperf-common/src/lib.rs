@@ -8,6 +8,7 @@ pub mod histogram;
 pub mod key;
 pub mod lock;
 pub mod pid_namespace;
+pub mod scheduler;
 pub mod settings;
 pub mod shared;
 pub mod user_stack;

@@ -2,7 +2,8 @@
 
 use core::cell::UnsafeCell;
 
-/// An integer in a memory-mapped BPF array. `core`'s atomics lack most operations on BPF.
+/// An integer in a memory-mapped BPF array, or a record of them that may be read torn.
+/// `core`'s atomics lack most operations on BPF.
 #[repr(transparent)]
 pub struct Shared<T>(UnsafeCell<T>);
 

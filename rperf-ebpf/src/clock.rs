@@ -75,6 +75,7 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
             // SAFETY: ring memory is mapped, and any bits are a valid `StackSample`.
             let whole = unsafe { entry.assume_init_mut() };
             self.fill(&mut whole.sample, ids, now);
+            cpu.scheduler.sampled_at.set(now);
             let saved = SavedRegisters::of_current();
             (whole.system_call, whole.argument) =
                 (saved.system_call().into(), saved.argument::<0>());

@@ -23,10 +23,15 @@ pub fn id() -> u32 {
     unsafe { bpf_get_smp_processor_id() }
 }
 
+#[inline(always)]
+pub fn of(id: u32) -> Option<&'static Cpu> {
+    CPUS.get(id)
+}
+
 /// This CPU's state, while measuring is on.
 #[inline(always)]
 pub fn measuring() -> Option<&'static Cpu> {
-    CPUS.get(id()).filter(|cpu| cpu.state.get() != state::OFF)
+    of(id()).filter(|cpu| cpu.state.get() != state::OFF)
 }
 
 #[inline(always)]

@@ -12,6 +12,7 @@ mod cpu;
 mod locks;
 mod memory;
 mod opaque;
+mod scheduler;
 mod scope;
 mod task;
 mod task_iterator;

@@ -69,13 +69,19 @@ pub fn rperf_fork(context: RawTracePointContext) -> i32 {
     0
 }
 
-#[inline(never)]
+#[inline(always)]
 fn in_interrupt(cpu: &Cpu) -> bool {
+    interrupt_bits(cpu) != 0
+}
+
+/// The bits of the preemption count that say which kinds of interrupt are being served.
+#[inline(never)]
+pub fn interrupt_bits(cpu: &Cpu) -> u32 {
     let count: u32 = match setting!(SETTINGS.layout.task_preempt_count) {
         ABSENT => read(preempt_count_address(cpu), 0),
         offset => read(task::current(), offset),
     };
-    count & setting!(SETTINGS.layout.interrupt_mask) != 0
+    count & setting!(SETTINGS.layout.interrupt_mask)
 }
 
 /// The count is a per-CPU variable, found from the run queue, which is another.

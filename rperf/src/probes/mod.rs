@@ -33,6 +33,8 @@ const LOSS_NAMES: [(Loss, &str); LOSSES] = [
     (Loss::UserStackDropped, "user_stacks"),
     (Loss::AcquisitionDropped, "acquisitions"),
     (Loss::SampleRingFull, "ring_buffer_full"),
+    (Loss::ThreadTableFull, "switches_thread_table_full"),
+    (Loss::IntervalDropped, "scheduler_intervals"),
     (Loss::OtherNamespace, "outside_pid_namespace"),
 ];
 

@@ -1,0 +1,8 @@
+//! When the target's threads run, sleep and wait for a CPU, and who wakes them.
+
+mod files;
+mod maps;
+mod open_intervals;
+mod sleep_sample;
+mod switch;
+mod wakeup;
