@@ -154,7 +154,7 @@ mod tests {
             lock("slots[1]", Scope::User, 10, 1),
             lock("slots[2]", Scope::User, 20, 1),
         ];
-        let report = Locks { locks, ..Locks::default() };
+        let report = Locks { locks, traced: vec![Scope::Kernel, Scope::User], ..Locks::default() };
         let (status, messages) = gate::judge(&parse::<Locks>(text).unwrap(), &report);
         (status.0, messages.concat().lines().skip(1).collect::<Vec<_>>().join("; "))
     }

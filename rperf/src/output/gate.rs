@@ -118,6 +118,11 @@ impl Condition {
     /// Why the lack of an offender proves nothing, if it does not.
     fn doubt<R: Report>(&self, report: &R, chosen: &[&Finding]) -> Option<String> {
         self.tests.iter().find_map(|test| {
+            if let Test::Word { field, pattern, wanted } = test {
+                let is_asked = |word: &&str| fits(&plain(pattern), &plain(word)) == *wanted;
+                let word = report.unrecorded_words(field).into_iter().find(is_asked)?;
+                return Some(format!("{field} {word} was not recorded"));
+            }
             let field = test.measure()?;
             let values: Vec<_> = chosen.iter().filter_map(|it| it.field(field)).collect();
             let may_be_absent = R::FIELDS.iter().chain([&LOST]).any(|known| known.name == field);

@@ -110,6 +110,11 @@ pub trait Report: Serialize + DeserializeOwned + Clone {
         None
     }
 
+    /// The values of a field of words that it did not look for, such as a scope of locks.
+    fn unrecorded_words(&self, _field: &str) -> Vec<&'static str> {
+        Vec::new()
+    }
+
     /// Whether it covers a fixed piece of work, and not a span of time.
     fn is_fixed_work(&self) -> bool {
         false

@@ -151,6 +151,28 @@ fn serve_outlasts_bad_clients() -> Result<()> {
     Ok(())
 }
 
+e2e!(idle_connections_do_not_delay_a_scrape);
+fn idle_connections_do_not_delay_a_scrape() -> Result<()> {
+    let turns = turns()?;
+    let server = Server::start(&format!("--kernel -p {}", turns.pid()))?;
+    let mut idle = Vec::new();
+    for _ in 0..4 {
+        for _ in 0..100 {
+            idle.push(TcpStream::connect(&server.address)?);
+        }
+        server.metrics()?;
+        // Had the scrape waited for a free place, these would have timed out and been closed.
+        for connection in &idle[idle.len() - 100..] {
+            connection.set_nonblocking(true)?;
+            let peeked = connection.peek(&mut [0]).map_err(|error| error.kind());
+            assert_eq!(peeked, Err(std::io::ErrorKind::WouldBlock));
+        }
+    }
+    let open_files = fs::read_dir(format!("/proc/{}/fd", server.process.pid()))?.count();
+    assert!(open_files < idle.len(), "{open_files} files are open");
+    Ok(())
+}
+
 /// The queries of the manual, in its order.
 fn documented_queries() -> Result<Vec<String>> {
     let manual = fs::read_to_string(checkout().join("docs/serve.md"))?;

@@ -9,7 +9,7 @@ use super::*;
 e2e!(a_signal_prints_the_whole_report);
 fn a_signal_prints_the_whole_report() -> Result<()> {
     needs_root()?;
-    for signal in [libc::SIGINT, libc::SIGTERM] {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         let watching = rperf("lock --interval 50ms --format json").start()?;
         watching.wait_for("rperf.lock/1")?;
         std::process::Command::new(workload("pipe_wait")?).args(["3", "40"]).succeed()?;
@@ -17,6 +17,9 @@ fn a_signal_prints_the_whole_report() -> Result<()> {
         let output = watching.finish()?.succeeded()?.stdout;
         let reports =
             output.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+        let mut reopened = rperf("report - --format json").start()?;
+        reopened.send(&output)?;
+        assert_eq!(named(&reopened.finish()?.succeeded()?.json()?, PIPE)?["contended"], 3);
         // Each wait is in the one interval in which it ended.
         assert_eq!(
             sum(&reports, |report| named(report, PIPE)
@@ -40,14 +43,44 @@ fn a_commands_status_becomes_rperfs() -> Result<()> {
                 .contains("Lock contention in sh")
         );
     }
-    assert!(
-        rperf("lock -- no-such-command")
-            .run()?
-            .exited_with(127)?
-            .stderr
-            .contains("no-such-command")
-    );
     rperf("lock -d 50ms -- sleep 60").succeed()?;
+    Ok(())
+}
+
+e2e!(a_command_that_cannot_start_gets_its_error_and_no_report);
+fn a_command_that_cannot_start_gets_its_error_and_no_report() -> Result<()> {
+    needs_root()?;
+    let folder = temp_dir()?;
+    for command in ["lock", "lock record", "c2c", "stat -r 3"] {
+        for (program, code) in [("no-such-command", 127), ("/dev/null", 126)] {
+            let run = rperf(command).args(["--", program]).current_dir(&folder).run()?;
+            let run = run.exited_with(code)?;
+            assert!(run.stdout.is_empty() && run.stderr.lines().count() == 1, "{run}");
+            assert!(run.stderr.contains(program), "{run}");
+        }
+    }
+    assert_eq!(fs::read_dir(&folder)?.count(), 0);
+    Ok(())
+}
+
+e2e!(a_hangup_saves_the_recording_and_ends_the_command_except_under_nohup);
+fn a_hangup_saves_the_recording_and_ends_the_command_except_under_nohup() -> Result<()> {
+    needs_root()?;
+    for (wrapper, status) in [("env", 0), ("nohup", 7)] {
+        let folder = temp_dir()?;
+        let mut command = std::process::Command::new(needs_program(wrapper)?);
+        command.arg(rperf_path()).args("lock record --kernel -- sh -c".split(' '));
+        let mut running = command.arg("echo pid $$; read go; exit 7").current_dir(&folder).start()?;
+        let process = running.wait_for("pid ")?.replace("pid ", "/proc/");
+        running.signal(libc::SIGHUP)?;
+        match wrapper {
+            "nohup" => running.send("go\n")?,
+            _ => wait_until("rperf's exit", || Ok(running.status()?.is_some()))?,
+        }
+        running.finish()?.exited_with(status)?;
+        assert!(!fs::exists(process)?);
+        rperf("report rperf-lock.json").current_dir(&folder).succeed()?;
+    }
     Ok(())
 }
 

@@ -37,6 +37,68 @@ fn a_process_is_watched_with_the_threads_and_children_that_it_starts() -> Result
     Ok(())
 }
 
+/// A shell whose child has started up, and goes on when it is sent a line.
+fn parent_of_pipe_wait() -> Result<Running> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "\"$0\" 2 20; AWAIT_GO= \"$0\" 1 20 </dev/null"]).arg(workload("pipe_wait")?);
+    let shell = shell.env("AWAIT_GO", "1").start()?;
+    shell.wait_for("ready")?;
+    Ok(shell)
+}
+
+e2e!(a_process_is_watched_with_the_children_that_it_has_already);
+fn a_process_is_watched_with_the_children_that_it_has_already() -> Result<()> {
+    for (flags, waits, heading) in [("", 3, ") and 1 descendant"), ("--no-children", 0, ")")] {
+        let report = watched_process(flags, parent_of_pipe_wait()?)?;
+        assert_eq!(pipe_waits(&report), waits, "{flags}");
+        assert!(report["target"].as_str().is_some_and(|it| it.ends_with(heading)), "{report}");
+    }
+    let shell = parent_of_pipe_wait()?;
+    let counted = rperf(&format!("stat --format json -o - --duration 10ms -p {}", shell.pid()));
+    assert_eq!({ counted }.succeed()?.json()?["target"], format!("sh (pid {})", shell.pid()));
+    Ok(())
+}
+
+e2e!(rperf_is_no_descendant_of_its_own_shell);
+fn rperf_is_no_descendant_of_its_own_shell() -> Result<()> {
+    needs_root()?;
+    let script = "\"$0\" lock --kernel --format json -p $$ -- true; exit $?";
+    let report = Command::new("sh").args(["-c", script]).arg(rperf_path()).succeed()?.json()?;
+    assert!(report["target"].as_str().is_some_and(|it| it.ends_with(')')), "{report}");
+    Ok(())
+}
+
+e2e!(ids_may_be_given_as_pidof_and_pgrep_print_them);
+fn ids_may_be_given_as_pidof_and_pgrep_print_them() -> Result<()> {
+    let sleepers = [Command::new("cat").start()?, Command::new("cat").start()?];
+    let mut pids = sleepers.each_ref().map(Running::pid);
+    pids.sort_unstable();
+    let [a, b] = pids.map(|pid| pid.to_string());
+    let stat = |ids: &[&str], rest: &str| {
+        rperf("stat -e task-clock -p").args(ids).args(rest.split(' ')).run()
+    };
+    for ids in [&[&*format!("{b} {a}")][..], &[&format!("{a}\n{b}\n")], &[&a, &b]] {
+        for rest in ["--duration 10ms", "-- true", "true"] {
+            let run = stat(ids, rest)?.succeeded()?;
+            assert!(run.stderr.contains(&format!("process id '{a},{b}'")), "{run}");
+        }
+    }
+    stat(&[&a], &format!("-- {b}"))?.exited_with(127)?;
+    assert!(stat(&[""], "true")?.exited_with(2)?.stderr.contains("is the process running?"));
+    Ok(())
+}
+
+e2e!(starting_a_command_makes_it_wait_for_no_pipe);
+fn starting_a_command_makes_it_wait_for_no_pipe() -> Result<()> {
+    for _ in 0..6 {
+        let report = report_of("--kernel", "true".as_ref(), "")?;
+        let waiters = rows(&report, "locks").iter().flat_map(|lock| rows(lock, "waiters"));
+        let stacks: String = waiters.map(|waiter| waiter["stack"].to_string()).collect();
+        assert!(!stacks.contains("pipe_"), "{report:#}");
+    }
+    Ok(())
+}
+
 e2e!(a_thread_is_watched_without_its_siblings);
 fn a_thread_is_watched_without_its_siblings() -> Result<()> {
     let workload = held("pipe_wait", "3 20")?;

@@ -74,6 +74,45 @@ fn a_gate_misses_nothing_in_silence() -> Result<()> {
     Ok(())
 }
 
+e2e!(grouping_never_changes_a_gate);
+fn grouping_never_changes_a_gate() -> Result<()> {
+    for grouping in ["", "-t", "-l", "--lock-cgroup"] {
+        for (gate, code) in [("wait_max > 1ms and name = cart*", 3), ("wait_max > 1h", 0)] {
+            let mut report = rperf(&format!("report {grouping} --fail-if"));
+            report.arg(gate).arg(saved("lock-1")).run()?.exited_with(code)?;
+        }
+    }
+    Ok(())
+}
+
+e2e!(what_was_not_recorded_is_neither_judged_nor_gone);
+fn what_was_not_recorded_is_neither_judged_nor_gone() -> Result<()> {
+    let refused = show(&saved("lock-1"), "--kernel --fail-if wait_max>1ms")?.exited_with(1)?;
+    assert!(refused.stderr.contains("did not watch kernel") && refused.stdout.is_empty());
+    let mut gate = rperf("report --fail-if");
+    gate.arg("scope = kernel and wait_max > 1ms").arg(saved("lock-1")).run()?.exited_with(1)?;
+
+    let (folder, mut report) = (temp_dir()?, load("lock-1")?);
+    report["locks"] = json!([]);
+    for (traced, change, code) in [("kernel", "unknown", 1), ("user", "gone", 3)] {
+        report["traced"] = json!([traced]);
+        let files = [saved("lock-1"), store(folder.path(), "after", &report)?];
+        let diff = rperf("diff --format json --fail-if gone").args(files).run()?.exited_with(code)?;
+        assert_eq!(diff.json()?["entries"][0]["change"], change);
+    }
+    Ok(())
+}
+
+e2e!(a_name_that_matches_nothing_brings_the_nearest);
+fn a_name_that_matches_nothing_brings_the_nearest() -> Result<()> {
+    for flag in ["-L ", "--fail-if name="] {
+        let missed = show(&saved("lock-1"), &format!("{flag}cart.gaurd"))?.succeeded()?;
+        assert!(missed.stderr.contains("the nearest is `cart.guard`"), "{missed}");
+        assert!(!show(&saved("lock-1"), &format!("{flag}cart.guard"))?.stderr.contains("nearest"));
+    }
+    Ok(())
+}
+
 e2e!(a_commands_failure_comes_before_the_gates);
 fn a_commands_failure_comes_before_the_gates() -> Result<()> {
     for (script, code) in [("exit 0", 3), ("exit 7", 7)] {

@@ -1,12 +1,14 @@
 //! Which QEMU runs the guests.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::build::Arch;
 use crate::debian::{self, Archive};
 use crate::paths;
+
+const FIRST_SOUND_VERSION: [u32; 2] = [8, 1];
 
 pub fn package(arch: Arch) -> &'static str {
     match arch {
@@ -33,4 +35,25 @@ pub fn find(sh: &Shell, arch: Arch) -> PathBuf {
         eprintln!("The installed QEMU has to do, though it can hang a guest: {error:#}");
         name.into()
     })
+}
+
+/// Only then can a guest's lockup be the emulator's fault, and not a probe's.
+pub fn can_run_stale_code(sh: &Shell, program: &Path) -> bool {
+    cmd!(sh, "{program} --version").quiet().read().is_ok_and(|banner| is_faulty(&banner))
+}
+
+fn is_faulty(banner: &str) -> bool {
+    let version = banner.split_whitespace().skip_while(|word| *word != "version").nth(1);
+    let numbers: Vec<u32> = version.unwrap_or("").split('.').take(2).flat_map(str::parse).collect();
+    numbers.len() == 2 && numbers[..] < FIRST_SOUND_VERSION[..]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_known_old_version_is_at_fault() {
+        let is_faulty = |version| super::is_faulty(&format!("QEMU emulator version {version} (Debian)"));
+        assert_eq!(["7.2.15", "8.0.4"].map(is_faulty), [true; 2]);
+        assert_eq!(["8.1.0", "10.0.2", "unknown"].map(is_faulty), [false; 3]);
+    }
 }

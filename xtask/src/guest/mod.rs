@@ -70,11 +70,12 @@ impl Args {
         self.fill(sh, &initramfs)?;
         let (packed, timeout) = (initramfs.pack()?, Duration::from_secs(self.timeout));
         let boot = || console::follow(self.machine.qemu(&emulator, &downloaded, &packed)?, timeout);
-        let mut reboots = if self.test.is_some() { REBOOTS_OF_TESTS } else { 0 };
+        let may_reboot = self.test.is_some() && emulator::can_run_stale_code(sh, &emulator);
+        let mut reboots = if may_reboot { REBOOTS_OF_TESTS } else { 0 };
         let outcome = loop {
             match boot() {
                 Err(error) if error.is::<console::StaleCode>() && reboots > 0 => {
-                    eprintln!("xtask: {error}, which QEMU can cause; the tests start again");
+                    eprintln!("xtask: {error}, which this QEMU can cause; the tests start again");
                     reboots -= 1;
                 }
                 outcome => break outcome?,

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::flags::ViewArgs;
-use super::report::{Grouping, Lock, Open, Report, SCHEMA, parts_of};
+use super::report::{Grouping, Lock, Open, Report, SCHEMA, Scope, parts_of};
 use super::view::View;
 use super::{findings, page, profiles, separated, table};
 use crate::output::csv::Csv;
@@ -83,6 +83,11 @@ impl output::Report for Report {
 
     fn blind_spot(&self, field: &str, limit: Option<f64>) -> Option<String> {
         findings::blind_spot(self, field, limit)
+    }
+
+    fn unrecorded_words(&self, field: &str) -> Vec<&'static str> {
+        let untraced = [Scope::Kernel, Scope::User].into_iter().filter(|it| !self.traced.contains(it));
+        untraced.filter(|_| field == "scope").map(Scope::as_str).collect()
     }
 
     fn caveat(&self, other: &Self) -> Result<Option<String>> {
