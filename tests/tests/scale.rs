@@ -1,1 +1,123 @@
 //! `rperf scale`.
+
+use std::fs;
+use std::process::Command;
+
+use rperf_tests::*;
+
+/// Runs a shell script on one CPU and on two.
+fn scale(flags: &str, script: &str) -> Result<Command> {
+    needs_cpus(2)?;
+    let mut command = rperf(&format!("scale --cpus 1,2 {flags} -- sh -c"));
+    command.arg(script);
+    Ok(command)
+}
+
+fn figure(report: &Value, point: usize, field: &str) -> f64 {
+    let figure = report["points"][point][field].as_f64();
+    figure.unwrap_or_else(|| panic!("no {field} in {report:#}"))
+}
+
+e2e!(each_run_gets_its_cpus_its_count_and_its_preparation);
+fn each_run_gets_its_cpus_its_count_and_its_preparation() -> Result<()> {
+    needs_cpus(2)?;
+    let folder = temp_dir()?;
+    fs::write(folder.path().join("input"), "text\n")?;
+    let inner = "echo run {n} $RPERF_CPUS $(nproc) $(cat) >> log; echo noise; echo noise >&2";
+    let outer = "exec \"$0\" scale --cpus 1,2 -r 4 -w 2 --format json \
+        --prepare 'echo prepare {n} >> log' -- sh -c \"$1\" < input";
+    let mut command = Command::new("sh");
+    let run =
+        command.args(["-c", outer]).arg(rperf_path()).arg(inner).current_dir(&folder).succeed()?;
+    assert!(
+        run.stderr.lines().next().is_some_and(|it| it.contains(" 10 times, on 1, 2 CPUs")),
+        "{run}"
+    );
+    assert!(!run.stderr.contains("\nnoise"), "{run}");
+    assert_eq!([0, 1].map(|point| figure(&run.json().unwrap(), point, "runs")), [4.0; 2]);
+
+    let log = fs::read_to_string(folder.path().join("log"))?;
+    let count_of = |pair: &[&str]| {
+        let count = pair[0].trim_start_matches("prepare ").to_owned();
+        assert_eq!(pair[1], format!("run {count} {count} {count} text"), "{log}");
+        count
+    };
+    let order: String = log.lines().collect::<Vec<_>>().chunks(2).map(count_of).collect();
+    assert_eq!(order, "2212212112");
+    Ok(())
+}
+
+e2e!(the_speedup_is_that_of_the_times_and_a_gate_judges_it);
+fn the_speedup_is_that_of_the_times_and_a_gate_judges_it() -> Result<()> {
+    let folder = temp_dir()?;
+    // A sleep takes the same time on a busy machine.
+    for (script, speedups, code, file) in
+        [("sleep 0.4", 0.8..1.25, 3, "before"), ("sleep 0.$((4 / {n}))", 1.6..2.4, 0, "after")]
+    {
+        let flags = format!("-r 1 -w 0 --format json -o {file} --fail-if efficiency<75%");
+        let run = scale(&flags, script)?.current_dir(&folder).run()?.exited_with(code)?;
+        assert_eq!(run.stderr.contains("2 CPUs, efficiency is"), code == 3, "{run}");
+        let report: Value = serde_json::from_slice(&fs::read(folder.path().join(file))?)?;
+        assert!(speedups.contains(&figure(&report, 1, "speedup")), "{report:#}");
+        assert!(figure(&report, 0, "elapsed_ns") > 4e8 && figure(&report, 0, "cpu_ns") < 1e8);
+        assert_eq!(report["forecast"], Value::Null);
+    }
+    let diff = rperf("diff before after --format json").current_dir(&folder).succeed()?.json()?;
+    assert_eq!([&diff["entries"][1]["name"], &diff["entries"][1]["change"]], ["2 CPUs", "better"]);
+    Ok(())
+}
+
+e2e!(a_metric_takes_the_place_of_time);
+fn a_metric_takes_the_place_of_time() -> Result<()> {
+    let script = "echo ops:7; echo ops:$(({n} + 1)),000 >&2";
+    let report = scale(r"-r 2 --format json --metric ^ops:(.*)$", script)?.succeed()?.json()?;
+    let figures = ["throughput", "speedup", "efficiency_percent", "error_percent"];
+    assert_eq!(figures.map(|field| figure(&report, 1, field)), [3000.0, 1.5, 75.0, 0.0]);
+    let run = scale("--metric qps", script)?.run()?.exited_with(1)?;
+    assert!(
+        run.stderr.contains("finds no number") && run.stderr.contains("\n  ops:3,000"),
+        "{run}"
+    );
+    Ok(())
+}
+
+e2e!(four_counts_give_a_forecast, LINUX_6_12);
+fn four_counts_give_a_forecast() -> Result<()> {
+    needs_cpus(4)?;
+    // The law itself, with a contention of 0.1 and a coherency of 0.01.
+    let script = "echo $((100000000 * {n} / (100 + 10 * ({n} - 1) + {n} * ({n} - 1))))";
+    let mut command = rperf("scale --cpus 1-4 -r 1 -w 0 --metric .+ --format json -- sh -c");
+    let report = command.arg(script).succeed()?.json()?;
+    let likely = report["forecast"]["likely"].as_f64().context("no forecast")?;
+    assert!(report["forecast"]["cpus"] == 8 && (likely - 8.0 / 2.26).abs() < 0.01, "{report:#}");
+    Ok(())
+}
+
+e2e!(a_failing_run_stops_it_with_the_commands_own_words);
+fn a_failing_run_stops_it_with_the_commands_own_words() -> Result<()> {
+    let run = scale("", "[ {n} = 2 ] || { echo no room >&2; exit 9; }")?.run()?.exited_with(9)?;
+    assert!(run.stderr.contains("on 1 CPU failed with status 9") && run.stdout.is_empty(), "{run}");
+    assert!(run.stderr.ends_with("\n  no room\n"), "{run}");
+    scale("--prepare false", "true")?.run()?.exited_with(1)?;
+    rperf("scale -- no-such-command").run()?.exited_with(127)?;
+    for flags in ["--cpus 0,1", "--cpus 60000", "--metric (", "--fail-if wait_max>1s", "--runs 0"] {
+        rperf(&format!("scale {flags} -- true")).run()?.exited_with(2)?;
+    }
+    Ok(())
+}
+
+e2e!(an_interrupt_reports_the_points_so_far_and_passes_no_gate);
+fn an_interrupt_reports_the_points_so_far_and_passes_no_gate() -> Result<()> {
+    let folder = temp_dir()?;
+    let flags = "-w 0 --format json --fail-if elapsed>1h";
+    let running = scale(flags, "[ {n} = 1 ] || { touch second; exec sleep 60; }")?
+        .current_dir(&folder)
+        .start()?;
+    wait_until("the second run", || Ok(folder.path().join("second").exists()))?;
+    running.signal(libc::SIGINT)?;
+    let run = running.finish()?.exited_with(1)?;
+    let report = run.json()?;
+    assert_eq!((figure(&report, 0, "runs"), &report["unmeasured_cpus"]), (1.0, &json!([2])));
+    assert!(run.stderr.contains("cannot be judged"), "{run}");
+    Ok(())
+}

@@ -69,7 +69,11 @@ fn a_folder_that_is_swapped_during_the_run_redirects_nothing() -> Result<()> {
     let (open, closed) = (temp_dir()?, tempfile::tempdir()?);
     fs::create_dir(open.path().join("out"))?;
     let mut command = under_sudo("stat -e task-clock -o out/report -- sh -c")?;
-    command.arg("mv out moved && ln -s \"$0\" out").arg(closed.path()).current_dir(&open).succeed()?;
+    command
+        .arg("mv out moved && ln -s \"$0\" out")
+        .arg(closed.path())
+        .current_dir(&open)
+        .succeed()?;
     assert!(open.path().join("moved/report").exists() && fs::read_dir(&closed)?.count() == 0);
     Ok(())
 }

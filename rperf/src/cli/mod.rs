@@ -13,6 +13,7 @@ mod manual;
 mod output;
 mod recording;
 mod report;
+mod scale;
 mod serve;
 mod stat;
 mod target;
@@ -36,6 +37,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command on 1, 2, 4 and more CPUs, and measure its speedup
+    Scale(Box<scale::Args>),
     /// Find the locks that threads wait for, and the code that held them
     Lock(Box<lock::Args>),
     /// Find the cache lines that cores fight over, and tell false sharing from true
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
 fn run() -> Result<Status> {
     let words = ids::with_flags(Cli::command, std::env::args_os().collect());
     match Cli::parse_from(words).command {
+        Command::Scale(args) => args.run(),
         Command::Lock(args) => args.run(),
         Command::C2c(args) => args.run(),
         Command::Stat(args) => args.run(),

@@ -14,6 +14,7 @@ pub mod pattern;
 pub mod pprof;
 pub mod profile;
 mod report;
+pub mod statistics;
 pub mod style;
 pub mod table;
 pub mod text;

@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod c2c;
 pub mod lock;
+pub mod scale;
 pub mod stat;
 
 use crate::output::Report;
@@ -17,6 +18,7 @@ pub fn all<T: PerKind>() -> Vec<T> {
     vec![
         T::of::<lock::Report>(),
         T::of::<c2c::report::Report>(),
+        T::of::<scale::Report>(),
         T::of::<stat::Report>(),
         T::of::<bench::report::Report>(),
         T::of::<bench::suite::Suite>(),

@@ -36,6 +36,15 @@ impl Interrupts {
         })
         .await;
     }
+
+    /// Whether one has come since the last call.
+    pub async fn has_come(&mut self) -> bool {
+        tokio::select! {
+            biased;
+            () = self.next() => true,
+            () = tokio::task::yield_now() => false,
+        }
+    }
 }
 
 pub struct Ending {

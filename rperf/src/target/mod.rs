@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use self::ending::End;
 use self::ending::Ending;
+pub use self::ending::{End, Interrupts};
 pub use self::family::{Children, threads_of, with_descendants};
 pub use self::scope::{Scope, name_of};
 pub use self::spec::TargetSpec;

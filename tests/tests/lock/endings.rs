@@ -70,7 +70,8 @@ fn a_hangup_saves_the_recording_and_ends_the_command_except_under_nohup() -> Res
         let folder = temp_dir()?;
         let mut command = std::process::Command::new(needs_program(wrapper)?);
         command.arg(rperf_path()).args("lock record --kernel -- sh -c".split(' '));
-        let mut running = command.arg("echo pid $$; read go; exit 7").current_dir(&folder).start()?;
+        let mut running =
+            command.arg("echo pid $$; read go; exit 7").current_dir(&folder).start()?;
         let process = running.wait_for("pid ")?.replace("pid ", "/proc/");
         running.signal(libc::SIGHUP)?;
         match wrapper {

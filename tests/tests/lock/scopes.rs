@@ -158,10 +158,8 @@ fn pids_mean_what_a_pid_namespace_sees() -> Result<()> {
         .args("lock --format json --".split(' '));
     let report = command.arg(workload("pipe_wait")?).args(["3", "20"]).succeed()?.json()?;
     let lock = named(&report, PIPE)?;
-    // rperf is 1, the command 2, and its threads 3 and 4.
-    assert_eq!(
-        (&lock["contended"], &lock["holders"][0]["tid"], &lock["waiters"][0]["tid"]),
-        (&json!(3), &json!(3), &json!(4))
-    );
+    // rperf is 1 and the command 2. rperf's few threads come next, and then the command's two.
+    let [holder, waiter] = ["holders", "waiters"].map(|list| number(&lock[list][0]["tid"]));
+    assert!(lock["contended"] == 3 && holder + 1 == waiter && (3..10).contains(&holder), "{lock}");
     Ok(())
 }

@@ -97,7 +97,8 @@ fn what_was_not_recorded_is_neither_judged_nor_gone() -> Result<()> {
     for (traced, change, code) in [("kernel", "unknown", 1), ("user", "gone", 3)] {
         report["traced"] = json!([traced]);
         let files = [saved("lock-1"), store(folder.path(), "after", &report)?];
-        let diff = rperf("diff --format json --fail-if gone").args(files).run()?.exited_with(code)?;
+        let diff =
+            rperf("diff --format json --fail-if gone").args(files).run()?.exited_with(code)?;
         assert_eq!(diff.json()?["entries"][0]["change"], change);
     }
     Ok(())

@@ -52,7 +52,8 @@ fn is_faulty(banner: &str) -> bool {
 mod tests {
     #[test]
     fn only_a_known_old_version_is_at_fault() {
-        let is_faulty = |version| super::is_faulty(&format!("QEMU emulator version {version} (Debian)"));
+        let is_faulty =
+            |version| super::is_faulty(&format!("QEMU emulator version {version} (Debian)"));
         assert_eq!(["7.2.15", "8.0.4"].map(is_faulty), [true; 2]);
         assert_eq!(["8.1.0", "10.0.2", "unknown"].map(is_faulty), [false; 3]);
     }

@@ -6,9 +6,8 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 
 use super::model::{Change, Comparison, DEFAULT_THRESHOLD_PERCENT, Diff, Figure, SCHEMA, Side};
-use super::noise;
-use crate::output::Report;
 use crate::output::finding::{Finding, FindingKind, Identity, Per, Reading};
+use crate::output::{Report, statistics};
 use crate::report::Header;
 
 /// The kernel's locks are contended now and then in any run; such chance stays below this.
@@ -140,9 +139,9 @@ impl Comparison {
 
 impl Figure {
     fn of(reading: &Reading, values: [&[f64]; 2]) -> Self {
-        let [before, after] = values.map(noise::mean);
+        let [before, after] = values.map(statistics::mean);
         let difference = after.zip(before).map(|(after, before)| after - before);
-        let margin = noise::margin(values);
+        let margin = statistics::margin(values);
         let percent = |amount: f64| match amount {
             0.0 => Some(0.0),
             _ => Some(100.0 * amount / before?).filter(|percent| percent.is_finite()),

@@ -2,8 +2,7 @@
 
 mod compare;
 mod model;
-pub mod noise;
-mod output;
+pub mod output;
 mod page;
 mod table;
 

@@ -86,7 +86,8 @@ impl output::Report for Report {
     }
 
     fn unrecorded_words(&self, field: &str) -> Vec<&'static str> {
-        let untraced = [Scope::Kernel, Scope::User].into_iter().filter(|it| !self.traced.contains(it));
+        let untraced =
+            [Scope::Kernel, Scope::User].into_iter().filter(|it| !self.traced.contains(it));
         untraced.filter(|_| field == "scope").map(Scope::as_str).collect()
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::output::statistics::mean_and_error;
 use crate::report::Header;
 use crate::report::counter::Counter;
 use crate::sources::counters::metrics::derive;
@@ -118,13 +119,4 @@ fn identities(counters: &[Counter]) -> Vec<(String, usize)> {
         (counter.label(), *seen.entry(counter.label()).and_modify(|n| *n += 1).or_default())
     };
     counters.iter().map(identity).collect()
-}
-
-/// The mean, and its standard error as a percentage of it. One value has no error.
-fn mean_and_error(values: &[f64]) -> (Option<f64>, Option<f64>) {
-    let count = values.len() as f64;
-    let mean = values.iter().sum::<f64>() / count;
-    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    let error = if variance == 0.0 { 0.0 } else { 100.0 * (variance / count).sqrt() / mean };
-    (Some(mean).filter(|mean| mean.is_finite()), Some(error).filter(|_| values.len() > 1))
 }

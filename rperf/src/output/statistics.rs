@@ -1,10 +1,20 @@
-//! Whether two series of runs differ by more than chance: Welch's t-test, two-sided, at 5%.
+//! Means of repeated runs, and how far chance moves them.
 
 pub fn mean(values: &[f64]) -> Option<f64> {
     Some(values.iter().sum::<f64>() / values.len() as f64).filter(|mean| mean.is_finite())
 }
 
-/// The largest difference of the means that chance explains. Each side needs two values.
+/// The mean, and its standard error as a percentage of it. One value has no error.
+pub fn mean_and_error(values: &[f64]) -> (Option<f64>, Option<f64>) {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let error = if variance == 0.0 { 0.0 } else { 100.0 * (variance / count).sqrt() / mean };
+    (Some(mean).filter(|mean| mean.is_finite()), Some(error).filter(|_| values.len() > 1))
+}
+
+/// The largest difference of the means that chance explains, by Welch's t-test, two-sided, at 5%.
+/// Each side needs two values.
 pub fn margin(sides: [&[f64]; 2]) -> Option<f64> {
     let spread = |values: &[f64]| {
         let (mean, count) = (mean(values).filter(|_| values.len() > 1)?, values.len() as f64);

@@ -1,0 +1,134 @@
+//! Runs the command on each count of CPUs, and makes the report.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::command::{Invocation, words_of};
+use super::curve::{self, Series};
+use super::forecast;
+use super::plan::{Plan, Request};
+use super::report::{Report, Run, SCHEMA};
+use crate::output::console;
+use crate::output::units::{counted, duration};
+use crate::recorder;
+use crate::target::Interrupts;
+
+/// Below this, starting and ending the process is a large part of a run.
+const SHORT_RUN_NS: u64 = 50_000_000;
+const LARGE_ERROR_PERCENT: f64 = 5.0;
+
+struct Experiment<'a> {
+    request: &'a Request,
+    plan: Plan,
+    interrupts: Interrupts,
+    progress: ProgressBar,
+}
+
+pub async fn measure(request: &Request) -> Result<Report> {
+    let plan = Plan::for_this_machine(request.counts.as_ref())?;
+    let total = u64::from(request.warmup) + u64::from(request.runs) * plan.counts.len() as u64;
+    let counts: Vec<_> = plan.counts.iter().map(u32::to_string).collect();
+    let command = words_of(&request.command);
+    console::note(&format!(
+        "running `{command}` {}, on {} CPUs; Ctrl-C reports what there is by then",
+        counted(total, "time"),
+        counts.join(", ")
+    ));
+    let progress = progress_bar(total, request.shows_output);
+    let mut experiment = Experiment { request, plan, interrupts: Interrupts::catch()?, progress };
+
+    let mut runs = BTreeMap::<u32, Vec<Run>>::new();
+    let is_complete = experiment.time_all(&mut runs).await?.is_some();
+    ensure!(!runs.is_empty(), "interrupted before anything was measured");
+    let plan = &experiment.plan;
+    let spent = Duration::from_nanos(runs.values().flatten().map(|run| run.elapsed_ns).sum());
+    let unmeasured_cpus = plan.counts.iter().copied().filter(|it| !runs.contains_key(it)).collect();
+    let series = runs.into_iter().map(|(count, runs)| Series { cpu_ids: plan.cpus(count), runs });
+    let points = curve::points(series.collect());
+    let mut report = Report {
+        header: recorder::header(SCHEMA, &command, spent),
+        forecast: forecast::of(&points),
+        points,
+        unmeasured_cpus,
+    };
+    if !is_complete {
+        report.header.warn("interrupted: not all runs were made");
+    }
+    doubts(&report, plan).into_iter().for_each(|doubt| report.header.warn(doubt));
+    Ok(report)
+}
+
+/// Its steps give `None` once the user has interrupted.
+impl Experiment<'_> {
+    async fn time_all(&mut self, runs: &mut BTreeMap<u32, Vec<Run>>) -> Result<Option<()>> {
+        let warmup = (0..self.request.warmup).map(|_| (self.plan.most(), false));
+        let timed = self.plan.order(self.request.runs).into_iter().map(|count| (count, true));
+        for (count, is_timed) in warmup.chain(timed).collect::<Vec<_>>() {
+            let step = if is_timed { "timing" } else { "warming up" };
+            let Some(invocation) = self.prepare(step, count).await? else { return Ok(None) };
+            let Some(run) = invocation.time(self.request.metric.as_ref()).await? else {
+                return Ok(None);
+            };
+            if is_timed {
+                runs.entry(count).or_default().push(run);
+            }
+            self.progress.inc(1);
+        }
+        Ok(Some(()))
+    }
+
+    async fn prepare(&mut self, step: &str, count: u32) -> Result<Option<Invocation>> {
+        self.progress.set_message(format!("{step} on {}", counted(count.into(), "CPU")));
+        if self.interrupts.has_come().await {
+            return Ok(None);
+        }
+        if let Some(script) = &self.request.prepare
+            && Invocation::of_script(script, count, self.request)?.time(None).await?.is_none()
+        {
+            return Ok(None);
+        }
+        Invocation::of_command(self.request, self.plan.cpus(count)).map(Some)
+    }
+}
+
+fn progress_bar(runs: u64, is_hidden: bool) -> ProgressBar {
+    let bar = if is_hidden { ProgressBar::hidden() } else { ProgressBar::new(runs) };
+    let style = ProgressStyle::with_template("[{bar:30}] {pos} of {len} runs, {eta} left: {msg}");
+    let style = style.expect("the template is valid").progress_chars("=> ");
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// What may make the curve say less about the program than it seems to.
+fn doubts(report: &Report, plan: &Plan) -> Vec<String> {
+    let (points, mut doubts) = (&report.points, Vec::new());
+    let Some(last) = points.last() else { return doubts };
+    if let Some(short) = points.iter().find(|point| point.elapsed_ns < SHORT_RUN_NS) {
+        let time = duration(short.elapsed_ns);
+        doubts.push(format!(
+            "a run takes only {time}, so its start counts for much; give it more work"
+        ));
+    }
+    if let Some(noisy) = points.iter().find(|it| it.error_percent > Some(LARGE_ERROR_PERCENT)) {
+        let count = noisy.name();
+        doubts.push(format!(
+            "the runs on {count} differ widely; quieten the machine, or raise --runs"
+        ));
+    }
+    let usable = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
+    if usable < last.cpus as usize {
+        doubts.push(format!(
+            "the cgroup's quota lets only {} run at once",
+            counted(usable as u64, "CPU")
+        ));
+    }
+    if last.cpus > plan.cores {
+        let cores = counted(plan.cores.into(), "core");
+        doubts.push(format!(
+            "beyond the {cores}, CPUs are sibling threads, which add less than a core"
+        ));
+    }
+    doubts
+}

@@ -1,0 +1,73 @@
+//! A scale report in each format.
+
+use anyhow::{Result, ensure};
+
+use super::report::{Point, Report, SCHEMA};
+use super::{findings, page, table};
+use crate::output::csv::{self, Csv};
+use crate::output::finding::{Field, Finding, Per};
+use crate::output::html::Page;
+use crate::output::style::Style;
+use crate::output::{self, NoFlags};
+use crate::report::Header;
+
+impl output::Report for Report {
+    const SCHEMA: &str = SCHEMA;
+    const FIELDS: &[Field] = findings::FIELDS;
+
+    type View = NoFlags;
+    type Flags = NoFlags;
+
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn table(&self, _: &NoFlags, style: Style) -> String {
+        table::report(self, style)
+    }
+
+    fn csv(&self, _: &NoFlags) -> Csv {
+        let columns =
+            "cpus runs elapsed_ns cpu_ns throughput speedup efficiency_percent error_percent";
+        let row = |point: &Point| {
+            vec![
+                csv::Field::number(point.cpus),
+                csv::Field::number(point.runs),
+                csv::Field::number(point.elapsed_ns),
+                csv::Field::number(point.cpu_ns),
+                csv::Field::measured(point.throughput),
+                csv::Field::number(point.speedup),
+                csv::Field::number(point.efficiency_percent),
+                csv::Field::measured(point.error_percent),
+            ]
+        };
+        Csv { columns: columns.split(' ').collect(), rows: self.points.iter().map(row).collect() }
+    }
+
+    fn page(&self, _: &NoFlags) -> Page {
+        page::page(self)
+    }
+
+    fn findings(&self, _: Per) -> Vec<Finding> {
+        findings::all(self)
+    }
+
+    fn validate(&self) -> Result<()> {
+        let is_rising = self.points.is_sorted_by(|a, b| a.cpus < b.cpus);
+        let starts = self.points.first().is_some_and(|first| first.cpus > 0);
+        ensure!(starts && is_rising, "its points do not have rising counts of CPUs");
+        Ok(())
+    }
+
+    fn blind_spot(&self, field: &str, _: Option<f64>) -> Option<String> {
+        findings::blind_spot(self, field)
+    }
+
+    fn is_fixed_work(&self) -> bool {
+        true
+    }
+
+    fn caveat(&self, other: &Self) -> Result<Option<String>> {
+        Ok(findings::caveat(self, other))
+    }
+}
