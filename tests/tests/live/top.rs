@@ -95,7 +95,9 @@ fn top_lists_sorts_and_opens_locks() -> Result<()> {
     assert!(page.starts_with("Lock contention in \\u{1b}]2;x\\u{7}"), "{page}");
     assert_ne!(tmux.run("display-message -p #{pane_title}")?.trim(), "x");
 
-    tmux.run("send-keys Left t")?;
+    tmux.run("send-keys ?")?;
+    tmux.screen_with("start the totals anew")?;
+    tmux.run("send-keys Left Left t")?;
     tmux.screen_with("No wait for a lock was seen")?;
     tmux.run("resize-window -x 70 -y 60")?;
     tmux.screen_when("the keys at the foot", |screen| {

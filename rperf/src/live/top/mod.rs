@@ -1,5 +1,6 @@
 //! `rperf top`: the worst locks, refreshed as they change.
 
+mod help;
 mod keys;
 mod page;
 mod state;

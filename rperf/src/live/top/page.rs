@@ -6,6 +6,7 @@ use ratatui::style::{Modifier, Stylize};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Paragraph, Row, Table, TableState};
 
+use super::help;
 use super::state::{COLUMNS, State};
 use crate::output::style::Style;
 use crate::output::text::{fit, paragraph, printable};
@@ -29,12 +30,9 @@ pub fn draw(frame: &mut Frame, state: &mut State, target: &str) {
     let [top, body, under, bottom] = Layout::vertical(heights).areas(frame.area());
     frame.render_widget(heading(state, target), top);
     frame.render_widget(notes, under);
-    let keys = match state.detail {
-        Some(_) => "Esc back  Up/Down scroll  c callers  t totals  z reset  p pause  q quit",
-        None => "Up/Down select  Enter open  s sort  t totals  z reset  p pause  q quit",
-    };
-    frame.render_widget(Line::from(keys).reversed(), bottom);
+    frame.render_widget(Line::from(help::reminder(state)).reversed(), bottom);
     match (&state.shown, state.detail) {
+        _ if state.shows_help => frame.render_widget(Text::from(help::KEYS), body),
         (None, _) => frame.render_widget("Measuring...", body),
         (Some(_), Some(scroll)) => {
             let text = Text::from(lock_page(state, width));
@@ -168,6 +166,15 @@ mod tests {
         assert!(lines[3].contains(">contended") && lines[4].starts_with("often"), "{lines:#?}");
         let page = screen(&mut state, "\r", (100, 20)).concat();
         assert!(page.contains("often (mutex)") && page.contains("####"), "{page}");
+    }
+
+    #[test]
+    fn the_keys_are_listed_over_a_page_that_stays_open() {
+        let mut state = state();
+        let page = screen(&mut state, "\r", (100, 20));
+        assert!(screen(&mut state, "?", (100, 20)).concat().contains("start the totals anew"));
+        assert_eq!(screen(&mut state, "\x1b", (100, 20)), page);
+        assert_eq!(screen(&mut state, "??", (100, 20)), page);
     }
 
     #[test]

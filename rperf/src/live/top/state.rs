@@ -14,6 +14,7 @@ pub const COLUMNS: [Field; 5] =
 pub struct State {
     pub view: View,
     pub shows_totals: bool,
+    pub shows_help: bool,
     pub totals: Option<Report>,
     latest: Option<Report>,
     /// The latest interval and the totals at the moment of the pause. Counting goes on.
@@ -54,7 +55,10 @@ impl State {
     }
 
     pub fn press(&mut self, key: Key) {
+        let showed_help = std::mem::take(&mut self.shows_help);
         match (key, self.detail) {
+            (Key::Help, _) => self.shows_help = !showed_help,
+            (Key::Back | Key::Open, _) if showed_help => {}
             (Key::Move(lines), Some(scroll)) => {
                 self.detail = Some(scroll.saturating_add_signed(lines))
             }
