@@ -82,6 +82,12 @@ impl Binary {
             .as_ref()
     }
 
+    pub fn build_id(&self) -> Option<&[u8]> {
+        let recorded =
+            if let Proof::BuildId(recorded) = &self.proof { Some(&recorded[..]) } else { None };
+        self.elf().and_then(|elf| elf.build_id.as_deref()).or(recorded)
+    }
+
     fn find(&self) -> Option<Elf> {
         let is_proven = |elf: &Elf| match &self.proof {
             Proof::Stamp(stamp) => elf.file.stamp == *stamp,
@@ -129,6 +135,12 @@ impl Binary {
             None => (self.elf()?, &self.path),
         };
         Some((elf, debug_files::shared(elf, path, self.root.as_deref())))
+    }
+
+    /// The paths of the binary and of its debug file, and the root that they are in.
+    pub fn places(&self) -> (Vec<PathBuf>, Option<Arc<Root>>) {
+        let debug_file = self.debug_file().map(|(_, path)| path.clone());
+        (std::iter::once(self.path.clone()).chain(debug_file).collect(), self.root.clone())
     }
 
     pub fn slots(&self) -> &Slots {

@@ -51,8 +51,11 @@ fn by_build_id(build_id: &[u8]) -> Option<PathBuf> {
 
 fn build_id_path(build_id: &[u8]) -> Option<String> {
     let (first, rest) = build_id.split_first()?;
-    let rest: String = rest.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
-    Some(format!(".build-id/{first:02x}/{rest}"))
+    Some(format!(".build-id/{first:02x}/{}", hex(rest)))
+}
+
+pub fn hex(build_id: &[u8]) -> String {
+    build_id.iter().take(64).map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn first_match(

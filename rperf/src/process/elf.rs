@@ -8,7 +8,7 @@ use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, Sect
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{LittleEndian as Le, Pod, pod};
 
-use super::files::{RegularFile, room_for};
+use super::files::{LARGEST_READ, RegularFile, room_for};
 use super::machine::Machine;
 use crate::kernel::record::until_nul;
 
@@ -30,6 +30,8 @@ pub struct Elf {
     pub file: Arc<RegularFile>,
     pub build_id: Option<Vec<u8>>,
     pub machine: Option<&'static Machine>,
+    /// Whether it is always loaded at its addresses at link time.
+    pub is_fixed: bool,
     pub sections: Vec<Section>,
     segments: Vec<Segment>,
     names: Vec<u8>,
@@ -72,7 +74,8 @@ impl Elf {
             .find_map(|notes| build_id_in_notes(&small(notes)?, notes.sh_addralign.get(Le)));
         let (segments, names) = (segments.collect(), names.unwrap_or_default());
         let machine = Machine::of(header.e_machine(Le));
-        Some(Self { file, build_id, machine, sections, segments, names })
+        let is_fixed = header.e_type(Le) == elf::ET_EXEC;
+        Some(Self { file, build_id, machine, is_fixed, sections, segments, names })
     }
 
     /// The address at link time of a file offset in, or in the page before, the code.
@@ -96,7 +99,11 @@ impl Elf {
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| {
+        self.sections_named(name).next()
+    }
+
+    pub fn sections_named(&self, name: &str) -> impl Iterator<Item = &Section> {
+        self.sections.iter().filter(move |section| {
             let rest = self.names.get(section.sh_name.get(Le) as usize..).unwrap_or_default();
             section.sh_type.get(Le) != elf::SHT_NOBITS
                 && rest.strip_prefix(name.as_bytes()).is_some_and(|end| end.first() == Some(&0))
@@ -117,9 +124,13 @@ impl Elf {
 
     /// The section's bytes, decompressed.
     pub fn read(&self, section: &Section) -> Option<Vec<u8>> {
-        let bytes = self.file.read(section.sh_offset.get(Le), section.sh_size.get(Le))?;
-        let is_compressed = section.sh_flags.get(Le) & u64::from(elf::SHF_COMPRESSED) != 0;
-        if is_compressed { decompress(&bytes) } else { Some(bytes) }
+        read_section(&self.file, section)
+    }
+
+    /// What the header of a compressed section promises, if that is within the limit.
+    pub fn decompressed_size(&self, section: &Section) -> Option<u64> {
+        let header = table::<CompressionHeader64<Le>>(&self.file, section.sh_offset.get(Le), 1)?;
+        Some(header.first()?.ch_size.get(Le)).filter(|size| *size <= LARGEST_READ)
     }
 
     /// A section that holds a file's name, and after it something to check that file by.
@@ -128,6 +139,12 @@ impl Elf {
         let name = until_nul(&bytes);
         Some((name.to_vec(), bytes.get(name.len() + 1..)?.to_vec()))
     }
+}
+
+pub fn read_section(file: &RegularFile, section: &Section) -> Option<Vec<u8>> {
+    let bytes = file.read(section.sh_offset.get(Le), section.sh_size.get(Le))?;
+    let is_compressed = section.sh_flags.get(Le) & u64::from(elf::SHF_COMPRESSED) != 0;
+    if is_compressed { decompress(&bytes) } else { Some(bytes) }
 }
 
 pub fn build_id_in_notes(notes: &[u8], alignment: u64) -> Option<Vec<u8>> {

@@ -15,7 +15,6 @@ pub mod elf;
 pub mod files;
 mod live;
 mod location;
-#[allow(dead_code, unused_imports)]
 pub mod machine;
 mod release;
 mod slots;
@@ -33,6 +32,8 @@ use rustc_hash::FxHashMap;
 use self::address_space::{Backing, Mapping};
 use self::binaries::Binaries;
 use self::binary::Binary;
+#[cfg(test)]
+pub use self::contain::contained_panics;
 use self::live::Live;
 use self::stack::Interner;
 use self::table::ProcessTable;

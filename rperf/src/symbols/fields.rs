@@ -1,107 +1,99 @@
-//! Walks a variable's type down to the field at an offset.
+//! Walks a type down to the field at an offset.
 
 use gimli::{AttributeValue, Reader as _, constants as dw};
 
-use super::dwarf::Entry;
+use super::dwarf::{DebugInfo, Die, Language};
 
 /// Damaged debug info can make a type contain itself.
-const MOST_STEPS: usize = 64;
+const MOST_LAYERS: usize = 64;
 const MOST_MEMBERS: usize = 10_000;
 
-/// A variable, and the way into it to one byte.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Variable {
-    /// From the whole variable to the innermost field; never empty. A typedef, a base class or a
-    /// library's wrapper is a step that keeps the path of the one before.
-    pub steps: Vec<Step>,
-    /// Of the byte, from the start of the variable.
+/// The way into an object to one byte.
+pub struct Path<'a> {
+    pub info: &'a DebugInfo,
+    /// From the whole object to the innermost field; never empty.
+    pub layers: Vec<Layer<'a>>,
     pub offset: u64,
-    /// Whether the last step is a field of its own, not padding or a symbol of unknown type.
+    /// Whether the last layer is a field, and not a class with padding there.
     pub is_exact: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    /// `registry.guard`, `slots[3]`.
-    pub path: String,
-    /// Without its namespace: `pthread_mutex_t`, `mutex`, `Mutex<u64>`.
-    pub type_name: Option<String>,
-    /// From the start of the variable.
+pub struct Layer<'a> {
+    pub part: Part,
+    pub type_: Die<'a>,
+    /// From the start of the object.
     pub offset: u64,
     pub size: u64,
 }
 
-impl Variable {
-    /// For a symbol without debug info.
-    pub fn untyped(path: String, size: u64, offset: u64) -> Self {
-        Self {
-            steps: vec![Step { path, type_name: None, offset: 0, size }],
-            offset,
-            is_exact: false,
+/// What a layer is of the one before.
+#[derive(PartialEq, Eq)]
+pub enum Part {
+    /// What the source code does not spell: a typedef's type, or the value in a library's wrapper.
+    Inside,
+    Base,
+    Member(String),
+    /// With an index for each dimension, if that is known.
+    Element(Vec<Option<u64>>),
+}
+
+impl Layer<'_> {
+    /// What the source code adds to the name of the layer before.
+    pub fn suffix(&self, separator: &str) -> Option<String> {
+        let subscript = |index: &Option<u64>| index.map_or("[]".into(), |at| format!("[{at}]"));
+        match &self.part {
+            Part::Inside | Part::Base => None,
+            Part::Member(name) => Some(format!("{separator}{name}")),
+            Part::Element(indexes) => Some(indexes.iter().map(subscript).collect()),
         }
     }
+}
 
-    /// `None` if the type ends before `offset`.
-    pub(super) fn typed(name: String, type_: Entry, offset: u64) -> Option<Self> {
-        let size = size_of(&type_, 0).filter(|size| offset < *size)?;
-        let mut variable = Self { steps: Vec::new(), offset, is_exact: true };
-        let mut next = Some((Step { path: name, type_name: None, offset: 0, size }, type_));
-        while let Some((mut step, type_)) = next.take_if(|_| variable.steps.len() < MOST_STEPS) {
-            let type_ = definition(type_);
-            step.type_name = type_.name();
-            let inside = offset - step.offset;
-            let part = match type_.tag() {
-                _ if step.type_name.as_deref().is_some_and(is_opaque) => None,
-                tag if is_alias(tag) => type_.follow(dw::DW_AT_type).map(|type_| Part {
-                    suffix: String::new(),
-                    offset: 0,
-                    size: step.size,
+impl<'a> Path<'a> {
+    /// `None` if the type ends before `offset`. In a union it takes the first member that fits.
+    pub fn find(info: &'a DebugInfo, type_: Die<'a>, offset: u64) -> Option<Self> {
+        let types = Types(info);
+        let size = types.size_of(&type_, 0).filter(|size| offset < *size)?;
+        let mut path = Self { info, layers: Vec::new(), offset, is_exact: true };
+        let mut next = Some(Layer { part: Part::Inside, type_, offset: 0, size });
+        while let Some(mut layer) = next.take_if(|_| path.layers.len() < MOST_LAYERS) {
+            layer.type_ = info.definition(layer.type_);
+            let (type_, inside) = (&layer.type_, offset - layer.offset);
+            next = match type_.tag() {
+                _ if is_opaque(type_) => None,
+                tag if is_alias(tag) => (type_.follow(dw::DW_AT_type)).map(|type_| Layer {
+                    part: Part::Inside,
                     type_,
+                    offset: 0,
+                    size: layer.size,
                 }),
-                dw::DW_TAG_array_type => element(&type_, inside),
-                dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type => {
-                    let member = member(&type_, inside);
-                    variable.is_exact = member.is_some();
+                dw::DW_TAG_array_type => types.element(type_, inside),
+                _ if is_class(type_) => {
+                    let member = types.member(type_, inside);
+                    path.is_exact = member.is_some();
                     member
                 }
                 _ => None,
             };
-            next = part.map(|Part { suffix, offset, size, type_ }| {
-                let (path, offset) = (step.path.clone() + &suffix, step.offset + offset);
-                (Step { path, type_name: None, offset, size }, type_)
-            });
-            variable.steps.push(step);
+            next.iter_mut().for_each(|next| next.offset += layer.offset);
+            path.layers.push(layer);
         }
-        Some(variable)
+        Some(path)
     }
 
-    pub fn leaf(&self) -> &Step {
-        &self.steps[self.steps.len() - 1]
+    pub fn leaf(&self) -> &Layer<'a> {
+        &self.layers[self.layers.len() - 1]
     }
-
-    /// `stats.hits`, or `stats+0x8` where no field is known.
-    pub fn name(&self) -> String {
-        match (self.leaf(), self.offset - self.leaf().offset) {
-            (leaf, inside) if self.is_exact || inside == 0 => leaf.path.clone(),
-            (leaf, inside) => format!("{}+{inside:#x}", leaf.path),
-        }
-    }
-}
-
-/// A member or element, at an offset in its parent.
-struct Part<'a> {
-    suffix: String,
-    offset: u64,
-    size: u64,
-    type_: Entry<'a>,
 }
 
 /// The C library's own types, whose fields mean nothing to their users.
-fn is_opaque(name: &str) -> bool {
-    name.ends_with("_t") && ["pthread_", "sem_", "mtx_", "cnd_"].iter().any(|p| name.starts_with(p))
+pub fn is_opaque(type_: &Die) -> bool {
+    const PREFIXES: [&str; 4] = ["pthread_", "sem_", "mtx_", "cnd_"];
+    let name = type_.name().filter(|name| name.ends_with("_t"));
+    name.is_some_and(|name| PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
 }
 
-fn is_alias(tag: gimli::DwTag) -> bool {
+pub fn is_alias(tag: gimli::DwTag) -> bool {
     use dw::*;
     [
         DW_TAG_typedef,
@@ -113,135 +105,164 @@ fn is_alias(tag: gimli::DwTag) -> bool {
     .contains(&tag)
 }
 
-/// A type that has a unit of its own is only a stub elsewhere.
-fn definition(type_: Entry) -> Entry {
-    type_.follow(dw::DW_AT_signature).unwrap_or(type_)
+pub fn is_class(type_: &Die) -> bool {
+    matches!(type_.tag(), dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
 }
 
-fn size_of(type_: &Entry, depth: usize) -> Option<u64> {
-    let type_ = definition(type_.clone());
-    let inner =
-        || size_of(&type_.follow(dw::DW_AT_type).filter(|_| depth < MOST_STEPS)?, depth + 1);
-    type_.number(dw::DW_AT_byte_size).or_else(|| match type_.tag() {
-        dw::DW_TAG_array_type => {
-            dimensions(&type_)?.into_iter().try_fold(inner()?, u64::checked_mul)
-        }
-        dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type => {
-            Some(type_.pointer_size())
-        }
-        _ => inner(),
-    })
+pub fn is_pointer(type_: &Die) -> bool {
+    use dw::*;
+    [DW_TAG_pointer_type, DW_TAG_reference_type, DW_TAG_rvalue_reference_type]
+        .contains(&type_.tag())
 }
 
-fn dimensions(array: &Entry) -> Option<Vec<u64>> {
-    let ranges = array.children().take(MOST_STEPS);
-    let length = |range: Entry| {
+/// Whether a class only gives its value a cache line of its own.
+pub fn is_padding(class: &Die) -> bool {
+    const PADDED: [&str; 2] = ["CachePadded<", "CacheAligned<"];
+    class.name().is_some_and(|name| PADDED.iter().any(|padded| name.starts_with(padded)))
+}
+
+struct Types<'a>(&'a DebugInfo);
+
+impl<'a> Types<'a> {
+    fn size_of(&self, type_: &Die<'a>, depth: usize) -> Option<u64> {
+        let type_ = self.0.definition(type_.clone());
+        let inner = type_.follow(dw::DW_AT_type).filter(|_| depth < MOST_LAYERS);
+        let inner = || self.size_of(&inner?, depth + 1);
+        type_.number(dw::DW_AT_byte_size).or_else(|| match type_.tag() {
+            dw::DW_TAG_array_type => {
+                dimensions(&type_)?.into_iter().try_fold(inner()?, u64::checked_mul)
+            }
+            _ if is_pointer(&type_) => Some(type_.unit().encoding().address_size.into()),
+            _ => inner(),
+        })
+    }
+
+    fn element(&self, array: &Die<'a>, offset: u64) -> Option<Layer<'a>> {
+        let type_ = array.follow(dw::DW_AT_type)?;
+        let size = self.size_of(&type_, 0)?;
+        let mut index = offset.checked_div(size)?;
+        let (offset, mut indexes) = (index * size, Vec::new());
+        for length in dimensions(array)?.into_iter().rev() {
+            indexes.insert(0, Some(index.checked_rem(length)?));
+            index /= length;
+        }
+        Some(Layer { part: Part::Element(indexes), type_, offset, size })
+    }
+
+    fn member(&self, parent: &Die<'a>, offset: u64) -> Option<Layer<'a>> {
+        let mut covering = self.members_at(parent, offset);
+        // An empty base class or member claims a byte that belongs to another.
+        if covering.len() > 1 {
+            covering.retain(|member| !self.is_empty_class(&member.type_, 0));
+        }
+        let Some(mut member) = covering.into_iter().next() else {
+            return self.variant_member(parent, offset);
+        };
+        if let Part::Member(name) = &mut member.part {
+            if self.is_wrapping(parent, name) {
+                member.part = Part::Inside;
+            } else if name.strip_prefix("__").is_some_and(|rest| rest.parse::<u32>().is_ok()) {
+                // Rust calls a tuple's fields `__0`, `__1` and so on.
+                name.drain(..2);
+            }
+        }
+        Some(member)
+    }
+
+    /// Whether a member is only a layer around the value, which the source code does not spell.
+    fn is_wrapping(&self, parent: &Die<'a>, member: &str) -> bool {
+        let is_only =
+            || members(parent).filter_map(|member| self.placed(&member)).take(2).count() == 1;
+        match parent.is_in_library() {
+            true if parent.tag() == dw::DW_TAG_union_type => true,
+            true => {
+                (parent.language == Language::Rust && matches!(member, "data" | "value"))
+                    || is_only()
+            }
+            false => is_padding(parent) && is_only(),
+        }
+    }
+
+    /// Those that start nearest below `offset` and cover it: a derived class may put its members
+    /// in the padding at the end of its base.
+    fn members_at(&self, parent: &Die<'a>, offset: u64) -> Vec<Layer<'a>> {
+        let started = members(parent).filter_map(|member| Some((start_of(&member)?, member)));
+        let mut started = Vec::from_iter(started.filter(|(start, _)| *start <= offset));
+        started.sort_by_key(|(start, _)| *start);
+        let covering = |members: &[(u64, Die<'a>)]| {
+            let placed = members.iter().filter_map(|(_, member)| self.placed(member));
+            Vec::from_iter(placed.filter(|member| offset - member.offset < member.size))
+        };
+        let nearest = started.chunk_by(|a, b| a.0 == b.0).rev().take(4);
+        nearest.map(covering).find(|members| !members.is_empty()).unwrap_or_default()
+    }
+
+    /// `None` for a member that takes no room.
+    fn placed(&self, member: &Die<'a>) -> Option<Layer<'a>> {
+        let type_ = member.follow(dw::DW_AT_type)?;
+        let size = match member.number(dw::DW_AT_data_bit_offset) {
+            Some(bit) => member.number(dw::DW_AT_bit_size)?.checked_add(bit % 8)?.div_ceil(8),
+            None => self.size_of(&type_, 0)?,
+        };
+        let part = match member.tag() {
+            dw::DW_TAG_inheritance => Part::Base,
+            _ => member.name().map_or(Part::Inside, Part::Member),
+        };
+        (size > 0).then_some(Layer { part, type_, offset: start_of(member)?, size })
+    }
+
+    fn is_empty_class(&self, type_: &Die<'a>, depth: usize) -> bool {
+        let parts = members(type_).filter_map(|member| self.placed(&member));
+        matches!(type_.tag(), dw::DW_TAG_structure_type | dw::DW_TAG_class_type)
+            && depth < 8
+            && match &Vec::from_iter(parts.take(2))[..] {
+                [] => type_.number(dw::DW_AT_byte_size) == Some(1),
+                [only] => self.is_empty_class(&only.type_, depth + 1),
+                _ => false,
+            }
+    }
+
+    /// The field of a Rust enum, if only one variant has any at `offset`, as with `Option`.
+    fn variant_member(&self, parent: &Die<'a>, offset: u64) -> Option<Layer<'a>> {
+        let mut children = parent.children().take(MOST_MEMBERS);
+        let choice = children.find(|child| child.tag() == dw::DW_TAG_variant_part)?;
+        let variants =
+            choice.children().take(MOST_LAYERS).filter(|it| it.tag() == dw::DW_TAG_variant);
+        let mut fitting = variants
+            .filter_map(|variant| self.placed(&variant.children().next()?))
+            .filter(|variant| {
+                variant.offset == 0 && !self.members_at(&variant.type_, offset).is_empty()
+            });
+        let variant = fitting.next().filter(|_| fitting.next().is_none())?;
+        Some(Layer { part: Part::Inside, ..variant })
+    }
+}
+
+fn dimensions(array: &Die) -> Option<Vec<u64>> {
+    let length = |range: Die| {
         range
             .number(dw::DW_AT_count)
             .or_else(|| range.number(dw::DW_AT_upper_bound)?.checked_add(1))
     };
+    let ranges = array.children().take(MOST_LAYERS);
     ranges.filter(|range| range.tag() == dw::DW_TAG_subrange_type).map(length).collect()
 }
 
-fn element<'a>(array: &Entry<'a>, offset: u64) -> Option<Part<'a>> {
-    let type_ = array.follow(dw::DW_AT_type)?;
-    let size = size_of(&type_, 0)?;
-    let mut index = offset.checked_div(size)?;
-    let (offset, mut suffix) = (index * size, String::new());
-    for length in dimensions(array)?.into_iter().rev() {
-        suffix.insert_str(0, &format!("[{}]", index.checked_rem(length)?));
-        index /= length;
-    }
-    Some(Part { suffix, offset, size, type_ })
-}
-
-fn member<'a>(parent: &Entry<'a>, offset: u64) -> Option<Part<'a>> {
-    let members = members(parent);
-    let is_only = members.len() == 1;
-    let mut covering: Vec<_> =
-        members.into_iter().filter(|(_, part)| covers(part, offset)).collect();
-    // An empty base class or member claims a byte that belongs to another.
-    if covering.len() > 1 {
-        covering.retain(|(_, part)| !is_empty_class(&part.type_, 0));
-    }
-    let Some((member, mut part)) = covering.into_iter().next() else {
-        return variant_member(parent, offset);
-    };
-    if let Some(name) = member.name().filter(|name| !is_wrapping(parent, name, is_only)) {
-        // Rust calls a tuple's fields `__0`, `__1` and so on.
-        let position = name.strip_prefix("__").filter(|rest| rest.parse::<u32>().is_ok());
-        part.suffix = format!(".{}", position.unwrap_or(&name));
-    }
-    Some(part)
-}
-
-fn covers(part: &Part, offset: u64) -> bool {
-    offset.checked_sub(part.offset).is_some_and(|inside| inside < part.size)
-}
-
-/// Whether a member is only a layer around the value, which the source code does not spell.
-fn is_wrapping(parent: &Entry, member: &str, is_only: bool) -> bool {
-    const PADDED: [&str; 2] = ["CachePadded<", "CacheAligned<"];
-    if parent.is_in_library() {
-        let is_union = parent.tag() == dw::DW_TAG_union_type;
-        is_only || is_union || (parent.is_rust() && matches!(member, "data" | "value"))
-    } else {
-        is_only && parent.name().is_some_and(|name| PADDED.iter().any(|p| name.starts_with(p)))
-    }
-}
-
-/// The members and base classes that take room.
-fn members<'a>(parent: &Entry<'a>) -> Vec<(Entry<'a>, Part<'a>)> {
-    let members = parent.children().take(MOST_MEMBERS).filter(|child| {
+/// With the base classes, and without the static members.
+fn members<'a>(parent: &Die<'a>) -> impl Iterator<Item = Die<'a>> + use<'a> {
+    parent.children().take(MOST_MEMBERS).filter(|child| {
         matches!(child.tag(), dw::DW_TAG_member | dw::DW_TAG_inheritance)
             && child.value(dw::DW_AT_declaration).is_none()
-    });
-    members.filter_map(|member| Some((member.clone(), placed(&member)?))).collect()
-}
-
-fn placed<'a>(member: &Entry<'a>) -> Option<Part<'a>> {
-    let type_ = member.follow(dw::DW_AT_type)?;
-    let (offset, size) = match member.number(dw::DW_AT_data_bit_offset) {
-        Some(bit) => {
-            (bit / 8, member.number(dw::DW_AT_bit_size)?.checked_add(bit % 8)?.div_ceil(8))
-        }
-        None => (member_offset(member)?, size_of(&type_, 0)?),
-    };
-    (size > 0).then_some(Part { suffix: String::new(), offset, size, type_ })
+    })
 }
 
 /// `None` for a virtual base class, whose place is known only at run time.
-fn member_offset(member: &Entry) -> Option<u64> {
+fn start_of(member: &Die) -> Option<u64> {
     match member.value(dw::DW_AT_data_member_location) {
-        None => Some(0),
+        None => Some(member.number(dw::DW_AT_data_bit_offset).unwrap_or(0) / 8),
         Some(AttributeValue::Exprloc(gimli::Expression(mut code))) => {
             (code.read_u8().ok()? == dw::DW_OP_plus_uconst.0).then(|| code.read_uleb128().ok())?
         }
         Some(value) => value.udata_value(),
     }
-}
-
-fn is_empty_class(type_: &Entry, depth: usize) -> bool {
-    let is_class = matches!(type_.tag(), dw::DW_TAG_structure_type | dw::DW_TAG_class_type);
-    is_class
-        && depth < 8
-        && match &members(type_)[..] {
-            [] => type_.number(dw::DW_AT_byte_size) == Some(1),
-            [(_, only)] => is_empty_class(&only.type_, depth + 1),
-            _ => false,
-        }
-}
-
-/// The field of a Rust enum, if only one variant has any at `offset`, as with `Option`.
-fn variant_member<'a>(parent: &Entry<'a>, offset: u64) -> Option<Part<'a>> {
-    let choice = parent
-        .children()
-        .take(MOST_MEMBERS)
-        .find(|child| child.tag() == dw::DW_TAG_variant_part)?;
-    let variants = choice.children().take(MOST_STEPS).filter(|v| v.tag() == dw::DW_TAG_variant);
-    let mut fitting =
-        variants.filter_map(|variant| placed(&variant.children().next()?)).filter(|part| {
-            part.offset == 0 && members(&part.type_).iter().any(|(_, field)| covers(field, offset))
-        });
-    fitting.next().filter(|_| fitting.next().is_none())
 }

@@ -4,10 +4,13 @@
 
 mod dwarf;
 mod fields;
+mod flow;
+mod gaps;
 mod naming;
+mod objects;
 #[cfg(test)]
 mod tests;
-mod variables;
+mod variable;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -15,8 +18,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use self::dwarf::DebugInfo;
-pub use self::fields::Variable;
+use self::dwarf::{DebugInfo, SplitFiles};
+pub use self::variable::Variable;
 use crate::kernel::kallsyms::Kallsyms;
 use crate::process::{BinaryId, Code, NamedFrame, Snapshot, contained};
 
@@ -28,6 +31,7 @@ pub struct Symbols {
     kernel: OnceCell<Kallsyms>,
     debug_info: RefCell<FxHashMap<BinaryId, Option<Rc<DebugInfo>>>>,
     frames: FxHashMap<Code, Rc<[NamedFrame]>>,
+    objects: objects::Cache,
 }
 
 impl Symbols {
@@ -44,7 +48,9 @@ impl Symbols {
     pub fn update(&mut self, snapshot: Snapshot) {
         let old = std::mem::replace(&mut self.snapshot, snapshot);
         let is_kept = |id: BinaryId| Arc::ptr_eq(old.binary(id), self.snapshot.binary(id));
-        self.debug_info.get_mut().retain(|id, _| is_kept(*id));
+        if self.debug_info.get_mut().extract_if(|id, _| !is_kept(*id)).count() > 0 {
+            self.objects = Default::default();
+        }
         self.frames
             .retain(|code, _| !matches!(code, Code::File { binary, .. } if !is_kept(*binary)));
     }
@@ -61,7 +67,8 @@ impl Symbols {
     fn debug_info(&self, binary: BinaryId) -> Option<Rc<DebugInfo>> {
         let read = || {
             let (elf, shared) = self.snapshot.binary(binary).debug_files()?;
-            DebugInfo::read(elf, shared.as_ref()).map(Rc::new)
+            let (paths, root) = self.snapshot.binary(binary).places();
+            DebugInfo::read(elf, shared.as_ref(), SplitFiles::beside(paths, root)).map(Rc::new)
         };
         self.debug_info.borrow_mut().entry(binary).or_insert_with(|| contained(read)).clone()
     }

@@ -1,24 +1,15 @@
 //! Turns places in code and data into the words of the source code.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::dwarf::{DebugInfo, SourceFrame};
+use super::dwarf::{DebugInfo, Language, SourceFrame};
+use super::fields::Path;
 use super::{Symbols, Variable};
-use crate::output::text::file_name;
-use crate::process::binary::{Binary, Proof};
+use crate::process::binary::Binary;
 use crate::process::demangle::demangle;
 use crate::process::{Code, Data, NamedFrame, Region, contained};
-use crate::report::Header;
 use crate::runtimes::native::frames::{bare_frame, native_frame, symbol_frame_in};
 use crate::runtimes::native::library::is_runtime_library;
-
-/// A hint names at most this many binaries.
-const MOST_NAMED: usize = 3;
-const NO_SYMBOLS: (&str, &str) =
-    ("no symbols in", "install the debug package, or build with -g and do not strip");
-const NO_DEBUG_INFO: (&str, &str) =
-    ("no debug info in", "for source lines and fields, install the debug package or build with -g");
 
 impl Symbols {
     /// The function at `code`, then those that it is inlined into. Never empty.
@@ -77,54 +68,6 @@ impl Symbols {
         let (binary, address) = data.global?;
         variable_in(self.snapshot.binary(binary), self.debug_info(binary).as_deref(), address)
     }
-
-    /// Adds why some of the frames asked for so far have no name or line.
-    pub fn explain(&self, header: &mut Header) {
-        let mut lacking = BTreeMap::<_, BTreeSet<_>>::new();
-        for (code, frames) in &self.frames {
-            if let Code::File { binary: id, offset } = *code
-                && let binary = self.snapshot.binary(id)
-                && let Some(lack) = lack(binary, self.debug_info(id).is_some(), offset, frames)
-            {
-                lacking.entry(lack).or_default().insert(file_name(&binary.name));
-            }
-        }
-        // A binary without symbols has no debug info either, and one hint is enough.
-        let stripped = lacking.get(&NO_SYMBOLS).cloned().unwrap_or_default();
-        lacking.entry(NO_DEBUG_INFO).or_default().retain(|name| !stripped.contains(name));
-        lacking.retain(|_, binaries| !binaries.is_empty());
-        for ((problem, cure), binaries) in lacking {
-            let mut names = Vec::from_iter(binaries.iter().copied().take(MOST_NAMED)).join(", ");
-            if binaries.len() > MOST_NAMED {
-                names += &format!(" and {} more", binaries.len() - MOST_NAMED);
-            }
-            header.warn(format!("{problem} {names}: {cure}"));
-        }
-    }
-}
-
-fn lack(
-    binary: &Binary,
-    has_debug_info: bool,
-    offset: u64,
-    frames: &[NamedFrame],
-) -> Option<(&'static str, &'static str)> {
-    if matches!(binary.proof, Proof::Age { inode: None, .. }) && binary.elf().is_some() {
-        return Some(("names may be wrong for", "the recording has no build id or inode to check"));
-    }
-    if frames.iter().all(|named| named.is_runtime || named.frame.source.is_some()) {
-        return None;
-    }
-    let Some(elf) = binary.elf().filter(|elf| elf.file.is_unchanged()) else {
-        return Some(("no names for", "the file is gone, changed, unreadable or not 64-bit ELF"));
-    };
-    if has_debug_info {
-        None
-    } else if elf.code_address(offset).and_then(|at| binary.symbols().function_at(at)).is_none() {
-        Some(NO_SYMBOLS)
-    } else {
-        Some(NO_DEBUG_INFO)
-    }
 }
 
 fn frames_in(binary: &Binary, debug_info: Option<&DebugInfo>, offset: u64) -> Vec<NamedFrame> {
@@ -151,24 +94,31 @@ fn frames_in(binary: &Binary, debug_info: Option<&DebugInfo>, offset: u64) -> Ve
 }
 
 fn variable_in(binary: &Binary, debug_info: Option<&DebugInfo>, address: u64) -> Option<Variable> {
-    let symbol = binary.symbols().variable_at(address);
     let typed = contained(|| {
-        debug_info?.globals_below(address).find_map(|global| {
-            // A C++ symbol has the namespace, class or function that the variable is in.
-            let mangled = symbol.as_ref().filter(|symbol| symbol.name.starts_with(b"_Z"));
-            let qualified = mangled.map(|symbol| demangle(symbol.name));
-            let qualified =
-                qualified.filter(|name| !global.is_rust && name.ends_with(&global.name));
-            Variable::typed(
-                qualified.unwrap_or(global.name),
-                global.type_,
-                address - global.address,
-            )
-        })
+        let (name, path) = global_in(binary, debug_info?, address)?;
+        Some(Variable::typed(name, ".", &path, 0))
     });
     typed.or_else(|| {
-        let symbol = symbol?;
+        let symbol = binary.symbols().variable_at(address)?;
         let std::ops::Range { start, end } = symbol.addresses;
         Some(Variable::untyped(demangle(symbol.name), end - start, address - start))
+    })
+}
+
+/// The name of the global that holds a byte, and the way into it.
+pub(super) fn global_in<'a>(
+    binary: &Binary,
+    info: &'a DebugInfo,
+    address: u64,
+) -> Option<(String, Path<'a>)> {
+    // One symbol may stand for several variables, which the compiler merged.
+    let symbol = binary.symbols().variable_at(address)?;
+    info.globals_in(symbol.addresses.start..=address).find_map(|global| {
+        // A C++ symbol has the namespace, class or function that the variable is in.
+        let is_cpp = global.type_.language != Language::Rust && symbol.name.starts_with(b"_Z");
+        let qualified =
+            is_cpp.then(|| demangle(symbol.name)).filter(|it| it.ends_with(&global.name));
+        let path = Path::find(info, global.type_, address - global.address)?;
+        Some((qualified.unwrap_or(global.name), path))
     })
 }

@@ -181,7 +181,11 @@ fn arithmetic(found: &Decoded, address: u64) -> Option<Vec<Effect>> {
         // These are `lsl`, `ubfiz` and `sbfiz`, which rotate zeros into the low bits.
         (UBFM | SBFM, ..) if constant(fourth)? < constant(third)? => {
             let width = if word(first).is_some() { 64 } else { 32 };
-            vec![Effect::SetToMultiple(to, 1 << ((width - constant(third)?) & 63))]
+            let factor = 1 << ((width - constant(third)?) & 63);
+            match constant(fourth)? {
+                31.. => vec![Set(to, Sum::scaled(from?, factor))],
+                _ => vec![Effect::SetToMultiple(to, factor as u64)],
+            }
         }
         (AND, ..) if to == SP => vec![Set(SP, Sum::of(from?, REALIGNMENT))],
         (AND, ..) => vec![Effect::mask(to, constant(third)? as u64)],

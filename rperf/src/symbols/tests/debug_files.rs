@@ -16,9 +16,6 @@ fn a_debug_link_is_followed_only_to_the_right_file() {
 
 #[test]
 fn types_that_dwz_moved_to_a_shared_file_are_found() {
-    if Command::new("dwz").arg("--version").output().is_err() {
-        return eprintln!("skipped: dwz is not installed");
-    }
     let workshop = Workshop::new(
         "cc -O2 -g $FIXTURES/names.c -o c; cp c c2; c++ -O2 -g $FIXTURES/names.cc -o cpp; cp cpp cpp2
         dwz -m common.debug c c2 cpp cpp2",
@@ -42,4 +39,25 @@ fn files_are_found_inside_the_targets_root_after_it_has_exited() {
     run.processes.update();
     run.finish();
     run.assert_fully_named();
+}
+
+#[test]
+fn split_units_are_found_loose_moved_and_packed_or_are_missed_aloud() {
+    let build = "cc -O2 -g -gdwarf-4 -gsplit-dwarf -Wl,--build-id=0xabcd0123";
+    let workshop = Workshop::new(&format!(
+        "mkdir build; cd build; {build} $FIXTURES/names.c -o ../names -dumpdir ./"
+    ));
+    workshop.shell("cd build; dwp -e ../names -o ../package");
+    for rearrange in ["true", "mv build/names.dwo .", "rm names.dwo; mv package names.dwp"] {
+        workshop.shell(rearrange);
+        let mut run = workshop.run("./names");
+        run.assert_fully_named();
+        assert_eq!(run.warnings(), "", "{rearrange}");
+    }
+    workshop.shell("rm names.dwp");
+    workshop.shell(&format!("cd build; {build} -O1 $FIXTURES/names.c -o other -dumpdir ./"));
+    let mut run = workshop.run("./names");
+    assert_eq!(run.functions()[..3], ["leaf", "outer", "main"]);
+    let warning = run.warnings();
+    assert!(warning.starts_with("no split debug info for names:") && warning.contains("abcd0123"));
 }

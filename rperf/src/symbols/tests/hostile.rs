@@ -4,13 +4,12 @@ use object::LittleEndian as Le;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
+use super::objects::{OTHER_ARCHITECTURE, instructions};
 use super::*;
 use crate::process::binary::{Binary, Proof};
-use crate::process::demangle::demangle;
 use crate::process::elf::Elf;
 use crate::process::files::RegularFile;
-use crate::symbols::Variable;
-use crate::symbols::dwarf::DebugInfo;
+use crate::process::{Region, SpaceId, contained_panics};
 
 fn binary(path: &Path) -> Binary {
     Binary::new("names".into(), path.into(), None, Proof::Lost, RegularFile::open(path))
@@ -52,32 +51,84 @@ fn an_unwind_rule_that_loops_is_refused() {
     assert!(binary(&looping.path("names")).unwind_table().is_none());
 }
 
-/// Calls the parsers without the guard that catches panics, so that one fails the test.
-#[test]
-fn damaged_binaries_cause_no_panic() {
-    let workshop = Workshop::new("c++ -O2 -g $FIXTURES/names.cc -o names");
-    let (path, original) = (workshop.path("damaged"), fs::read(workshop.path("names")).unwrap());
-    let elf = Elf::parse(RegularFile::open(&workshop.path("names")).unwrap().into()).unwrap();
-    let start = |name| elf.section(name).unwrap().sh_addr.get(Le);
-    let (bss, text) = (start(".data"), start(".text"));
-    let headers = prop_oneof![0..800usize, original.len() - 2400..original.len()];
-    let damage = (prop_oneof![headers, 0..original.len()], prop_oneof![Just(0xff), any::<u8>()]);
-    let config = crate::seeded_cases(150);
-    let outcome = TestRunner::new(config).run(&prop::collection::vec(damage, 1..30), |damage| {
+/// Damages a file in many ways, and gives `examine` each. A contained panic fails too.
+fn fuzz(workshop: &Workshop, file: &str, sections: &[&str], cases: u32, examine: impl Fn()) {
+    let (path, original) = (workshop.path(file), fs::read(workshop.path(file)).unwrap());
+    let elf = Elf::parse(RegularFile::open(&path).unwrap().into()).unwrap();
+    let bytes_of = |name: &&str| {
+        let section = elf.section(name).expect(name);
+        let start = section.sh_offset.get(Le) as usize;
+        start..start + section.sh_size.get(Le) as usize
+    };
+    let headers = [0..800, original.len().saturating_sub(2400)..original.len()];
+    let places = prop::strategy::Union::new(sections.iter().map(bytes_of).chain(headers));
+    let damage =
+        prop::collection::vec((places, prop_oneof![Just(0xff), Just(0), any::<u8>()]), 1..12);
+    let outcome = TestRunner::new(crate::seeded_cases(cases)).run(&damage, |damage| {
         let mut bytes = original.clone();
         damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
         fs::write(&path, bytes).unwrap();
-        let binary = binary(&path);
-        let debug_info = binary.debug_files().and_then(|(elf, _)| DebugInfo::read(elf, None));
-        for (data, code) in (0..24).map(|step| (bss + step * 12, text + step * 16)) {
-            binary.function_bounds(code);
-            binary.symbols().variable_at(data).map(|symbol| demangle(symbol.name));
-            for global in debug_info.iter().flat_map(|info| info.globals_below(data)) {
-                let variable = Variable::typed(global.name, global.type_, data - global.address);
-                prop_assert!(variable.is_none_or(|found| found.leaf().offset <= found.offset));
-            }
-        }
+        let before = contained_panics();
+        examine();
+        prop_assert_eq!(contained_panics(), before);
         Ok(())
     });
     outcome.unwrap();
+}
+
+/// Asks all that can be asked about the program's code and data.
+fn ask_all(path: &Path) {
+    let (mut symbols, instructions) = instructions(path, |function| function.starts_with("case_"));
+    for code in instructions.into_iter().take(200) {
+        let Code::File { binary, offset } = code else { unreachable!() };
+        let global = Some((binary, 0x4000 + offset % 256));
+        let data = Data { global, ..Data::unmapped(SpaceId(1), 0, Region::Unknown) };
+        symbols.frames(code);
+        let stack = [code, code.offset_by(16)];
+        let found = [
+            symbols.accessed_object(&stack),
+            symbols.argument_object(&stack),
+            symbols.variable(&data),
+        ];
+        assert!(found.iter().flatten().all(|found| found.leaf().offset <= found.offset));
+    }
+}
+
+#[test]
+fn damaged_binaries_cause_no_panic() {
+    let sections = ".text .plt .rela.plt .dynsym .symtab .eh_frame .debug_info .debug_abbrev \
+        .debug_line .debug_loclists .debug_aranges";
+    for compiler in ["cc".into(), format!("{OTHER_ARCHITECTURE}-linux-gnu-gcc")] {
+        let workshop = Workshop::new(&format!("{compiler} -O2 -g $FIXTURES/objects.c -o objects"));
+        let sections = Vec::from_iter(sections.split_whitespace());
+        fuzz(&workshop, "objects", &sections, 60, || ask_all(&workshop.path("objects")));
+    }
+}
+
+#[test]
+fn damaged_types_cause_no_panic() {
+    let workshop = Workshop::new("c++ -O2 -g $FIXTURES/names.cc -o names");
+    let sections = [".debug_info", ".debug_abbrev", ".debug_str"];
+    let program = binary(&workshop.path("names"));
+    let data = program.elf().unwrap().section(".data").unwrap().sh_addr.get(Le);
+    fuzz(&workshop, "names", &sections, 100, || {
+        let (symbols, instructions) = instructions(&workshop.path("names"), |name| name == "main");
+        let Some(&Code::File { binary, .. }) = instructions.first() else { return };
+        for global in (0..24).map(|step| Some((binary, data + step * 12))) {
+            symbols.variable(&Data { global, ..Data::unmapped(SpaceId(1), 0, Region::Unknown) });
+        }
+    });
+}
+
+#[test]
+fn damaged_split_units_cause_no_panic() {
+    let workshop = Workshop::new(
+        "cc -O2 -g -gdwarf-4 -gsplit-dwarf -c $FIXTURES/objects.c; cc objects.o -o objects",
+    );
+    let (examine, sections) =
+        (|| ask_all(&workshop.path("objects")), [".debug_info.dwo", ".debug_loc.dwo"]);
+    workshop.shell("dwp -e objects -o package");
+    fuzz(&workshop, "objects.dwo", &sections, 25, examine);
+    workshop.shell("rm objects.dwo; mv package objects.dwp");
+    fuzz(&workshop, "objects.dwp", &[".debug_cu_index"], 25, examine);
 }

@@ -3,6 +3,7 @@
 mod debug_files;
 mod hostile;
 mod names;
+mod objects;
 mod processes;
 
 use std::io::{BufRead, BufReader, Write};
@@ -18,6 +19,8 @@ use crate::process::{Code, Data, LATEST, Processes};
 use crate::runtimes::native::{frames::symbol_frame, library::is_runtime_library};
 use crate::target::Scope;
 
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/symbols");
+
 /// A folder to build in, where `$FIXTURES` holds the sources.
 struct Workshop(TempDir);
 
@@ -29,9 +32,8 @@ impl Workshop {
     }
 
     fn shell(&self, commands: &str) {
-        let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/symbols");
         let mut shell = Command::new("sh");
-        shell.args(["-ec", commands]).env("FIXTURES", fixtures).current_dir(&self.0);
+        shell.args(["-ec", commands]).env("FIXTURES", FIXTURES).current_dir(&self.0);
         assert!(shell.status().unwrap().success(), "{commands}");
     }
 

@@ -34,6 +34,7 @@ fn a_binary_is_released_after_its_last_process_and_taken_up_again() {
     assert!(is_open(&workshop.path("names")), "its last waits may not be in a report yet");
     run.assert_fully_named();
     run.processes.release_unused();
+    run.symbols();
     assert!(!is_open(&workshop.path("names")));
 
     let mut again = workshop.start("./names");
