@@ -68,6 +68,7 @@ async fn run(
     let target = &recorder.session.target;
     let inherit = request.inherit && target.scope.follows_children();
     let mut set = CounterSet::open(groups, target, inherit, |target| rows.spots(target))?;
+    rows.learn_thread_names(target);
     recorder.start(&mut [&mut set])?;
 
     let mut ticks = Ticks::every(request.interval);
