@@ -67,8 +67,10 @@ fn a_failing_command_gets_its_report_and_its_status() -> Result<()> {
         );
     }
     let missing = rperf("stat -r 50 -- /no/such/program").run()?.exited_with(127)?;
-    assert!(missing.stderr.contains("<not counted> msec task-clock"), "{missing}");
-    assert!(missing.stderr.contains("stopped after 1 of 50 runs"), "{missing}");
+    assert!(
+        missing.stderr.contains("cannot run") && missing.stderr.lines().count() == 1,
+        "{missing}"
+    );
     Ok(())
 }
 
