@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use memmap2::MmapRaw;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -29,6 +29,8 @@ use super::process::{ENDING_SIGNALS, ProcessHandle, ends_a_run};
 use super::user::SudoUser;
 
 const POLL_EVERY: Duration = Duration::from_micros(20);
+/// Going to sleep takes the run queue's lock, and the release mostly comes sooner than this.
+const SPIN_FOR: Duration = Duration::from_micros(400);
 
 /// How a command's surroundings differ from rperf's.
 #[derive(Clone, Debug, Default)]
@@ -97,7 +99,11 @@ impl HeldChild {
                 }
                 libc::close(gate_read.as_raw_fd());
                 handshake.is_awake.store(1, SeqCst);
+                let roused = Instant::now();
                 while handshake.may_run.load(SeqCst) == 0 {
+                    if roused.elapsed() < SPIN_FOR {
+                        continue;
+                    }
                     if getppid() != Some(parent) {
                         libc::_exit(0);
                     }

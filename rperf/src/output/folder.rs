@@ -7,7 +7,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::fchown;
@@ -142,7 +142,7 @@ impl Access {
 
 impl Slot {
     /// Puts `contents` there in one step, and returns the file, for more to be added.
-    pub fn replace(&self, contents: &[u8]) -> io::Result<File> {
+    pub fn replace(&self, contents: impl Read) -> io::Result<File> {
         let (temporary, file) = self.create_temporary()?;
         let placed = self
             .fill(&file, contents)
@@ -150,7 +150,7 @@ impl Slot {
         placed.map(|()| file).inspect_err(|_| self.remove(&temporary))
     }
 
-    fn fill(&self, mut file: &File, contents: &[u8]) -> io::Result<()> {
+    fn fill(&self, mut file: &File, mut contents: impl Read) -> io::Result<()> {
         let old = fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok();
         let (owner, mode) = match old.filter(|old| kind(old) == FileType::RegularFile) {
             Some(old) => (Some(Owner { uid: old.st_uid, gid: old.st_gid }), old.st_mode & 0o777),
@@ -159,7 +159,7 @@ impl Slot {
         // Some file systems have no owners or modes; the contents matter more.
         let _ = fs::fchmod(file, Mode::from_raw_mode(mode));
         let _ = fchown(file, owner.map(|it| it.uid), owner.map(|it| it.gid));
-        file.write_all(contents)?;
+        io::copy(&mut contents, &mut file)?;
         file.sync_data()
     }
 
