@@ -1,12 +1,10 @@
 //! `rperf doctor`: what this machine offers, what each lack costs, and the cure.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perf_event_open_sys::bindings::{HW_BREAKPOINT_W, PERF_TYPE_BREAKPOINT, perf_event_attr};
 use serde::Serialize;
 
 use crate::kernel::btf::Btf;
 use crate::kernel::kallsyms::Kallsyms;
-use crate::kernel::perf_event::{PerfEvent, Place};
 use crate::kernel::pmu::tracefs::Tracefs;
 use crate::kernel::{bpf, topology::Topology};
 use crate::output::style::Style;
@@ -14,6 +12,7 @@ use crate::output::text::paragraph;
 use crate::output::units::counted;
 use crate::sources::locks;
 use crate::sources::locks::blind_spots;
+use crate::sources::memory::{hardware, software};
 
 #[derive(Serialize)]
 pub struct Checkup {
@@ -129,13 +128,15 @@ pub fn examine() -> Checkup {
         ),
         check(
             "memory sampling",
-            crate::sources::memory::hardware::facility(),
+            hardware::facility(),
             "c2c uses its software engine, which shows no latencies or HITMs",
             "use bare metal with Intel PEBS or AMD IBS",
         ),
         check(
             "watchpoints",
-            try_watchpoint().map(|()| "a hardware watchpoint can be set"),
+            software::time_a_hit()
+                .map(|_| "a hardware watchpoint can be set")
+                .context("none can be set"),
             "c2c's software engine may miss plain stores and rare writers",
             "run as root, and end any debugger that holds the debug registers",
         ),
@@ -173,20 +174,6 @@ fn several_nodes() -> Result<String> {
     let nodes = Topology::read()?.nodes.len() as u64;
     ensure!(nodes > 1, "{}", counted(nodes, "node"));
     Ok(counted(nodes, "node"))
-}
-
-/// On a variable of rperf's own, and never enabled.
-fn try_watchpoint() -> Result<()> {
-    static WATCHED: u64 = 0;
-    let mut attr = perf_event_attr::default();
-    (attr.type_, attr.bp_type) = (PERF_TYPE_BREAKPOINT, HW_BREAKPOINT_W);
-    (attr.__bindgen_anon_3.bp_addr, attr.__bindgen_anon_4.bp_len) = (&raw const WATCHED as u64, 8);
-    attr.set_disabled(1);
-    attr.set_exclude_kernel(1);
-    attr.set_exclude_hv(1);
-    PerfEvent::open(&attr, Place::Thread { tid: 0, cpu: None }, None)
-        .map(drop)
-        .context("none can be set")
 }
 
 impl Checkup {

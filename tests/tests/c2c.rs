@@ -1,5 +1,6 @@
 //! `rperf c2c`, on workloads whose sharing is known by construction.
 
+mod advice;
 mod flags;
 mod known_answers;
 mod server;

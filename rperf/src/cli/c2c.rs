@@ -8,6 +8,7 @@ use super::output::OutputArgs;
 use super::target::TargetArgs;
 use crate::exit::{Status, bail_usage};
 use crate::kernel::bpf;
+use crate::kernel::topology::{USUAL_LINE_SIZE, cache_line_size, line_size};
 use crate::output::destination::Stream;
 use crate::output::values;
 use crate::reports::c2c::flags::ViewArgs;
@@ -116,7 +117,7 @@ impl Record {
         let request = Request {
             target: self.target.into(),
             engine: self.engine,
-            line_size: line_size(self.double_cl),
+            line_size: line_size(cache_line_size(), self.double_cl),
             frequency: self.frequency,
             uses_watchpoints: !self.no_watchpoints,
             ldlat: self.ldlat,
@@ -138,19 +139,14 @@ impl Record {
 impl Input {
     fn run(self) -> Result<Status> {
         let paths = super::recording::inputs("c2c", self.input)?;
-        let line_size = line_size(self.double_cl);
         let mut outlet = self.output.open::<Report>(Stream::Stdout)?;
         let report: Report =
-            super::recording::read(&paths, |source| recording::read(source, line_size))?;
-        if report.line_size < line_size {
+            super::recording::read(&paths, |source| recording::read(source, self.double_cl))?;
+        if report.line_size < line_size(USUAL_LINE_SIZE, self.double_cl) {
             bail_usage!("this was recorded without --double-cl; record it again with that flag");
         }
         outlet.deliver(&report, &self.view.into())
     }
-}
-
-fn line_size(is_doubled: bool) -> u32 {
-    if is_doubled { 128 } else { 64 }
 }
 
 fn frequency(text: &str) -> Result<u32, String> {

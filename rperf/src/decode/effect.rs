@@ -13,6 +13,8 @@ pub struct Effect {
     pub outputs: u64,
     /// An address register that it moves on, as arm64's post-indexed loads do.
     pub advances: Option<u8>,
+    /// The constant that an [`Operation::Increment`] adds.
+    pub increment: Option<i64>,
     /// When it sets the zero flag, or when it is taken if it is a branch.
     pub condition: Option<Condition>,
 }

@@ -1,5 +1,6 @@
 //! What a sampled thread was doing, from its registers and its code: the memory that it used
-//! ([`plan`]), and whether it was spinning ([`spin`]) or reading through an array ([`stream`]).
+//! ([`plan`]), whether it was spinning ([`spin`]) or reading through an array ([`stream`]), and how
+//! far its loop had come ([`induction`]).
 //!
 //! Each architecture describes its instructions in the terms of [`instruction`] and [`effect`].
 //! The analyses reason about those alone.
@@ -8,11 +9,11 @@ mod arm64;
 mod dataflow;
 mod effect;
 mod graph;
+pub mod induction;
 pub mod instruction;
 pub mod plan;
 #[cfg(test)]
 mod snippets;
-#[cfg_attr(not(test), expect(dead_code))]
 pub mod spin;
 #[cfg_attr(not(test), expect(dead_code))]
 pub mod stream;

@@ -21,6 +21,7 @@ pub struct Plan {
 pub struct Step {
     pub ip: u64,
     pub operand: Operand,
+    pub is_atomic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,11 +38,23 @@ pub enum Doubt {
 impl Plan {
     pub fn at(ip: u64, code: Code, architecture: Architecture) -> Self {
         let describe = |address| architecture.describe(code.from(address)?);
-        Self { previous: previous(ip, code, architecture), upcoming: upcoming(ip, describe) }
+        let step = |(ip, operand)| Step::at(ip, operand, code, architecture);
+        Self {
+            previous: previous(ip, code, architecture).map(|(it, doubt)| (step(it), doubt)),
+            upcoming: upcoming(ip, describe).map(|access| access.map(step)),
+        }
     }
 }
 
-fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<(Step, Doubt)> {
+impl Step {
+    pub(super) fn at(ip: u64, operand: Operand, code: Code, architecture: Architecture) -> Self {
+        let effect = || architecture.effect(code.from(ip)?);
+        let is_atomic = operand.writes && effect().is_some_and(|it| it.operation.is_atomic());
+        Self { ip, operand, is_atomic }
+    }
+}
+
+fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<((u64, Operand), Doubt)> {
     let (outline, here) = architecture.outline_around(ip, code)?;
     let back = |steps: usize| {
         let found = architecture.describe(code.from(outline[here.checked_sub(steps)?].0)?)?;
@@ -65,10 +78,10 @@ fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<(Step, Do
         None => Doubt::None,
     };
     let operand = Operand { address: address.unwrap_or(operand.address), ..operand };
-    Some((Step { ip: last.address, operand }, doubt))
+    Some(((last.address, operand), doubt))
 }
 
-fn upcoming(ip: u64, describe: impl Fn(u64) -> Option<Instruction>) -> [Option<Step>; 2] {
+fn upcoming(ip: u64, describe: impl Fn(u64) -> Option<Instruction>) -> [Option<(u64, Operand)>; 2] {
     let mut path: Vec<Instruction> = Vec::with_capacity(INSTRUCTIONS_AHEAD);
     let mut next = Some(ip);
     while let Some(instruction) = next.and_then(&describe) {
@@ -86,7 +99,7 @@ fn upcoming(ip: u64, describe: impl Fn(u64) -> Option<Instruction>) -> [Option<S
         let operand = instruction.operand?;
         let mut earlier = path[..index].iter().rev();
         let address = earlier.try_fold(operand.address, |address, by| address.before(by))?;
-        Some(Step { ip: instruction.address, operand: Operand { address, ..operand } })
+        Some((instruction.address, Operand { address, ..operand }))
     });
     [steps.next(), steps.next()]
 }

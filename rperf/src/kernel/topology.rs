@@ -102,21 +102,30 @@ impl Topology {
     }
 }
 
+pub const USUAL_LINE_SIZE: u32 = 64;
+/// A64FX and s390 have the longest lines.
+const LONGEST_LINE: u32 = 256;
+
+/// What counts as a line, on a machine whose own are of `size` bytes.
+pub fn line_size(size: u32, is_doubled: bool) -> u32 {
+    (size << u32::from(is_doubled)).min(LONGEST_LINE)
+}
+
 /// The size of the lines that move between this machine's cores.
 pub fn cache_line_size() -> u32 {
     line_size_in(Path::new("/sys/devices/system/cpu/cpu0/cache"))
 }
 
-/// Whether a machine's claim is believable. A64FX and s390 have the longest lines.
+/// Whether a machine's claim is believable.
 pub fn is_line_size(bytes: u32) -> bool {
-    bytes.is_power_of_two() && (32..=256).contains(&bytes)
+    bytes.is_power_of_two() && (32..=LONGEST_LINE).contains(&bytes)
 }
 
 /// The longest line of any of a CPU's caches, or 64 bytes if the firmware does not tell.
 fn line_size_in(folder: &Path) -> u32 {
     let caches = fs::read_dir(folder).into_iter().flatten().flatten();
     let sizes = caches.filter_map(|it| text(&it.path().join("coherency_line_size"))?.parse().ok());
-    sizes.filter(|size| is_line_size(*size)).max().unwrap_or(64)
+    sizes.filter(|size| is_line_size(*size)).max().unwrap_or(USUAL_LINE_SIZE)
 }
 
 fn text(path: &Path) -> Option<String> {

@@ -48,7 +48,8 @@ fn atomics_on_two_fields() -> Result<()> {
         );
         let fix =
             "Put stats.hits and stats.misses on separate cache lines: align each to 64 bytes.";
-        assert_eq!(line["fix"], fix);
+        // An emulator's samples do not fall on the accesses, which then seem to cost nothing.
+        assert!(line["fix"] == fix || in_guest() && line["minor"] == true, "{line:#}");
         for (offset, name, comm) in [(0, "stats.hits", "first"), (8, "stats.misses", "second")] {
             let row = at(line, offset);
             assert_eq!(
@@ -153,7 +154,9 @@ fn one_counter_is_true_sharing() -> Result<()> {
             (&at(line, 0)["name"], list(&at(line, 0)["tids"]).len()),
             (&json!("counter.total"), 2)
         );
-        assert!(line["fix"].as_str().is_some_and(|fix| fix.starts_with("Padding will not help")));
+        let is_told =
+            line["fix"].as_str().is_some_and(|it| it.starts_with("Padding will not help"));
+        assert!(is_told || in_guest() && line["minor"] == true, "{line:#}");
         Ok(())
     })
 }

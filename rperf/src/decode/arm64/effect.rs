@@ -48,6 +48,7 @@ pub fn of(code: Code) -> Option<Effect> {
         inputs: inputs | if reads_flags { FLAGS } else { 0 },
         outputs: outputs | if sets_flags { FLAGS } else { 0 },
         advances,
+        increment: increment(&found).filter(|_| operation == Operation::Increment),
         condition: condition(&found),
     })
 }
@@ -88,6 +89,15 @@ fn operation(found: &a64::Instruction, instruction: &Instruction, word: u32) -> 
         (ADD | ADDS | SUB | SUBS, _) if second != third => Operation::Add,
         _ => Operation::Compute,
     }
+}
+
+fn increment(found: &a64::Instruction) -> Option<i64> {
+    let amount = match found.operands[2] {
+        Argument::Immediate(amount) => i64::from(amount),
+        Argument::ImmShift(amount, shift) => i64::from(amount) << shift,
+        _ => return None,
+    };
+    Some(if matches!(found.opcode, Opcode::SUB | Opcode::SUBS) { -amount } else { amount })
 }
 
 fn condition(found: &a64::Instruction) -> Option<Condition> {

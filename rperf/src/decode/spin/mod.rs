@@ -15,7 +15,8 @@ use std::ops::Range;
 use self::cycle::Cycle;
 use super::effect::{Condition, Operation};
 use super::graph::{Graph, Loop, Node};
-use super::instruction::{Flow, Formula};
+use super::instruction::{Flow, Formula, Operand};
+use super::plan::Step;
 use super::{Architecture, Code};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub struct Spin {
     pub range: Range<u64>,
     /// The address that it polls, in terms of the registers at the instruction.
     pub awaited: Option<Formula>,
+    /// The access that polls it.
+    pub poll: Option<Step>,
     pub role: Role,
     /// Holds if the poll that was just made ends the wait.
     exit: Option<Condition>,
@@ -58,13 +61,24 @@ impl Spin {
             let mut inner = inner.filter_map(|node| graph.effect(node));
             cycle.awaited.filter(|it| inner.all(|effect| it.survives(&effect.instruction)))
         });
+        let poll = polling.zip(awaited).and_then(|((_, cycle), address)| {
+            let instruction = graph.effect(cycle.nodes[cycle.poll?])?.instruction;
+            let operand = Operand { address, ..instruction.operand? };
+            Some(Step::at(instruction.address, operand, code, architecture))
+        });
         let role = match polling {
             _ if cycles().any(|cycle| cycle.tries_to_lock) => Role::Acquire,
             Some((level, cycle)) => role::of(&graph, &nest[level..=outermost], cycle),
             None => Role::Flag,
         };
         let exit = levels[0].iter().find_map(|cycle| exit(&graph, cycle, &nodes));
-        Some(Self { range: range(&graph, *nodes.first()?, *nodes.last()?)?, awaited, role, exit })
+        Some(Self {
+            range: range(&graph, *nodes.first()?, *nodes.last()?)?,
+            awaited,
+            poll,
+            role,
+            exit,
+        })
     }
 
     /// Whether a thread with these registers goes on waiting. An atomic that takes a free lock is
@@ -95,7 +109,13 @@ fn spinning_levels(graph: &Graph, here: Node, nest: &[Loop]) -> Vec<Vec<Cycle>> 
 fn lone_pause(graph: &Graph, here: Node) -> Option<Spin> {
     let mut candidates = here.saturating_sub(1)..=here;
     let pause = candidates.find(|node| graph.operation(*node) == Operation::Pause)?;
-    Some(Spin { range: range(graph, pause, here)?, awaited: None, role: Role::Flag, exit: None })
+    Some(Spin {
+        range: range(graph, pause, here)?,
+        awaited: None,
+        poll: None,
+        role: Role::Flag,
+        exit: None,
+    })
 }
 
 fn range(graph: &Graph, first: Node, last: Node) -> Option<Range<u64>> {

@@ -44,6 +44,7 @@ pub fn of(bitness: u32, code: Code) -> Option<Effect> {
         inputs: inputs | u64::from(found.rflags_read() != 0) << FLAGS,
         outputs: instruction.clobbers | u64::from(found.rflags_modified() != 0) << FLAGS,
         advances: None,
+        increment: increment(&found).filter(|_| operation == Operation::Increment),
         condition: condition(&found),
     })
 }
@@ -79,6 +80,16 @@ fn operation(found: &Instruction) -> Operation {
         Add | Sub => Operation::Add,
         Lea if found.memory_index_scale() == 1 => Operation::Add,
         _ => Operation::Compute,
+    }
+}
+
+fn increment(found: &Instruction) -> Option<i64> {
+    match found.mnemonic() {
+        Mnemonic::Inc => Some(1),
+        Mnemonic::Dec => Some(-1),
+        Mnemonic::Add => Some(found.try_immediate(1).ok()? as i64),
+        Mnemonic::Sub => (found.try_immediate(1).ok()? as i64).checked_neg(),
+        _ => Some(found.memory_displacement64() as i64),
     }
 }
 

@@ -7,7 +7,7 @@ const COLUMNS: &str = "address line verdict offset size name samples reads write
     tids comm function source dso code_address rmt_hitm lcl_hitm rmt_peer lcl_peer \
     rmt_hitm_count rmt_hitm_mean rmt_hitm_median rmt_hitm_stddev \
     lcl_hitm_count lcl_hitm_mean lcl_hitm_median lcl_hitm_stddev \
-    load_count load_mean load_median load_stddev";
+    load_count load_mean load_median load_stddev line_cost_ns minor";
 
 pub fn rows(report: &Report) -> Csv {
     let rows = report.lines.iter().flat_map(|line| line.offsets.iter().map(|it| row(line, it)));
@@ -44,5 +44,6 @@ fn row(line: &Line, offset: &Offset) -> Vec<Field> {
         let figures = latency.map_or([None; 3], |it| [it.mean, it.median, it.stddev]);
         row.extend(figures.map(Field::measured));
     }
+    row.extend([Field::measured(line.cost_ns), Field::number(line.minor)]);
     row
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::report::{Line, Report, Verdict};
+use super::report::{self, Report, Verdict};
 use crate::output::finding::{Field, Finding, FindingKind, Per, Reading, Value};
 use crate::output::units::Unit;
 use crate::sources::memory::data_source::Transfers;
 
 const FALSE_SHARING: Field = Field::flag("false_sharing");
 const TRUE_SHARING: Field = Field::flag("true_sharing");
+const COST: Field = Field::number("cost", Unit::Percent);
 const SHARE: Field = Field::number("share", Unit::Percent);
 const SAMPLES: Field = Field::number("samples", Unit::Count);
 const HITM: Field = Field::number("hitm", Unit::Count);
@@ -18,30 +19,40 @@ const LCL_HITM: Field = Field::number("lcl_hitm", Unit::Count);
 const RMT_HITM: Field = Field::number("rmt_hitm", Unit::Count);
 
 pub const FIELDS: &[Field] =
-    &[FALSE_SHARING, TRUE_SHARING, SHARE, SAMPLES, HITM, LCL_HITM, RMT_HITM];
+    &[FALSE_SHARING, TRUE_SHARING, COST, SHARE, SAMPLES, HITM, LCL_HITM, RMT_HITM];
 
-/// Lines that cannot be told apart from run to run are one finding.
+/// Findings that cannot be told apart from run to run are one.
 pub fn all(report: &Report, per: Per) -> Vec<Finding> {
     if report.samples == 0 {
         let unknown = Finding::new(FindingKind::Line, "the report");
         return vec![FIELDS.iter().fold(unknown, |it, field| it.with(*field, Value::NotMeasured))];
     }
+    let found = report.grouped();
     let mut alike = HashMap::<_, Vec<_>>::new();
-    report.lines.iter().for_each(|line| alike.entry(line.identity()).or_default().push(line));
-    let groups = report.lines.iter().filter_map(|line| alike.remove_entry(&line.identity()));
-    (groups.map(|(name, lines)| of_lines(name, &lines, report, per)))
+    found.iter().for_each(|finding| alike.entry(&finding.name).or_default().push(finding));
+    let groups = found.iter().filter_map(|finding| alike.remove(&finding.name));
+    let whole = |parts: Vec<&report::Finding>| {
+        let whole = of_parts(&parts, report, per);
+        // So that a gate can also name the variable.
+        let variable = report.lines[parts[0].lines[0]].identity();
+        let member = (variable != whole.name).then(|| Finding { name: variable, ..whole.clone() });
+        Finding { members: Vec::from_iter(member), ..whole }
+    };
+    (groups.map(whole))
         .chain(Finding::context(&report.counters, report.header.duration_ns, per))
         .collect()
 }
 
-fn of_lines(name: String, lines: &[&Line], report: &Report, per: Per) -> Finding {
-    let samples: f64 = lines.iter().map(|line| line.samples as f64).sum();
+fn of_parts(parts: &[&report::Finding], report: &Report, per: Per) -> Finding {
+    let samples: f64 = parts.iter().map(|part| part.samples as f64).sum();
     let share = 100.0 * samples / report.samples as f64;
+    let cost: Option<f64> = parts.iter().map(|part| report.cost_percent(part)).sum();
     let transfers = |of: fn(Transfers) -> u64| {
-        lines.iter().map(|line| Some(of(line.transfers?) as f64)).sum::<Option<f64>>()
+        parts.iter().map(|part| Some(of(part.transfers?) as f64)).sum::<Option<f64>>()
     };
+    let minor = parts.iter().all(|part| part.minor);
     let is = |kind| {
-        let verdicts = lines.iter().filter_map(|line| line.verdict);
+        let verdicts = parts.iter().filter(|it| it.minor == minor).filter_map(|part| part.verdict);
         verdicts.map(|verdict| verdict == kind || verdict == Verdict::Both).max()
     };
     let hitm = transfers(|it| it.hitm());
@@ -51,16 +62,18 @@ fn of_lines(name: String, lines: &[&Line], report: &Report, per: Per) -> Finding
         Per::Run => Reading::cost("samples", Unit::Count, [samples]),
     };
     let runs = hitm.map(|hitm| [(hitm, report.header.duration_ns)]);
-    let state = lines[0].verdict.map(|verdict| verdict.words().into());
-    Finding { state, ..Finding::new(FindingKind::Line, name) }
+    let state = parts[0].verdict.map(|verdict| verdict.words().into());
+    Finding { state, minor, ..Finding::new(FindingKind::Line, &parts[0].name) }
         .with(FALSE_SHARING, is(Verdict::FalseSharing))
         .with(TRUE_SHARING, is(Verdict::TrueSharing))
+        .with(COST, cost)
         .with(SHARE, share)
         .with(SAMPLES, samples)
         .with(HITM, hitm)
         .with(LCL_HITM, transfers(|it| it.lcl_hitm))
         .with(RMT_HITM, transfers(|it| it.rmt_hitm))
         .compared_by([size])
+        .compared_by(cost.map(|cost| Reading::cost("cost", Unit::Percent, [cost])))
         .compared_by(runs.map(|runs| Reading::amount("hitm", Unit::Count, &runs, per)))
 }
 

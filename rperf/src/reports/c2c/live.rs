@@ -14,9 +14,12 @@ use crate::report::Header;
 use crate::sources::clock::{self, Clock};
 use crate::sources::counters::Counters;
 use crate::sources::memory::accumulator::Accumulator;
-use crate::sources::memory::software::Coverage;
+use crate::sources::memory::software::{Coverage, Timing};
 use crate::sources::memory::{hardware, software};
-use crate::target::TargetSpec;
+use crate::target::{Scope, TargetSpec};
+
+/// On each CPU. A few stacks are enough to tell the callers.
+const STACK_EVERY: Duration = Duration::from_millis(16);
 
 pub struct Request {
     pub target: TargetSpec,
@@ -69,15 +72,18 @@ pub fn software_capture(
     session: &Session,
     mut header: Header,
 ) -> Capture {
-    let (accesses, coverage) = sampler.finish(session, &mut header);
-    on_this_machine(header, accesses, Some(coverage))
+    let (accesses, coverage, timing) = sampler.finish(session, &mut header);
+    on_this_machine(header, accesses, Some((coverage, timing)))
 }
 
-fn on_this_machine(header: Header, accesses: Accumulator, coverage: Option<Coverage>) -> Capture {
+fn on_this_machine(
+    header: Header,
+    accesses: Accumulator,
+    software: Option<(Coverage, Timing)>,
+) -> Capture {
     let nodes = Topology::read().into_iter().flat_map(|topology| topology.nodes);
     let nodes = nodes.map(|node| Node { id: node.id, cpus: node.cpus.to_vec() }).collect();
-    let engine = if coverage.is_some() { Engine::Software } else { Engine::Hardware };
-    Capture { header, engine, accesses, nodes, coverage }
+    Capture { header, accesses, nodes, software }
 }
 
 enum Sampler {
@@ -117,7 +123,10 @@ fn open_software(
         );
     }
     let period = Duration::from_secs(1) / request.frequency.unwrap_or(clock::USUAL_FREQUENCY);
-    let options = clock::Options { period, stack_stride: 0 };
+    // Unwinding every process of a machine would cost too much.
+    let is_named = !matches!(recorder.session.target.scope, Scope::System);
+    let stack_stride = STACK_EVERY.div_duration_f64(period).ceil() as u64 * u64::from(is_named);
+    let options = clock::Options { period, stack_stride };
     recorder.load_probes("rperf c2c", &[&options])?;
     let session = &mut recorder.session;
     let mut clock = Clock::open(session, options)?;

@@ -1,11 +1,12 @@
 //! Two reports into one.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
 
-use super::report::{Line, Offset, Report};
-use super::{advice, verdict};
+use super::report::{Line, Offset, Report, Unlisted};
+use super::verdict;
 use crate::report::Site;
 
 /// Address space randomisation leaves these bits of a code address alone.
@@ -29,6 +30,7 @@ impl Report {
             self.header.duration_ns,
         );
         self.samples = self.samples.saturating_add(other.samples);
+        self.sampled_ns = sum(self.sampled_ns, other.sampled_ns);
         if let (Some(ours), Some(theirs)) = (&mut self.totals, &other.totals) {
             ours.add(theirs);
         }
@@ -37,11 +39,13 @@ impl Report {
             ours.memory_samples = ours.memory_samples.saturating_add(theirs.memory_samples);
             let hits = [ours.watchpoint_hits, theirs.watchpoint_hits];
             ours.watchpoint_hits = hits.into_iter().flatten().reduce(u64::saturating_add);
+            ours.watched_switches = sum(ours.watched_switches, theirs.watched_switches);
         }
         if self.nodes != other.nodes {
             self.nodes.clear();
         }
         self.merge_lines(other.lines);
+        self.conclude();
         Ok(())
     }
 }
@@ -62,7 +66,7 @@ impl Report {
                     !needs_same_address || self.lines[*index].address == line.address
                 };
                 match candidates.iter().position(fits) {
-                    Some(found) => self.lines[candidates.remove(found)].merge(line, self.line_size),
+                    Some(found) => self.lines[candidates.remove(found)].merge(line),
                     None => left.push(line),
                 }
             }
@@ -72,25 +76,37 @@ impl Report {
 }
 
 impl Line {
-    fn merge(&mut self, other: Self, line_size: u32) {
+    fn merge(&mut self, other: Self) {
+        self.cost_ns = sum(self.cost_ns, other.cost_ns);
+        self.spin_ns = self.spin_ns.saturating_add(other.spin_ns);
+        if let Some(theirs) = other.unlisted {
+            let ours = self.unlisted.get_or_insert_default();
+            ours.add(Unlisted { lines: theirs.lines.saturating_sub(ours.lines), ..theirs });
+        }
         self.samples = self.samples.saturating_add(other.samples);
         if let (Some(ours), Some(theirs)) = (&mut self.transfers, &other.transfers) {
             ours.add(theirs);
         }
         self.physical_address.take_if(|ours| Some(*ours) != other.physical_address);
         let mut offsets: BTreeMap<_, Offset> = BTreeMap::new();
-        for mut offset in self.offsets.drain(..).chain(other.offsets) {
+        for offset in self.offsets.drain(..).chain(other.offsets) {
             let site = Site { comm: None, ..offset.site.clone() };
             let fixed_bits = if site.function.is_some() { WITHIN_PAGE } else { u64::MAX };
             let code = offset.code_address.map(|address| address.0 & fixed_bits);
-            let threads = std::mem::take(&mut offset.threads);
             let key = (offset.offset, offset.size, offset.name.clone(), site, code);
-            offsets.entry(key).or_insert(offset).threads.extend(threads);
+            match offsets.entry(key) {
+                Entry::Occupied(known) => known.into_mut().absorb(offset),
+                Entry::Vacant(free) => _ = free.insert(offset),
+            }
         }
         self.offsets = offsets.into_values().collect();
         self.offsets.iter_mut().for_each(Offset::summarise);
         self.conflicts = verdict::keep_worst([&self.conflicts[..], &other.conflicts].concat());
         self.verdict = verdict::of(&self.conflicts);
-        self.fix = advice::fix(self, line_size);
     }
+}
+
+/// Unknown unless both are known.
+fn sum(ours: Option<u64>, theirs: Option<u64>) -> Option<u64> {
+    Some(ours?.saturating_add(theirs?))
 }

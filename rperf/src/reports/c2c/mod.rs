@@ -2,9 +2,12 @@
 
 mod advice;
 pub mod capture;
+mod cost;
 mod csv;
 mod findings;
 pub mod flags;
+mod grouping;
+mod labels;
 pub mod live;
 mod merge;
 mod naming;
@@ -17,5 +20,6 @@ pub mod report;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unlisted;
 mod verdict;
 pub mod view;

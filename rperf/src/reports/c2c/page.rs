@@ -2,33 +2,33 @@
 
 use maud::{Markup, html};
 
+use super::grouping::typical;
 use super::picture::{self, Mark};
-use super::report::{Engine, Line, Offset, Report};
+use super::report::{CostlySite, Engine, Finding, Line, Offset, Report};
 use crate::kernel::id_list::IdList;
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text};
 use crate::output::units::{Unit, counted};
 
-/// All lines are in the first table; these many are shown in detail.
+/// All findings are in the first table; these many are shown in detail.
 const MOST_DETAILS: usize = 100;
 
 pub fn page(report: &Report) -> Page {
     let engine = if report.engine == Engine::Software { "software" } else { "hardware" };
-    let rows = report.lines.iter().enumerate().map(|(index, line)| {
-        let threads: IdList = line.offsets.iter().flat_map(|it| it.tids.iter().copied()).collect();
+    let rows = report.findings.iter().enumerate().map(|(index, finding)| {
+        let link = (index < MOST_DETAILS).then(|| format!("line{index}"));
+        let address = finding.addresses.first().map(ToString::to_string);
         [
-            (
-                "Name",
-                Cell::text(&*line.name)
-                    .link((index < MOST_DETAILS).then(|| format!("line{index}"))),
-            ),
-            ("verdict", verdict(line)),
-            ("of all samples", Cell::share(line.samples, report.samples)),
-            ("rmt hitm", Cell::count(line.transfers.map(|it| it.rmt_hitm))),
-            ("lcl hitm", Cell::count(line.transfers.map(|it| it.lcl_hitm))),
-            ("peer", Cell::count(line.transfers.map(|it| it.peer()).filter(|count| *count > 0))),
-            ("threads", Cell::count(threads.len() as u64)),
-            ("address", Cell::text(&*line.address.to_string())),
+            ("Name", Cell::text(&*finding.name).link(link)),
+            ("verdict", verdict(finding)),
+            ("estimated cost", Cell::figure(report.cost_percent(finding), Unit::Percent)),
+            ("of all samples", Cell::share(finding.samples, report.samples)),
+            ("rmt hitm", Cell::count(finding.transfers.map(|it| it.rmt_hitm))),
+            ("lcl hitm", Cell::count(finding.transfers.map(|it| it.lcl_hitm))),
+            ("peer", Cell::count(finding.transfers.map(|it| it.peer()).filter(|count| *count > 0))),
+            ("lines", Cell::count(finding.line_count)),
+            ("threads", Cell::count(finding.tids.len() as u64)),
+            ("address", Cell::text(address.as_deref())),
         ]
     });
     let body = html! {
@@ -39,20 +39,35 @@ pub fn page(report: &Report) -> Page {
             @else if report.lines.is_empty() { p { "No contended cache lines were found." } }
             (grid(rows))
         }
-        @for (index, line) in report.lines.iter().enumerate().take(MOST_DETAILS) {
+        @for (index, finding) in report.findings.iter().enumerate().take(MOST_DETAILS) {
+            @let line = typical(&Vec::from_iter(finding.lines.iter().map(|at| &report.lines[*at])));
             section id={ "line" (index) } {
-                h2 { (Text(&line.name)) " " @if let Some(it) = line.verdict { span class={ "tag " (it.words().replace(' ', "-")) } { (it.words()) } } }
-                p { (Text(&line.fix)) }
+                h2 { (Text(&finding.name)) " " @if let Some(it) = finding.verdict { span class={ "tag " (it.words().replace(' ', "-")) } { (it.words()) } } }
+                p { @if finding.minor { "It costs too little to be worth a fix." } @else { (Text(&finding.fix)) } }
+                @if finding.line_count > 1 { p.quiet { "The worst of its lines, at " (line.address.to_string()) ":" } }
                 (byte_map(line, report.line_size))
                 (grid(line.offsets.iter().map(offset_row)))
+                (grid(finding.sites.iter().map(|site| site_row(site, finding))))
             }
         }
     };
     Page { title: format!("Cache line contention in {}", report.header.target), body }
 }
 
-fn verdict(line: &Line) -> Cell {
-    line.verdict.map_or(Cell::text(None), |verdict| Cell::tag(verdict.words()))
+fn site_row(
+    CostlySite { site, samples, .. }: &CostlySite,
+    finding: &Finding,
+) -> [(&'static str, Cell); 4] {
+    [
+        ("Function", Cell::text(site.function.as_deref())),
+        ("source", Cell::path(site.source.as_deref())),
+        ("share", Cell::share(*samples, finding.samples)),
+        ("stack", Cell::text(&*site.stack.join(" < "))),
+    ]
+}
+
+fn verdict(finding: &Finding) -> Cell {
+    finding.verdict.map_or(Cell::text(None), |verdict| Cell::tag(verdict.words()))
 }
 
 fn offset_row(offset: &Offset) -> Vec<(&'static str, Cell)> {

@@ -4,7 +4,8 @@ use anyhow::{Result, bail, ensure};
 use perf_event_open_sys::bindings::PERF_SAMPLE_CPU;
 
 use super::capture::Capture;
-use super::report::{Engine, Node, Report, SCHEMA};
+use super::report::{Node, Report, SCHEMA};
+use crate::kernel::topology::{USUAL_LINE_SIZE, line_size};
 use crate::process::is_kernel;
 use crate::sources::memory::accumulator::Accumulator;
 use crate::sources::memory::hardware::{NO_HITMS, hides_hitms};
@@ -12,13 +13,13 @@ use crate::sources::memory::sampled::access;
 use crate::sources::perf_data;
 use crate::sources::perf_data::Source;
 
-/// Reads what `perf c2c record` or `perf mem record` wrote. Lines are of `line_size` bytes, or of
-/// the recorded machine's size if that is more.
-pub fn read(source: Source, line_size: u32) -> Result<Report> {
-    let mut accesses = Accumulator::for_file(line_size);
+/// Reads what `perf c2c record` or `perf mem record` wrote.
+pub fn read(source: Source, doubles_lines: bool) -> Result<Report> {
+    let mut accesses = Accumulator::for_file(USUAL_LINE_SIZE);
     let (mut others, mut has_kernel) = (0u64, false);
     let mut recording = perf_data::read(source, |sample, recording| {
-        accesses.line_size = line_size.max(recording.features.line_size.unwrap_or(0));
+        accesses.line_size =
+            line_size(recording.features.line_size.unwrap_or(USUAL_LINE_SIZE), doubles_lines);
         let access = access(sample, &mut recording.processes);
         if access.reads || access.writes {
             has_kernel |= is_kernel(access.ip);
@@ -53,7 +54,6 @@ pub fn read(source: Source, line_size: u32) -> Result<Report> {
     }
     let nodes =
         recording.features.nodes.iter().map(|(id, cpus)| Node { id: *id, cpus: cpus.to_vec() });
-    let (engine, nodes) = (Engine::Hardware, nodes.collect());
-    let capture = Capture { header, engine, accesses, nodes, coverage: None };
+    let capture = Capture { header, accesses, nodes: nodes.collect(), software: None };
     Ok(capture.into_report(&mut recording.into_symbols()))
 }

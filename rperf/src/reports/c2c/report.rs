@@ -12,6 +12,7 @@ use crate::sources::memory::latency::Cycles;
 pub use crate::sources::memory::software::Coverage;
 
 pub const SCHEMA: &str = "rperf.c2c/1";
+const MOST_CALLERS: usize = 6;
 /// The cause in `lost` for hardware samples that have no data address.
 pub const WITHOUT_AN_ACCESS: &str = "samples_without_an_access";
 
@@ -23,11 +24,17 @@ pub struct Report {
     pub line_size: u32,
     /// All that were taken: of the CPU clock, or of loads and stores.
     pub samples: u64,
+    /// The CPU time that the clock's samples stand for.
+    #[serde(default)]
+    pub sampled_ns: Option<u64>,
     /// The software engine's.
     pub coverage: Option<Coverage>,
     /// The hardware engine's.
     pub totals: Option<Totals>,
     pub nodes: Vec<Node>,
+    /// Worked out from `lines`, worst first.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
     pub lines: Vec<Line>,
     pub counters: Vec<Counter>,
 }
@@ -46,6 +53,52 @@ pub struct Node {
     pub cpus: Vec<u32>,
 }
 
+/// The contended lines of one array, one type or one place in the code.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub name: String,
+    pub verdict: Option<Verdict>,
+    /// An estimate of the CPU time that the sharing wasted. Only the software engine makes one.
+    pub cost_ns: Option<u64>,
+    /// The part of it that was spent in spin loops.
+    pub spin_ns: u64,
+    /// It costs too little to be worth a fix.
+    pub minor: bool,
+    /// What is shared is a lock.
+    pub is_lock: bool,
+    /// Empty if it is minor.
+    pub fix: String,
+    /// These two include the lines that are not listed.
+    pub samples: u64,
+    pub line_count: u64,
+    pub transfers: Option<Transfers>,
+    /// Indices into the report's `lines`, and the addresses of those.
+    pub lines: Vec<usize>,
+    pub addresses: Vec<Address>,
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    /// Worst first.
+    pub sites: Vec<CostlySite>,
+}
+
+/// Where the program itself made accesses, or called the library that did.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CostlySite {
+    #[serde(flatten)]
+    pub site: Site,
+    pub samples: u64,
+    pub cost_ns: Option<u64>,
+}
+
+/// An estimate for lines that the same code uses as it does a listed one, but on which too few
+/// samples fell to prove it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unlisted {
+    pub lines: u64,
+    pub samples: u64,
+    pub cost_ns: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Line {
     /// Virtual, in the process that used it most.
@@ -57,8 +110,18 @@ pub struct Line {
     pub mapping: Option<String>,
     /// `None` where the hardware saw the line move, but sampled only one side.
     pub verdict: Option<Verdict>,
+    /// Empty if its finding is minor.
     pub fix: String,
     pub samples: u64,
+    /// As in [`Finding`].
+    #[serde(default)]
+    pub cost_ns: Option<u64>,
+    #[serde(default)]
+    pub spin_ns: u64,
+    #[serde(default)]
+    pub minor: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted: Option<Unlisted>,
     pub transfers: Option<Transfers>,
     pub conflicts: Vec<Conflict>,
     pub offsets: Vec<Offset>,
@@ -89,6 +152,10 @@ pub struct Offset {
     pub size: Option<u8>,
     /// The variable and field.
     pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub element: Option<Element>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
     pub code_address: Option<Address>,
     #[serde(flatten)]
     pub site: Site,
@@ -97,6 +164,38 @@ pub struct Offset {
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
     pub threads: Vec<Thread>,
+    /// The commonest of the stacks that were sampled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<Caller>,
+}
+
+/// The element of an array, or the object on the heap, that an access fell in.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Element {
+    /// `peers[]`, or `Reader`.
+    pub name: String,
+    /// Of its first byte, from the start of the line.
+    pub offset: i64,
+    pub is_global: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// A spin loop waits for the bytes to change.
+    Polled,
+    Lock,
+    ReadWriteLock,
+    Spinlock,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    /// The program's own nearest line, with the whole stack.
+    #[serde(flatten)]
+    pub site: Site,
+    /// How many of the sampled stacks were this one.
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,6 +219,13 @@ pub struct Usage {
     pub cycles: Option<Cycles>,
 }
 
+impl Report {
+    /// Of the CPU time that was sampled.
+    pub fn cost_percent(&self, finding: &Finding) -> Option<f64> {
+        Some(100.0 * finding.cost_ns? as f64 / self.sampled_ns.filter(|ns| *ns > 0)? as f64)
+    }
+}
+
 impl Verdict {
     pub fn words(self) -> &'static str {
         match self {
@@ -130,10 +236,26 @@ impl Verdict {
     }
 }
 
+impl Unlisted {
+    pub fn add(&mut self, other: Self) {
+        self.lines = self.lines.saturating_add(other.lines);
+        self.samples = self.samples.saturating_add(other.samples);
+        self.cost_ns = self.cost_ns.saturating_add(other.cost_ns);
+    }
+}
+
 impl Line {
     /// A thread appears once for each offset that it used.
     pub fn threads(&self) -> impl Iterator<Item = &Thread> + Clone {
         self.offsets.iter().flat_map(|offset| &offset.threads)
+    }
+
+    /// What is truly shared in it, if that is a lock or a polled word.
+    pub fn role(&self) -> Option<Role> {
+        let shared = self.conflicts.iter().filter(|it| it.kind == Verdict::TrueSharing);
+        let shared: Vec<_> = shared.flat_map(|conflict| conflict.between).collect();
+        let is_shared = |offset: &&Offset| shared.iter().any(|it| it.overlaps(offset.bytes()));
+        self.offsets.iter().filter(is_shared).filter_map(|offset| offset.role).max()
     }
 
     /// What stays the same from run to run, when addresses and pids do not: the variables, or
@@ -153,8 +275,23 @@ impl Offset {
         Bytes::new(self.offset, self.size)
     }
 
-    /// Joins the entries of each thread, and works out the summary from them.
+    /// Takes in the accesses of another row. [`Offset::summarise`] must follow.
+    pub fn absorb(&mut self, other: Self) {
+        self.role = self.role.max(other.role);
+        self.threads.extend(other.threads);
+        self.callers.extend(other.callers);
+    }
+
+    /// Joins the entries of each thread and of each caller, and works out the summary from them.
     pub fn summarise(&mut self) {
+        self.callers.sort_by(|a, b| a.site.cmp(&b.site));
+        self.callers.dedup_by(|next, kept| {
+            let same = next.site == kept.site;
+            kept.count = kept.count.saturating_add(if same { next.count } else { 0 });
+            same
+        });
+        self.callers.sort_by_key(|caller| std::cmp::Reverse(caller.count));
+        self.callers.truncate(MOST_CALLERS);
         self.threads.sort_by_key(|thread| (thread.pid, thread.tid));
         self.threads.dedup_by(|next, kept| {
             let same = (next.pid, next.tid) == (kept.pid, kept.tid);

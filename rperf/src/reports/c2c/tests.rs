@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::capture::Capture;
-use super::report::{Engine, Node, Report, SCHEMA, Verdict};
+use super::report::{Node, Report, SCHEMA, Verdict};
 use super::view::{Coalesce, Display, SortKey, View};
 use crate::output::Report as _;
 use crate::output::style::Style;
@@ -37,8 +37,7 @@ fn report(samples: &[Sample]) -> Report {
     }
     let header = Header { schema: SCHEMA.into(), target: "shop".into(), ..Header::default() };
     let nodes = vec![Node { id: 0, cpus: vec![0, 1] }, Node { id: 1, cpus: vec![2, 3] }];
-    Capture { header, engine: Engine::Hardware, accesses, nodes, coverage: None }
-        .into_report(&mut Symbols::default())
+    Capture { header, accesses, nodes, software: None }.into_report(&mut Symbols::default())
 }
 
 /// Many quick local HITMs on 0x1000, one slow remote HITM on 0x2000, and none on 0x3000.

@@ -28,6 +28,11 @@ impl Users {
         self.accesses.keys().map(|(tid, _)| *tid).collect()
     }
 
+    /// Whether the two have more than one thread between them.
+    pub fn may_clash_with(&self, other: &Self) -> bool {
+        self.tids().union(&other.tids()).nth(1).is_some()
+    }
+
     /// The accesses of all but `user`, and of those that shared its CPU.
     fn apart_from(&self, user: (u32, Option<u32>)) -> u64 {
         let is_apart =

@@ -1,5 +1,6 @@
 //! The user's choice of grouping, filter and order, applied to a report.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::report::{Engine, Line, Offset, Report, Thread};
@@ -66,18 +67,28 @@ impl Report {
             _ => {}
         }
         let keys = [&view.sort[..], &[display.key(), SortKey::Samples, SortKey::Writes]].concat();
-        let is_as_recorded = view.coalesce.iter().all(|key| *key == Coalesce::Iaddr);
-        for line in &mut self.lines {
-            if !is_as_recorded {
-                line.offsets = coalesced(std::mem::take(&mut line.offsets), &view.coalesce);
-            }
+        let sort_rows = |line: &mut Line| {
             line.offsets.sort_by_cached_key(|offset| {
                 let place = (offset.bytes(), offset.code_address, offset.tids.first().copied());
                 (rank(&keys, display, offset.threads.iter()), place)
             });
+        };
+        self.lines.iter_mut().for_each(sort_rows);
+        self.lines.sort_by_cached_key(|line: &Line| {
+            let cost = line.cost_ns.filter(|_| view.sort.is_empty());
+            (Reverse(cost), rank(&keys, display, line.threads()), line.address)
+        });
+        // Coalescing drops the code that lines are grouped by.
+        self.findings = self.grouped();
+        if view.sort.is_empty() {
+            self.findings.sort_by_key(|it| Reverse((it.cost_ns, display.count(it.transfers))));
         }
-        self.lines
-            .sort_by_cached_key(|line: &Line| (rank(&keys, display, line.threads()), line.address));
+        if view.coalesce.iter().any(|key| *key != Coalesce::Iaddr) {
+            for line in &mut self.lines {
+                line.offsets = coalesced(std::mem::take(&mut line.offsets), &view.coalesce);
+                sort_rows(line);
+            }
+        }
     }
 }
 
@@ -156,6 +167,7 @@ fn coalesced(offsets: Vec<Offset>, keys: &[Coalesce]) -> Vec<Offset> {
     let by = |key| keys.contains(&key);
     let mut rows: BTreeMap<_, Offset> = BTreeMap::new();
     for mut offset in offsets {
+        offset.callers.retain(|_| by(Coalesce::Iaddr));
         for thread in std::mem::take(&mut offset.threads) {
             let key = (
                 (offset.offset, offset.size, offset.name.clone()),

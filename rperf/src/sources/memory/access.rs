@@ -98,6 +98,11 @@ impl Bytes {
         self.offset.into()..usize::from(self.offset) + usize::from(self.size)
     }
 
+    /// The first of `wholes` that these bytes are a part of, or else themselves.
+    pub fn widened_to(self, wholes: &[Self]) -> Self {
+        wholes.iter().copied().find(|whole| whole.overlaps(self)).unwrap_or(self)
+    }
+
     pub fn overlaps(self, other: Self) -> bool {
         self.range().start < other.range().end && other.range().start < self.range().end
     }

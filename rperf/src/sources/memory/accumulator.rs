@@ -8,14 +8,15 @@ use super::access::{Access, Bytes, Evidence, LineId};
 use super::data_source::{DataSource, Totals, Transfers};
 use super::latency::Cycles;
 use super::overlap::{History, Touch};
-use crate::process::Processes;
-use crate::process::{Code, Data};
+use crate::decode::spin::Role;
+use crate::process::{Code, Data, Processes, Stack};
 
 /// Seven eighths of a power of two, which is when a hash table would double.
 const MOST_CELLS_LIVE: usize = 7 << 14;
 const MOST_CELLS_FROM_FILE: usize = 7 << 18;
 /// Weights wait in a plain list until there are this many, which is cheaper than sorting each in.
 const MOST_PENDING: usize = 1024;
+const MOST_STACKS_OF_A_CELL: usize = 6;
 const CLASS_SHIFT: u32 = 30;
 const LARGEST_WEIGHT: u32 = (1 << CLASS_SHIFT) - 1;
 
@@ -32,7 +33,8 @@ pub struct Accumulator {
     pub cells: FxHashMap<CellId, Box<Cell>>,
     pub histories: FxHashMap<LineId, History>,
     most_cells: usize,
-    overlap_window: u64,
+    /// In nanoseconds.
+    pub overlap_window: u64,
 }
 
 /// The finest grain: one thread's use of some bytes of a line from one instruction.
@@ -46,6 +48,9 @@ pub struct CellId {
     pub tid: u32,
 }
 
+/// The cells of one line, in order.
+pub type Cells = [(CellId, Box<Cell>)];
+
 #[derive(Debug)]
 pub struct Cell {
     /// These three are of the first access. They stay true after the process has gone.
@@ -56,8 +61,14 @@ pub struct Cell {
     pub reads: u64,
     pub writes: u64,
     pub transfers: Transfers,
-    /// Whether the hardware marked a load as part of an atomic update.
+    /// Whether the access is part of an atomic update.
     pub is_locked: bool,
+    /// What the instruction waits for, if it is in a spin loop.
+    pub spin: Option<Role>,
+    /// Those of `samples` in which the thread was waiting in that loop.
+    pub spin_samples: u32,
+    /// The commonest stacks, and how often each was sampled.
+    pub stacks: Vec<(Stack, u32)>,
     /// A bit for each of the first 64 CPUs, so that most cells allocate nothing for them.
     low_cpus: u64,
     high_cpus: Vec<u32>,
@@ -96,14 +107,14 @@ impl Accumulator {
     }
 
     /// Hardware samples may come in any order; the others must come in order of time.
-    pub fn add(&mut self, access: &Access, processes: &mut Processes) {
+    pub fn add(&mut self, access: &Access, processes: &mut Processes) -> Option<&mut Cell> {
         if let Evidence::Hardware { source, .. } = access.evidence {
             self.samples += 1;
             self.totals.add(&Totals::of(DataSource(source), access.address != 0));
         }
         if access.address == 0 || !(access.reads || access.writes) {
             self.unusable += 1;
-            return;
+            return None;
         }
         if self.cells.len() >= self.most_cells {
             self.evict();
@@ -114,12 +125,14 @@ impl Accumulator {
         let size =
             access.size.map(|size| u32::from(size).min(self.line_size - u32::from(offset)) as u8);
         let id = CellId { line, offset, size, ip: access.ip, pid: access.pid, tid: access.tid };
-        self.cells.entry(id).or_insert_with(|| Cell::first(access, processes).into()).add(access);
+        let cell = self.cells.entry(id).or_insert_with(|| Cell::first(access, processes).into());
+        cell.add(access);
         if let (Evidence::Clock | Evidence::Sighting, Some(cpu)) = (access.evidence, access.cpu) {
             let (bytes, writes) = (Bytes::new(offset, size), access.writes);
             let touch = Touch { time: access.time, tid: access.tid, cpu, bytes, writes };
             self.histories.entry(line).or_default().add(touch, self.overlap_window);
         }
+        Some(cell)
     }
 
     /// How many writes have been seen to move a line between CPUs.
@@ -160,6 +173,12 @@ impl Accumulator {
     }
 }
 
+impl CellId {
+    pub fn bytes(&self) -> Bytes {
+        Bytes::new(self.offset, self.size)
+    }
+}
+
 impl Cell {
     fn first(access: &Access, processes: &mut Processes) -> Self {
         // While the thread is there to be asked.
@@ -174,6 +193,9 @@ impl Cell {
             writes: 0,
             transfers: Transfers::default(),
             is_locked: false,
+            spin: None,
+            spin_samples: 0,
+            stacks: Vec::new(),
             low_cpus: 0,
             high_cpus: Vec::new(),
             pending: Vec::new(),
@@ -205,6 +227,19 @@ impl Cell {
             if self.pending.len() >= MOST_PENDING {
                 self.flush();
             }
+        }
+    }
+
+    /// When there is no room, each known stack loses a sample instead, as in the Misra-Gries
+    /// summary, so that a common one finds a place however late it comes.
+    pub fn add_stack(&mut self, stack: &Stack) {
+        if let Some((_, count)) = self.stacks.iter_mut().find(|(known, _)| known == stack) {
+            *count = count.saturating_add(1);
+        } else if self.stacks.len() < MOST_STACKS_OF_A_CELL {
+            self.stacks.push((stack.clone(), 1));
+        } else {
+            self.stacks.iter_mut().for_each(|(_, count)| *count -= 1);
+            self.stacks.retain(|(_, count)| *count > 0);
         }
     }
 
@@ -248,7 +283,7 @@ mod tests {
         let mut accumulator = Accumulator::holding(100, 64);
         let processes = &mut Processes::default();
         accumulator.add(&load(64, LCL_HITM), processes);
-        (2..10_000).for_each(|line| accumulator.add(&load(line * 64, L1_HIT), processes));
+        (2..10_000).for_each(|line| _ = accumulator.add(&load(line * 64, L1_HIT), processes));
         assert!(accumulator.cells.len() <= 100);
         assert!(accumulator.cells.values().any(|cell| cell.transfers.lcl_hitm == 1));
         assert_eq!(accumulator.evicted + accumulator.cells.len() as u64, accumulator.samples);

@@ -9,3 +9,4 @@ pub mod latency;
 pub mod overlap;
 pub mod sampled;
 pub mod software;
+pub mod write_rate;

@@ -6,8 +6,10 @@
 //! lacks the third step, so it does not count.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 
 use super::access::Bytes;
+use super::write_rate::WriteRate;
 
 /// Fewer writes than this are a start-up or a shutdown, not contention.
 pub const FEWEST_BOUNCES: u64 = 3;
@@ -32,11 +34,19 @@ pub struct History {
     pub bounces: u64,
     /// Pairs of bytes, the lower first, and how often they clashed.
     pub clashes: BTreeMap<[Bytes; 2], u64>,
+    /// For each thread, the times of its first and its last clash.
+    pub clash_times: BTreeMap<u32, RangeInclusive<u64>>,
+    /// How many turns of the watchpoints the line has had.
+    pub times_watched: u32,
+    /// By thread, and by the offset of the word.
+    pub write_rates: BTreeMap<(u32, u8), WriteRate>,
+    first_time: Option<u64>,
 }
 
 impl History {
     /// `touch` must be no older than those before it.
     pub fn add(&mut self, touch: Touch, window: u64) {
+        self.first_time.get_or_insert(touch.time);
         while self.recent.front().is_some_and(|(old, _)| {
             touch.time.saturating_sub(old.time) > window || self.recent.len() >= MOST_REMEMBERED
         }) {
@@ -60,6 +70,12 @@ impl History {
         }
     }
 
+    /// From the first access that was seen to the last.
+    pub fn active_ns(&self) -> u64 {
+        let times = self.recent.back().zip(self.first_time);
+        times.map_or(0, |((last, _), first)| last.time.saturating_sub(first))
+    }
+
     fn clash(&mut self, own: usize, between: usize, is_busy: bool) {
         let (a, b) = (self.recent[own].0, self.recent[between].0);
         let is_apart = a.tid != b.tid && a.cpu != b.cpu;
@@ -69,6 +85,8 @@ impl History {
         *self.clashes.entry([a.bytes.min(b.bytes), a.bytes.max(b.bytes)]).or_default() += 1;
         for index in [own, between] {
             let (touch, counted) = &mut self.recent[index];
+            let times = self.clash_times.entry(touch.tid).or_insert(touch.time..=touch.time);
+            *times = *times.start()..=touch.time.max(*times.end());
             if touch.writes && !std::mem::replace(counted, true) {
                 self.bounces += 1;
             }

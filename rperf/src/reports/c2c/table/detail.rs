@@ -1,51 +1,109 @@
-//! One line: its picture, its offsets, their latencies and the fix.
+//! One finding: the picture, offsets and latencies of a line, the callers, and the fix.
 
 use anstyle::AnsiColor;
 use unicode_width::UnicodeWidthStr;
 
-use super::Columns;
+use super::columns::Columns;
 use crate::kernel::id_list::IdList;
 use crate::output::style::Style;
 use crate::output::table::Column::{Aside, Number, Text, Word};
 use crate::output::text::{file_name, fit, paragraph, printable};
 use crate::output::units::{NOT_MEASURED, count, counted, or_dash, percent};
-use crate::reports::c2c::advice::{distinct, list};
+use crate::reports::c2c::grouping::typical;
+use crate::reports::c2c::labels::{distinct, list};
 use crate::reports::c2c::picture;
 use crate::reports::c2c::picture::Mark;
-use crate::reports::c2c::report::{Engine, Line, Offset, Report, Usage, Verdict};
+use crate::reports::c2c::report::{
+    CostlySite, Engine, Finding, Line, Offset, Report, Usage, Verdict,
+};
 use crate::reports::c2c::view::{Coalesce, Display, View};
 
 /// Without `--show-all`.
 const MOST_OFFSETS: usize = 12;
 const MOST_PICTURE_ROWS: usize = 8;
+const MOST_CALLERS: usize = 3;
 const BYTES_ACROSS: usize = 64;
 const WIDEST_LABEL: usize = 25;
 
-pub fn line(report: &Report, rank: usize, line: &Line, view: &View, style: Style) -> String {
+pub fn finding(
+    report: &Report,
+    rank: usize,
+    finding: &Finding,
+    view: &View,
+    style: Style,
+) -> String {
+    let all: Vec<_> = finding.lines.iter().map(|at| &report.lines[*at]).collect();
+    let shown = if view.show_all { all.clone() } else { vec![typical(&all)] };
+    let mut text = heading(rank, finding, &all, style);
+    let lines = shown.iter().map(|shown| match (finding.line_count, view.show_all) {
+        (1, _) => line(report, shown, view, style),
+        (_, true) => {
+            format!("  The line at {}:\n{}", shown.address, line(report, shown, view, style))
+        }
+        (_, false) => format!(
+            "  The worst of its lines, at {}; --show-all has the others:\n{}",
+            shown.address,
+            line(report, shown, view, style)
+        ),
+    });
+    text += &Vec::from_iter(lines).join("\n");
+    text += &callers(finding, style);
+    let advice = match finding.minor {
+        true => "It costs too little to be worth a fix.".into(),
+        false => format!("Fix: {}", finding.fix),
+    };
+    let advice = paragraph(&advice, style.width - 2);
+    advice.lines().fold(text + "\n", |text, advice| text + "  " + advice + "\n")
+}
+
+/// Left out where no stack was sampled.
+fn callers(finding: &Finding, style: Style) -> String {
+    let sites: Vec<_> =
+        finding.sites.iter().filter(|it| it.samples > 0).take(MOST_CALLERS).collect();
+    let place = |it: &CostlySite| {
+        it.site.stack.iter().position(|name| Some(name) == it.site.function.as_ref())
+    };
+    let caller = |it: &CostlySite| it.site.stack.get(place(it)? + 1).cloned();
+    if sites.iter().all(|it| caller(it).is_none()) {
+        return String::new();
+    }
+    let callee = |it: &CostlySite| it.site.stack.get(place(it)?.checked_sub(1)?).cloned();
+    let text = |text: Option<String>| text.unwrap_or(NOT_MEASURED.into());
+    let mut columns = Columns::of(&sites);
+    columns.add(Number("share"), |it| percent(it.samples as f64, finding.samples as f64));
+    if sites.iter().any(|it| callee(it).is_some()) {
+        columns.add(Text("through"), |it| text(callee(it)));
+    }
+    columns.add(Text("function"), |it| text(it.site.function.clone()));
+    columns.add(Text("source"), |it| text(it.site.source.clone()));
+    columns.add(Text("called by"), |it| text(caller(it)));
+    "\n".to_owned() + &columns.text(2, style)
+}
+
+fn line(report: &Report, line: &Line, view: &View, style: Style) -> String {
     let most = if view.show_all { usize::MAX } else { MOST_OFFSETS };
     let mut shown: Vec<&Offset> = line.offsets.iter().take(most).collect();
     if view.sort.is_empty() {
         shown.sort_by_key(|offset| offset.offset);
     }
-    let mut text = heading(rank, line, style) + &picture(report, line, view, style) + "\n";
+    let mut text = picture(report, line, view, style) + "\n";
     text += &offsets(report, &shown, view, style);
     if let more @ 1.. = (line.offsets.len() - shown.len()) as u64 {
         text += &format!("  and {}; --show-all lists them\n", counted(more, "more row"));
     }
-    text += &latencies(&shown, style);
-    let fix = paragraph(&format!("Fix: {}", line.fix), style.width - 2);
-    fix.lines().fold(text + "\n", |text, fix| text + "  " + fix + "\n")
+    text + &latencies(&shown, style)
 }
 
-fn heading(rank: usize, line: &Line, style: Style) -> String {
-    let verdict = match line.verdict {
+fn heading(rank: usize, finding: &Finding, lines: &[&Line], style: Style) -> String {
+    let verdict = match finding.verdict {
         Some(Verdict::Both) => "false and true sharing",
         Some(verdict) => verdict.words(),
         None => "contention",
     };
-    let name = printable(&line.name);
+    let name = printable(&finding.name);
     let title = style.bold(&format!("#{rank} {}: {verdict}", fit(&name, style.width / 2)));
-    let binaries = line.offsets.iter().filter_map(|offset| offset.site.dso.as_deref());
+    let offsets = lines.iter().flat_map(|line| &line.offsets);
+    let binaries = offsets.filter_map(|offset| offset.site.dso.as_deref());
     match distinct(binaries.map(|path| printable(file_name(path)).into())) {
         none if none.is_empty() => title + "\n",
         binaries => format!("{title}, by code in {}\n", list(binaries)),

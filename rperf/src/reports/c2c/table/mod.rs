@@ -1,19 +1,20 @@
-//! The report for people: the contended lines, and then each of them in detail.
+//! The report for people: the findings, and then each of them in detail.
 
+mod columns;
 mod detail;
 mod totals;
 
-use super::report::{Engine, Line, Report, Verdict, WITHOUT_AN_ACCESS, sorted_set};
+use self::columns::Columns;
+use super::labels::list;
+use super::report::{Engine, Finding, Report, Verdict, WITHOUT_AN_ACCESS};
 use super::view::{Display, View};
 use crate::output::style::Style;
-use crate::output::table::Column;
 use crate::output::table::Column::{Number, Text, Word};
-use crate::output::table::table;
-use crate::output::text::{paragraph, printable};
+use crate::output::text::{fit, paragraph, printable};
 use crate::output::units::{count, counted, duration, losses, or_dash, percent};
 
 /// Without `--show-all`.
-const MOST_LINES: usize = 10;
+const MOST_FINDINGS: usize = 10;
 
 pub fn report(report: &Report, view: &View, style: Style) -> String {
     let prose = |text: &str| paragraph(text, style.width);
@@ -21,24 +22,31 @@ pub fn report(report: &Report, view: &View, style: Style) -> String {
     let counters = crate::sources::counters::summary(&report.counters).map(|text| prose(&text));
     let sampled = prose(&totals::sentence(report));
     let mut parts = vec![title(report, style) + &counters.unwrap_or_default() + &sampled];
-    let shown = if view.show_all {
-        &report.lines
-    } else {
-        &report.lines[..report.lines.len().min(MOST_LINES)]
-    };
+    let (mut shown, minor): (Vec<_>, Vec<_>) =
+        report.findings.iter().partition(|finding| view.show_all || !finding.minor);
     if view.stats_only {
         parts.push(totals::all(report, style));
-    } else if shown.is_empty() {
+    } else if shown.is_empty() && minor.is_empty() {
         parts.push(prose(nothing_found(report)));
+    } else if shown.is_empty() {
+        parts.push(prose(&format!("No sharing is worth a fix. {}", minor_sentence(&minor))));
     } else {
-        let mut summary = summary(report, shown, view, style);
-        if let more @ 1.. = (report.lines.len() - shown.len()) as u64 {
-            summary += &format!("and {}; --show-all lists them\n", counted(more, "more line"));
+        let more = if view.show_all { 0 } else { shown.len().saturating_sub(MOST_FINDINGS) };
+        shown.truncate(shown.len() - more);
+        let mut summary = summary(report, &shown, view, style);
+        if more > 0 {
+            summary += &format!(
+                "and {}; --show-all lists them
+",
+                counted(more as u64, "more finding")
+            );
+        }
+        if !minor.is_empty() {
+            summary += &prose(&minor_sentence(&minor));
         }
         parts.push(summary);
-        parts.extend(
-            (1..).zip(shown).map(|(rank, line)| detail::line(report, rank, line, view, style)),
-        );
+        let details = (1..).zip(shown);
+        parts.extend(details.map(|(rank, it)| detail::finding(report, rank, it, view, style)));
     }
     parts.push(prose(&losses(&report.header.lost)));
     parts.join("\n")
@@ -56,6 +64,11 @@ fn title(report: &Report, style: Style) -> String {
     style.bold(&title) + "\n"
 }
 
+fn minor_sentence(minor: &[&Finding]) -> String {
+    let names = minor.iter().map(|finding| fit(&printable(&finding.name), 40).into_owned());
+    format!("Shared at next to no cost: {}. --show-all has the details.", list(names.collect()))
+}
+
 fn nothing_found(report: &Report) -> &'static str {
     match report.engine {
         _ if report.samples == 0 => "No samples were taken, so nothing is known.",
@@ -69,58 +82,46 @@ fn nothing_found(report: &Report) -> &'static str {
     }
 }
 
-/// A table that is built column by column, so that each heading stands beside its cells.
-struct Columns<'a, T> {
-    items: &'a [T],
-    columns: Vec<Column<'static>>,
-    rows: Vec<Vec<String>>,
-}
-
-impl<'a, T> Columns<'a, T> {
-    fn of(items: &'a [T]) -> Self {
-        Self { items, columns: Vec::new(), rows: vec![Vec::new(); items.len()] }
-    }
-
-    fn add(&mut self, column: Column<'static>, mut cell: impl FnMut(&T) -> String) {
-        self.columns.push(column);
-        self.rows.iter_mut().zip(self.items).for_each(|(row, item)| row.push(cell(item)));
-    }
-
-    fn text(&self, indent: usize, style: Style) -> String {
-        table(&self.columns, &self.rows, indent, style)
-    }
-}
-
-fn summary(report: &Report, lines: &[Line], view: &View, style: Style) -> String {
-    let share = |line: &Line| percent(line.samples as f64, report.samples as f64);
-    let mut columns = Columns::of(lines);
+fn summary(report: &Report, findings: &[&Finding], view: &View, style: Style) -> String {
+    let share = |it: &&Finding| percent(it.samples as f64, report.samples as f64);
+    let mut columns = Columns::of(findings);
     let mut rank = 0;
     columns.add(Number("#"), |_| {
         rank += 1;
         rank.to_string()
     });
-    columns.add(Text("Name"), |line| line.name.clone());
-    columns.add(Word("verdict"), |line| or_dash(line.verdict, |it| Verdict::words(it).into()));
+    columns.add(Text("Name"), |it| it.name.clone());
+    columns.add(Word("verdict"), |it| or_dash(it.verdict, |kind| Verdict::words(kind).into()));
     match (report.engine, view.display_for(report)) {
-        (Engine::Software, _) => columns.add(Number("CPU time"), share),
+        (Engine::Software, _) => {
+            let estimate = |cost| format!("~{}", percent(cost, 100.0));
+            columns.add(Number("cost"), |it| or_dash(report.cost_percent(it), estimate));
+            columns.add(Number("CPU time"), share);
+        }
         (Engine::Hardware, display) => {
             columns.add(Number("samples"), share);
             let all = display.count(report.totals.map(|totals| totals.transfers)) as f64;
             let heading = if display == Display::Peer { "of peer" } else { "of hitm" };
-            columns.add(Number(heading), |line| percent(display.count(line.transfers) as f64, all));
-            let transfers = |line: &Line| line.transfers.unwrap_or_default();
+            columns.add(Number(heading), |it| percent(display.count(it.transfers) as f64, all));
+            let transfers = |it: &&Finding| it.transfers.unwrap_or_default();
             if display == Display::Peer {
-                columns.add(Number("rmt peer"), |line| count(transfers(line).rmt_peer));
-                columns.add(Number("lcl peer"), |line| count(transfers(line).lcl_peer));
+                columns.add(Number("rmt peer"), |it| count(transfers(it).rmt_peer));
+                columns.add(Number("lcl peer"), |it| count(transfers(it).lcl_peer));
             } else {
-                columns.add(Number("rmt hitm"), |line| count(transfers(line).rmt_hitm));
-                columns.add(Number("lcl hitm"), |line| count(transfers(line).lcl_hitm));
+                columns.add(Number("rmt hitm"), |it| count(transfers(it).rmt_hitm));
+                columns.add(Number("lcl hitm"), |it| count(transfers(it).lcl_hitm));
             }
         }
     }
-    columns.add(Number("threads"), |line| {
-        sorted_set(line.threads().map(|thread| thread.tid)).len().to_string()
-    });
-    columns.add(Word("address"), |line| line.address.to_string());
+    if findings.iter().any(|it| it.line_count > 1) {
+        columns.add(Number("lines"), |it| line_count(it));
+    }
+    columns.add(Number("threads"), |it| it.tids.len().to_string());
+    columns.add(Word("address"), |it| or_dash(it.addresses.first(), ToString::to_string));
     columns.text(0, style)
+}
+
+fn line_count(finding: &Finding) -> String {
+    let mark = if finding.line_count > finding.lines.len() as u64 { "~" } else { "" };
+    format!("{mark}{}", count(finding.line_count))
 }

@@ -42,6 +42,8 @@ pub struct Options {
 pub struct Settings {
     pub options: Options,
     pub follows_children: bool,
+    /// New threads are followed, and new processes are not.
+    pub threads_only: bool,
     /// The target is a command that has yet to run.
     pub starts_on_exec: bool,
     /// Physical addresses need the same privilege as sampling the kernel.
@@ -60,6 +62,7 @@ impl Settings {
             attr.set_use_clockid(1);
             attr.clockid = libc::CLOCK_MONOTONIC;
             attr.set_inherit(self.follows_children.into());
+            attr.set_inherit_thread(attr.inherit() & u64::from(self.threads_only));
             attr.set_disabled(leads.into());
             attr.set_enable_on_exec((leads && self.starts_on_exec).into());
             attr.set_exclude_user((source.can_exclude && !self.options.user).into());

@@ -74,6 +74,7 @@ impl Sampler {
         let mut events = Events::new(Settings {
             options: *options,
             follows_children: target.scope.follows_children(),
+            threads_only: target.scope.excludes_children(),
             starts_on_exec: matches!(target.scope, Scope::Command(_)),
             physical: rustix::process::geteuid().is_root(),
         })?;

@@ -14,8 +14,13 @@ use crate::sources::perf_data::sample::Direction;
 
 const OPTIONS: Options =
     Options { ldlat: None, frequency: Some(999), user: true, kernel: false, line_size: 64 };
-const SETTINGS: Settings =
-    Settings { options: OPTIONS, follows_children: true, starts_on_exec: true, physical: true };
+const SETTINGS: Settings = Settings {
+    options: OPTIONS,
+    follows_children: true,
+    threads_only: false,
+    starts_on_exec: true,
+    physical: true,
+};
 
 const LOADS: (&str, &str) = ("events/mem-loads", "event=0xcd,umask=0x1,ldlat=3");
 const AUX: (&str, &str) = ("events/mem-loads-aux", "event=0x03,umask=0x82");
@@ -167,7 +172,13 @@ async fn page_faults_come_through_a_group_with_their_addresses() {
     let source = stand_in(sys::PERF_COUNT_SW_PAGE_FAULTS, Direction::Store);
     let physical = rustix::process::geteuid().is_root();
     let options = Options { frequency: None, ..OPTIONS };
-    let settings = Settings { options, follows_children: false, starts_on_exec: false, physical };
+    let settings = Settings {
+        options,
+        follows_children: false,
+        threads_only: false,
+        starts_on_exec: false,
+        physical,
+    };
     let tid = rustix::thread::gettid().as_raw_pid() as u32;
     let cpus = online_cpus().unwrap();
     let places: Vec<_> = cpus.iter().map(|cpu| Place::Thread { tid, cpu: Some(*cpu) }).collect();

@@ -25,8 +25,13 @@ const BUFFER_BYTES: usize = 1 << 20;
 pub fn sample_own_loads(plan: &Plan) -> Result<()> {
     let line_size = cache_line_size();
     let options = Options { ldlat: None, frequency: None, user: true, kernel: false, line_size };
-    let settings =
-        Settings { options, follows_children: false, starts_on_exec: false, physical: false };
+    let settings = Settings {
+        options,
+        follows_children: false,
+        threads_only: false,
+        starts_on_exec: false,
+        physical: false,
+    };
     let mut events = Events::new(settings)?;
     let buffer = memmap2::MmapMut::map_anon(BUFFER_BYTES)?;
     let addresses = buffer.as_ptr() as u64..buffer.as_ptr() as u64 + BUFFER_BYTES as u64;

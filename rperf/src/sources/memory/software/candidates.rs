@@ -1,8 +1,8 @@
-//! Which words of which line the watchpoints should visit next.
+//! Which words of which line the watchpoints should watch next.
 
 use rustc_hash::FxHashMap;
 
-use super::locator::Found;
+use super::locator::Located;
 use super::watchpoint::WATCHED_BYTES;
 use crate::process::SharedMemory;
 use crate::sources::memory::access::{Evidence, LineId};
@@ -17,10 +17,15 @@ const HALF_LIFE_NS: u64 = 250_000_000;
 const LEAST_HEAT: f32 = 2.0;
 /// Lines that are this much colder than the hottest are not worth a turn.
 const WIDEST_RANGE: f32 = 200.0;
+/// An instruction may spread its time over so many lines that none gets warm. One in this many of
+/// its samples on cold lines gives that line a turn or two.
+const COLD_SAMPLES_FOR_A_TURN: u32 = 24;
 
 pub struct Candidates {
     line_size: u32,
     lines: FxHashMap<LineId, Candidate>,
+    /// By instruction.
+    cold_samples: FxHashMap<u64, u32>,
     cooled_at: u64,
 }
 
@@ -32,6 +37,7 @@ struct Candidate {
     turns: u32,
     /// A bit for each word that was seen in use.
     active: u32,
+    written: u32,
     /// The latest first.
     users: Vec<User>,
     shared: Option<SharedMemory>,
@@ -48,29 +54,39 @@ pub struct User {
 }
 
 #[derive(Debug)]
-pub struct Visit {
+pub struct Selection {
+    pub line: LineId,
     pub users: Vec<User>,
     /// Where other processes would find the line.
     pub shared: Option<SharedMemory>,
     /// Offsets in the line, the most wanted first.
     pub words: Vec<u64>,
     pub sees_reads: bool,
-    /// How many visits the line has had before.
+    /// How many turns the line has had before.
     pub turn: u32,
 }
 
 impl Candidates {
     pub fn new(line_size: u32) -> Self {
-        Self { line_size, lines: FxHashMap::default(), cooled_at: 0 }
+        Self {
+            line_size,
+            lines: FxHashMap::default(),
+            cold_samples: FxHashMap::default(),
+            cooled_at: 0,
+        }
     }
 
-    pub fn note(&mut self, line: LineId, found: &Found, is_hit: bool) {
+    pub fn note(&mut self, line: LineId, found: &Located, is_hit: bool) {
         let access = &found.access;
         if access.time > self.cooled_at + HALF_LIFE_NS || self.lines.len() >= MOST_CANDIDATES {
             self.cooled_at = access.time;
             self.lines.retain(|_, candidate| {
                 candidate.heat /= 2.0;
                 candidate.heat > 0.25
+            });
+            self.cold_samples.retain(|_, samples| {
+                *samples -= 1;
+                *samples > 0
             });
         }
         let offset = access.address % u64::from(self.line_size);
@@ -79,7 +95,16 @@ impl Candidates {
         if !is_hit {
             let weight = if access.evidence == Evidence::Clock { 1.0 } else { 0.5 };
             candidate.heat += if found.is_on_own_stack { weight / 32.0 } else { weight };
+            if candidate.heat < LEAST_HEAT && !found.is_on_own_stack {
+                let samples = self.cold_samples.entry(access.ip).or_default();
+                *samples += 1;
+                if *samples >= COLD_SAMPLES_FOR_A_TURN {
+                    self.cold_samples.remove(&access.ip);
+                    candidate.heat += LEAST_HEAT;
+                }
+            }
         }
+        candidate.written |= u32::from(access.writes) << (offset / WATCHED_BYTES);
         candidate.active |= 1 << (offset / WATCHED_BYTES);
         candidate.shared = found.data.offset_by(-(offset as i64)).shared;
         candidate.users.retain(|user| user.tid != access.tid);
@@ -90,7 +115,7 @@ impl Candidates {
 
     /// Lines take turns in proportion to the square root of their promise, so that the hottest
     /// cannot keep the others waiting.
-    pub fn next(&mut self, bounces: impl Fn(LineId) -> u64) -> Option<Visit> {
+    pub fn next(&mut self, bounces: impl Fn(LineId) -> u64) -> Option<Selection> {
         let hottest = self.lines.values().map(|candidate| candidate.heat).fold(0.0, f32::max);
         let least = LEAST_HEAT.max(hottest / WIDEST_RANGE);
         let is_suspect = |line| (1..2 * FEWEST_BOUNCES).contains(&bounces(line));
@@ -104,30 +129,35 @@ impl Candidates {
         let (line, chosen) = credited.max_by(|(_, a), (_, b)| a.credit.total_cmp(&b.credit))?;
         let turn = chosen.turns;
         (chosen.credit, chosen.turns) = (0.0, turn.wrapping_add(1));
-        let explores = turn.is_multiple_of(2) && !is_suspect(line) || turn.is_multiple_of(8);
-        Some(Visit {
+        // A thread's reads could otherwise always use up the hits before its rare write.
+        let sees_reads = turn % 4 != 2;
+        let explores = turn % 2 == 1 && !is_suspect(line) || turn % 8 == 7;
+        let wanted = match (sees_reads, explores) {
+            (false, _) => [chosen.written, chosen.active],
+            (true, false) => [chosen.active; 2],
+            (true, true) => [!chosen.active; 2],
+        };
+        Some(Selection {
+            line,
             users: chosen.users.clone(),
             shared: chosen.shared,
-            words: words(self.line_size, chosen.active, turn, explores),
-            // A thread's reads could otherwise always use up the hits before its rare write.
-            sees_reads: turn % 5 != 4,
+            words: words(self.line_size, wanted, turn / if sees_reads { 2 } else { 4 }),
+            sees_reads,
             turn,
         })
     }
 }
 
-/// Exploring puts the words that no one was seen to use first. Both kinds rotate with the turn.
-fn words(line_size: u32, active: u32, turn: u32, explores: bool) -> Vec<u64> {
-    let all = 0..u64::from(line_size) / WATCHED_BYTES;
-    let (mut first, mut second): (Vec<_>, Vec<_>) =
-        all.partition(|word| (active >> word & 1 == 0) == explores);
-    for words in [&mut first, &mut second] {
-        let by = turn as usize / 2 * WORDS_AT_ONCE % words.len().max(1);
+/// The words of the first mask, then of the second, then the others. Each kind rotates.
+fn words(line_size: u32, [first, second]: [u32; 2], rotation: u32) -> Vec<u64> {
+    let kinds = [first, second & !first, !second & !first].map(|mask| {
+        let all = 0..u64::from(line_size) / WATCHED_BYTES;
+        let mut words: Vec<_> = all.filter(|word| mask >> word & 1 == 1).collect();
+        let by = rotation as usize * WORDS_AT_ONCE % words.len().max(1);
         words.rotate_left(by);
-    }
-    // So as not to repeat the words that the turn before explored.
-    second.reverse();
-    first.into_iter().chain(second).take(WORDS_AT_ONCE).map(|word| word * WATCHED_BYTES).collect()
+        words
+    });
+    kinds.into_iter().flatten().take(WORDS_AT_ONCE).map(|word| word * WATCHED_BYTES).collect()
 }
 
 #[cfg(test)]
@@ -141,7 +171,13 @@ mod tests {
         for (line_size, turns) in [(64, 4), (128, 8), (256, 16)] {
             for active in 1..=u32::from(u8::MAX) {
                 let visited: BTreeSet<_> = (0..turns)
-                    .flat_map(|turn| words(line_size, active, turn, turn % 2 == 0))
+                    .flat_map(|turn| {
+                        words(
+                            line_size,
+                            [if turn % 2 == 0 { active } else { !active }; 2],
+                            turn / 2,
+                        )
+                    })
                     .collect();
                 assert_eq!(visited.len() as u32, line_size / 8, "{active:#b}");
             }

@@ -1,15 +1,18 @@
 //! From a sample of registers to the accesses that it shows.
 
+use std::rc::Rc;
+
 use rperf_common::clock::RegisterSample;
 use rustc_hash::FxHashMap;
 
+use super::rounds::Rounds;
 use super::watchpoint::WATCHED_BYTES;
-use crate::decode;
-use crate::decode::Architecture;
+use crate::decode::induction::Induction;
 use crate::decode::plan::{Doubt, Plan, REACH, Step};
+use crate::decode::spin::{Role, Spin};
+use crate::decode::{self, Architecture};
 use crate::kernel::memory;
-use crate::process::Processes;
-use crate::process::{Code, Data, SpaceId};
+use crate::process::{Code, Data, Processes, SpaceId};
 use crate::sources::memory::access::{Access, Evidence, Memory};
 
 /// Each cache is emptied when it has this many entries.
@@ -18,40 +21,61 @@ const MOST_CACHED: usize = 7 << 12;
 const JIT_PLAN_LIFE_NS: u64 = 500_000_000;
 /// An instruction that was seen to use one address this many times running is taken to keep to it.
 const HABIT: u8 = 3;
+/// Analysing a loop is dear, so it waits for an instruction to have this many samples.
+const HOT: u32 = 8;
 const SMALLEST_PAGE: u64 = 4096;
 /// The red zone below the stack pointer, and a generous frame above it.
 const OWN_STACK: std::ops::Range<i64> = -256..16 << 10;
 
-pub struct Found {
+pub struct Located {
     pub access: Access,
     pub data: Data,
     /// If not, it is only a hint of where a watchpoint should look.
     pub is_sure: bool,
     pub is_on_own_stack: bool,
+    pub is_atomic: bool,
+    /// Of the spin loop that the access is in.
+    pub spin: Option<Role>,
+    pub is_waiting: bool,
+}
+
+/// What is known of the code at an address.
+#[derive(Clone)]
+struct Decoded {
+    /// `None` where the code could not be read.
+    plan: Option<Plan>,
+    /// Of the loop around it, once it is hot.
+    spin: Option<Rc<Spin>>,
+    induction: Option<Rc<Induction>>,
+    samples: u32,
+    valid_until: u64,
 }
 
 pub struct Locator {
     kernel: Architecture,
-    /// Each with the time until which it holds. `None` where the code could not be read.
-    plans: FxHashMap<(SpaceId, u64), (Option<Plan>, u64)>,
+    decoded: FxHashMap<(SpaceId, u64), Decoded>,
     /// By thread and instruction: the address that it last surely used, and how many times running.
     habits: FxHashMap<(u32, u64), (u64, u8)>,
     /// Samples whose code could not be read or decoded.
     pub unreadable: u64,
+    pub rounds: Rounds,
 }
 
 impl Locator {
     pub fn new(kernel: Architecture) -> Self {
-        Self { kernel, plans: FxHashMap::default(), habits: FxHashMap::default(), unreadable: 0 }
+        let (decoded, habits, unreadable, rounds) = Default::default();
+        Self { kernel, decoded, habits, unreadable, rounds }
     }
 
     pub fn accesses(
         &mut self,
         sample: &RegisterSample,
         processes: &mut Processes,
-    ) -> impl Iterator<Item = Found> + use<> {
+    ) -> impl Iterator<Item = Located> + use<> {
         let mut found = [None, None, None];
-        let Some(plan) = self.plan(sample, processes) else {
+        let Some(Decoded { plan: Some(plan), spin, induction, .. }) =
+            self.decode(sample, processes)
+        else {
             self.unreadable += 1;
             return found.into_iter().flatten();
         };
@@ -75,7 +99,17 @@ impl Locator {
             let is_on_own_stack = OWN_STACK.contains(&(address.wrapping_sub(stack) as i64));
             // Such an access is about to fault.
             let is_user = address >= SMALLEST_PAGE && access.memory != Memory::Kernel;
-            is_user.then_some(Found { access, data, is_sure, is_on_own_stack })
+            let spin = spin.as_ref().filter(|spin| spin.range.contains(&step.ip));
+            is_user.then(|| Located {
+                access,
+                data,
+                is_sure,
+                is_on_own_stack,
+                is_atomic: step.is_atomic,
+                spin: spin.map(|spin| spin.role),
+                is_waiting: evidence == Evidence::Clock
+                    && spin.is_some_and(|spin| spin.is_waiting(&sample.registers)),
+            })
         };
         if sample.watched != 0 {
             let hit = self.watched(sample, &plan);
@@ -83,10 +117,17 @@ impl Locator {
                 hit.and_then(|(step, address)| describe(step, address, Evidence::Sighting, true));
             return found.into_iter().flatten();
         }
-        found[0] = plan.previous.and_then(|(step, doubt)| {
-            let (address, is_sure) = self.blamed(sample, step, doubt)?;
-            describe(step, address, Evidence::Clock, is_sure)
-        });
+        // All the time of a spin goes to the word that it polls.
+        let poll =
+            spin.as_ref().filter(|it| it.is_waiting(&sample.registers)).and_then(|it| it.poll);
+        found[0] =
+            poll.map(|poll| (poll, Doubt::None)).or(plan.previous).and_then(|(step, doubt)| {
+                let (address, is_sure) = self.blamed(sample, step, doubt)?;
+                describe(step, address, Evidence::Clock, is_sure)
+            });
+        if let Some(induction) = induction {
+            self.rounds.add(sample, &induction, found[0].as_ref().map(|it| it.access.ip));
+        }
         for (slot, step) in found[1..].iter_mut().zip(plan.upcoming.into_iter().flatten()) {
             let address = step.operand.address.value(&sample.registers);
             self.reinforce(sample.tid, step.ip, address);
@@ -150,25 +191,38 @@ impl Locator {
         }
     }
 
-    fn plan(&mut self, sample: &RegisterSample, processes: &mut Processes) -> Option<Plan> {
+    fn decode(&mut self, sample: &RegisterSample, processes: &mut Processes) -> Option<Decoded> {
         let ip = self.kernel.instruction_pointer(&sample.registers);
         let key = (processes.space_of(sample.pid, sample.time), ip);
-        if let Some((plan, _)) = self.plans.get(&key).filter(|(_, until)| sample.time < *until) {
-            return *plan;
+        let mut samples = u32::from(sample.watched == 0);
+        if let Some(known) = self.decoded.get_mut(&key).filter(|it| sample.time < it.valid_until) {
+            let was_hot = known.samples >= HOT;
+            known.samples = known.samples.saturating_add(samples);
+            samples = known.samples;
+            if was_hot || samples < HOT {
+                return Some(known.clone());
+            }
         }
         let architecture = self.kernel.of_thread(&sample.registers)?;
         let from_file = code_in_file(processes.code_at(sample.pid, sample.time, ip), processes);
-        let until = if from_file.is_some() { u64::MAX } else { sample.time + JIT_PLAN_LIFE_NS };
-        let plan =
-            from_file.or_else(|| code_in_memory(sample.pid, ip)).and_then(|(before, bytes)| {
-                let code = decode::Code { start: ip.checked_sub(before)?, bytes: &bytes };
-                Some(Plan::at(ip, code, architecture))
-            });
-        if self.plans.len() >= MOST_CACHED {
-            self.plans.clear();
+        let valid_until = from_file.as_ref().map_or(sample.time + JIT_PLAN_LIFE_NS, |_| u64::MAX);
+        let bytes = from_file.or_else(|| code_in_memory(sample.pid, ip));
+        let code = bytes.as_ref().and_then(|(before, bytes)| {
+            Some(decode::Code { start: ip.checked_sub(*before)?, bytes })
+        });
+        let hot = code.filter(|_| samples >= HOT);
+        let decoded = Decoded {
+            plan: code.map(|code| Plan::at(ip, code, architecture)),
+            spin: hot.and_then(|code| Spin::at(ip, code, architecture)).map(Rc::new),
+            induction: hot.and_then(|code| Induction::at(ip, code, architecture)).map(Rc::new),
+            samples,
+            valid_until,
+        };
+        if self.decoded.len() >= MOST_CACHED {
+            self.decoded.clear();
         }
-        self.plans.insert(key, (plan, until));
-        plan
+        self.decoded.insert(key, decoded.clone());
+        Some(decoded)
     }
 }
 

@@ -1,23 +1,26 @@
 //! The software engine, which needs no PMU.
 //!
 //! The CPU clock samples registers, and the code at each sample gives the addresses in use. On a
-//! named target, watchpoints visit the hottest lines to find the users that sampling misses.
+//! named target, watchpoints take turns on the hottest lines, to find the users that sampling
+//! misses and to time the writers.
 
 mod candidates;
 mod locator;
+mod rounds;
 mod threads;
+mod timer;
+mod timing;
 mod watchpoint;
 mod watchpoints;
 
 use std::time::Duration;
 
 use anyhow::Result;
-use rperf_common::clock::RegisterSample;
 use serde::{Deserialize, Serialize};
 
-use self::candidates::Candidates;
 use self::locator::Locator;
-use self::watchpoint::Program;
+pub use self::timing::Timing;
+pub use self::watchpoint::{WATCHED_BYTES, time_a_hit};
 use self::watchpoints::Watchpoints;
 use super::access::{Evidence, LineId};
 use super::accumulator::Accumulator;
@@ -25,7 +28,7 @@ use crate::decode::Architecture;
 use crate::process::is_kernel;
 use crate::recorder::{Due, Session, Source};
 use crate::report::Header;
-use crate::sources::clock::{self, Clock, Subscription};
+use crate::sources::clock::{self, Clock, ClockSample, Subscription};
 use crate::target::Scope;
 
 /// Accesses that are this many sample periods apart, or fewer, count as simultaneous.
@@ -40,6 +43,9 @@ pub struct Coverage {
     pub memory_samples: u64,
     /// `None` where no watchpoint was to be had, or the target was the whole system.
     pub watchpoint_hits: Option<u64>,
+    /// The context switches of threads that had watchpoints at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watched_switches: Option<u64>,
 }
 
 pub struct Sampler {
@@ -47,8 +53,7 @@ pub struct Sampler {
     architecture: Architecture,
     locator: Locator,
     accesses: Accumulator,
-    candidates: Candidates,
-    watchpoints: Option<(Watchpoints, Program)>,
+    watchpoints: Option<Watchpoints>,
     is_stopped: bool,
     period: Duration,
     user_samples: u64,
@@ -65,17 +70,13 @@ impl Sampler {
         let period = clock.options.period;
         let mut accesses = Accumulator::for_live_run(line_size);
         accesses.set_overlap_window((period * OVERLAP_PERIODS).max(Duration::from_millis(1)));
-        let watchpoints = match &session.target.scope {
-            Scope::System => None,
-            _ if uses_watchpoints => Some((Watchpoints::new(), Program::load(session.probes()?)?)),
-            _ => None,
-        };
+        let is_watched = uses_watchpoints && !matches!(session.target.scope, Scope::System);
+        let watchpoints = is_watched.then(|| Watchpoints::new(session, line_size)).transpose()?;
         Ok(Self {
             samples: clock.subscribe(),
             architecture: clock.architecture,
             locator: Locator::new(clock.architecture),
             accesses,
-            candidates: Candidates::new(line_size),
             watchpoints,
             is_stopped: false,
             period,
@@ -84,81 +85,90 @@ impl Sampler {
         })
     }
 
-    fn add(&mut self, sample: &RegisterSample, session: &mut Session) {
-        if is_kernel(self.architecture.instruction_pointer(&sample.registers)) {
+    fn add(&mut self, ClockSample { registers, context }: &ClockSample, session: &mut Session) {
+        if is_kernel(self.architecture.instruction_pointer(&registers.registers)) {
             return;
-        } else if sample.watched == 0 {
-            self.user_samples += 1;
-        } else if let Some((watchpoints, _)) = &mut self.watchpoints {
-            watchpoints.hits += 1;
         }
+        let (is_hit, mut is_read) = (registers.watched != 0, false);
+        self.user_samples += u64::from(!is_hit);
         // A watchpoint follows its thread to any CPU.
         let cpus = session.target.spec.cpus.as_ref();
-        if cpus.is_some_and(|cpus| !cpus.contains(&(sample.cpu as u32))) {
-            return;
-        }
-        for found in self.locator.accesses(sample, &mut session.processes) {
+        let is_wanted = cpus.is_none_or(|cpus| cpus.contains(&(registers.cpu as u32)));
+        let located = is_wanted.then(|| self.locator.accesses(registers, &mut session.processes));
+        for found in located.into_iter().flatten() {
             let access = &found.access;
+            is_read |= !access.writes;
             self.memory_samples += u64::from(found.is_sure && access.evidence == Evidence::Clock);
             // No one can write to private, read-only memory.
             if !found.data.writable && found.data.shared.is_none() {
                 continue;
             }
-            if self.watchpoints.is_some() {
+            if let Some(watchpoints) = &mut self.watchpoints {
                 let line = LineId::of(access.memory, access.address, self.accesses.line_size);
-                self.candidates.note(line, &found, sample.watched != 0);
+                watchpoints.candidates.note(line, &found, is_hit);
             }
-            if found.is_sure {
-                self.accesses.add(access, &mut session.processes);
+            if found.is_sure
+                && let Some(cell) = self.accesses.add(access, &mut session.processes)
+            {
+                cell.is_locked |= found.is_atomic;
+                cell.spin = cell.spin.or(found.spin);
+                cell.spin_samples = cell.spin_samples.saturating_add(found.is_waiting.into());
+                context.iter().for_each(|context| cell.add_stack(&context.stack));
             }
+        }
+        if let Some(watchpoints) = self.watchpoints.as_mut().filter(|_| is_hit) {
+            watchpoints.note_hit(registers, is_read);
         }
     }
 
-    pub fn finish(mut self, session: &Session, header: &mut Header) -> (Accumulator, Coverage) {
-        let watchpoints = self.watchpoints.map(|(watchpoints, _)| watchpoints);
+    pub fn finish(
+        mut self,
+        session: &Session,
+        header: &mut Header,
+    ) -> (Accumulator, Coverage, Timing) {
         let coverage = Coverage {
             kernel_samples: clock::kernel_samples(session),
             memory_samples: self.memory_samples,
-            watchpoint_hits: watchpoints.as_ref().and_then(Watchpoints::total_hits),
+            watchpoint_hits: self.watchpoints.as_ref().and_then(Watchpoints::total_hits),
+            watched_switches: self.watchpoints.as_ref().map(|it| it.switches),
         };
         self.accesses.samples = self.user_samples + coverage.kernel_samples;
         header.lose("unreadable_code", self.locator.unreadable);
-        if let Some(warning) = watchpoints.and_then(|watchpoints| watchpoints.warning()) {
+        if let Some(warning) = self.watchpoints.and_then(|watchpoints| watchpoints.warning()) {
             header.warn(warning);
         }
-        (self.accesses, coverage)
+        let period_ns = self.period.as_nanos() as f64;
+        let access_ns = self.locator.rounds.access_ns(period_ns);
+        (
+            self.accesses,
+            coverage,
+            Timing { period_ns, atomic_ns: timing::time_an_atomic(), access_ns },
+        )
     }
 }
 
 impl Source for Sampler {
     fn due(&self) -> Due<'_> {
         match &self.watchpoints {
-            Some((watchpoints, _)) => Box::pin(tokio::time::sleep_until(watchpoints.due().into())),
+            Some(watchpoints) => Box::pin(watchpoints.timer.expired()),
             None => Box::pin(std::future::pending()),
         }
     }
 
     fn drain(&mut self, session: &mut Session) {
         while let Ok(batch) = self.samples.try_recv() {
-            batch.iter().for_each(|sample| self.add(&sample.registers, session));
+            batch.iter().for_each(|sample| self.add(sample, session));
         }
-        if let Some((watchpoints, program)) = self.watchpoints.as_mut().filter(|_| !self.is_stopped)
-        {
+        let Some(watchpoints) = &mut self.watchpoints else { return };
+        if self.is_stopped {
+            watchpoints.disarm(&mut self.accesses);
+        } else {
             let samples = self.user_samples + clock::kernel_samples(session);
-            let busy = self.period.mul_f64(samples as f64);
-            let choose = || self.candidates.next(|line| self.accesses.bounces(line));
-            watchpoints.move_on(
-                choose,
-                busy,
-                &session.target.scope,
-                &mut session.processes,
-                program,
-            );
+            watchpoints.move_on(self.period.mul_f64(samples as f64), &mut self.accesses, session);
         }
     }
 
     fn stop(&mut self, _: &mut Session) {
         self.is_stopped = true;
-        self.watchpoints.iter_mut().for_each(|(watchpoints, _)| watchpoints.disarm());
     }
 }

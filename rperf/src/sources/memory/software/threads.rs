@@ -1,8 +1,8 @@
-//! Which threads of the target a visit to a line should watch.
+//! Which threads of the target to watch on a line.
 
 use std::collections::BTreeMap;
 
-use super::candidates::Visit;
+use super::candidates::Selection;
 use crate::kernel::now;
 use crate::process::Processes;
 use crate::target::{Scope, threads_of, with_descendants};
@@ -23,17 +23,17 @@ pub struct Threads {
 impl Threads {
     /// Each thread, with the line's address in its process. A rare writer draws no samples, so
     /// beside the line's known users come others that could reach it.
-    pub fn for_visit(
+    pub fn watching(
         &mut self,
-        visit: &Visit,
+        selection: &Selection,
         scope: &Scope,
         processes: &mut Processes,
     ) -> Vec<(u32, u64)> {
         let now = now();
-        let users = visit.users.iter().filter(|user| now.saturating_sub(user.time) < RECENT_NS);
+        let users = selection.users.iter().filter(|user| now.saturating_sub(user.time) < RECENT_NS);
         let mut chosen: Vec<_> = users.clone().map(|user| (user.tid, user.address)).collect();
         let mut addresses: BTreeMap<_, _> = users.map(|user| (user.pid, user.address)).collect();
-        if let Some(shared) = visit.shared {
+        if let Some(shared) = selection.shared {
             for pid in with_descendants_of(scope).into_iter().take(MOST_PROCESSES) {
                 addresses
                     .extend(processes.address_of_shared(pid, shared).map(|address| (pid, address)));

@@ -1,134 +1,160 @@
 //! Hardware watchpoints, moved from line to line within a budget.
-//!
-//! The kernel itself disarms each after a few hits, so the cost stays bounded even if rperf is
-//! stopped.
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::candidates::Visit;
+use anyhow::Result;
+use rperf_common::clock::RegisterSample;
+
+use super::candidates::{Candidates, Selection};
 use super::threads::Threads;
-use super::watchpoint::Program;
-use crate::kernel::perf_event::PerfEvent;
-use crate::process::Processes;
-use crate::target::Scope;
+use super::timer::Timer;
+use super::watchpoint::{Group, Program, Watchpoint, time_a_hit};
+use crate::recorder::Session;
+use crate::sources::memory::accumulator::Accumulator;
 
 /// A hot word uses up its hits within microseconds. A second allowance, soon after, shows whether
 /// the threads' accesses interleave.
-const HITS_AT_ONCE: i32 = 2;
 const SECOND_ALLOWANCE_AFTER: Duration = Duration::from_micros(150);
-const SHORTEST_VISIT: Duration = Duration::from_millis(15);
-const LONGEST_VISIT: Duration = Duration::from_millis(100);
-/// What a hit, a watchpoint and the listing of a thread cost in a virtual machine. Bare metal pays
-/// less.
+const SHORTEST_TURN: Duration = Duration::from_millis(15);
+const LONGEST_TURN: Duration = Duration::from_millis(100);
+/// What a hit, a watched thread's context switch, an event and the listing of a thread cost in a
+/// virtual machine. Bare metal pays less.
 const HIT_COST: Duration = Duration::from_micros(10);
+const SWITCH_COST: Duration = Duration::from_micros(25);
 const ARMING_COST: Duration = Duration::from_micros(20);
 const LISTING_COST: Duration = Duration::from_micros(1);
 /// Watching may take one part in this many of the target's CPU time.
 const BUDGET_SHARE: u32 = 100;
-/// So that the first visits need not wait for a budget to build up.
+/// So that the first turns need not wait for a budget to build up.
 const ADVANCE: Duration = Duration::from_millis(5);
 
 pub struct Watchpoints {
-    pub hits: u64,
-    armed: Vec<Armed>,
+    pub candidates: Candidates,
+    pub timer: Timer,
+    pub switches: u64,
+    hits: u64,
+    program: Program,
+    /// `None` if it could not be measured, so that no write is timed.
+    hit_ns: Option<f64>,
     threads: Threads,
-    due: Instant,
-    /// The cost of arming, and budget that was not used in time.
+    selection: Option<Selection>,
+    groups: Vec<Group>,
+    owes_second_allowance: bool,
+    /// With the budget that was not used in time.
     spent: Duration,
     has_armed: bool,
     refusal: Option<io::Error>,
 }
 
-struct Armed {
-    event: PerfEvent,
-    tid: u32,
-    address: u64,
-}
-
-impl Armed {
-    fn is_used_up(&self) -> bool {
-        let mut hits = [0];
-        self.event.read(&mut hits).is_ok() && hits[0] >= HITS_AT_ONCE as u64
-    }
-}
-
 impl Watchpoints {
-    pub fn new() -> Self {
-        Self {
+    pub fn new(session: &mut Session, line_size: u32) -> Result<Self> {
+        Ok(Self {
+            candidates: Candidates::new(line_size),
+            timer: Timer::after(SHORTEST_TURN)?,
+            switches: 0,
             hits: 0,
-            armed: Vec::new(),
+            program: Program::load(session.probes()?)?,
+            hit_ns: time_a_hit().ok(),
             threads: Threads::default(),
-            due: Instant::now() + SHORTEST_VISIT,
+            selection: None,
+            groups: Vec::new(),
+            owes_second_allowance: false,
             spent: Duration::ZERO,
             has_armed: false,
             refusal: None,
-        }
+        })
     }
 
-    pub fn due(&self) -> Instant {
-        self.due
+    pub fn note_hit(&mut self, hit: &RegisterSample, is_read: bool) {
+        self.hits += 1;
+        self.spent += HIT_COST;
+        if let Some(group) = self.groups.iter_mut().find(|group| group.tid == hit.tid) {
+            group.note_hit(hit.watched, hit.time, is_read);
+        }
     }
 
     /// Goes on to the next line, if it is time and the budget allows. `busy` is the CPU time that
     /// the target has used.
-    pub fn move_on(
-        &mut self,
-        choose: impl FnOnce() -> Option<Visit>,
-        busy: Duration,
-        scope: &Scope,
-        processes: &mut Processes,
-        program: &Program,
-    ) {
-        if Instant::now() < self.due {
+    pub fn move_on(&mut self, busy: Duration, accesses: &mut Accumulator, session: &mut Session) {
+        if Instant::now() < self.timer.deadline() {
             return;
+        } else if std::mem::take(&mut self.owes_second_allowance) {
+            return self.replace_used_up(accesses);
         }
-        self.due = Instant::now() + SHORTEST_VISIT;
-        let cost = self.spent + HIT_COST.mul_f64(self.hits as f64);
-        let Some(unused) = (busy / BUDGET_SHARE + ADVANCE).checked_sub(cost) else { return };
+        self.timer.set(SHORTEST_TURN);
+        let Some(unused) = (busy / BUDGET_SHARE + ADVANCE).checked_sub(self.spent) else { return };
         self.spent += unused.saturating_sub(ADVANCE);
-        self.disarm();
-        if let Some(visit) = choose() {
-            for (tid, address) in self.threads.for_visit(&visit, scope, processes) {
-                for word in &visit.words {
-                    self.open(program, tid, address + word, visit.sees_reads);
-                }
-            }
-            log::debug!("{} watchpoints for {visit:x?}; {cost:?} spent so far", self.armed.len());
-            allow_hits(&self.armed);
-            std::thread::sleep(SECOND_ALLOWANCE_AFTER);
-            self.replace_used_up(program, visit.sees_reads);
-            // A line that has had many visits has little more to tell, except of its rarest writers.
-            self.due = Instant::now() + (SHORTEST_VISIT * (1 + visit.turn / 8)).min(LONGEST_VISIT);
+        self.disarm(accesses);
+        let Some(selection) = self.candidates.next(|line| accesses.bounces(line)) else { return };
+        let (scope, processes) = (&session.target.scope, &mut session.processes);
+        let mut groups = Vec::new();
+        for (tid, line_address) in self.threads.watching(&selection, scope, processes) {
+            let Some(mut group) = self.charge(Group::open(tid)) else { continue };
+            let addresses = selection.words.iter().map(|word| line_address + word);
+            self.watch(&mut group, addresses, selection.sees_reads);
+            groups.push(group);
         }
         self.spent += LISTING_COST * std::mem::take(&mut self.threads.listed);
+        log::debug!("watching {} threads on {selection:x?}; {:?} spent", groups.len(), self.spent);
+        groups.iter().for_each(Group::start);
+        if let Some(history) = accesses.histories.get_mut(&selection.line) {
+            history.times_watched += u32::from(groups.iter().any(|it| !it.watchpoints.is_empty()));
+        }
+        (self.groups, self.selection, self.owes_second_allowance) = (groups, Some(selection), true);
+        self.timer.set(SECOND_ALLOWANCE_AFTER);
     }
 
-    fn open(&mut self, program: &Program, tid: u32, address: u64, sees_reads: bool) {
-        match program.watchpoint(tid, address, sees_reads) {
-            Ok(event) => {
-                self.armed.push(Armed { event, tid, address });
-                self.spent += ARMING_COST;
-                self.has_armed = true;
-            }
+    fn replace_used_up(&mut self, accesses: &mut Accumulator) {
+        let Some(&Selection { sees_reads, turn, .. }) = self.selection.as_ref() else { return };
+        let mut groups = std::mem::take(&mut self.groups);
+        for group in &mut groups {
+            let used_up = Vec::from_iter(group.watchpoints.extract_if(.., |it| it.is_used_up()));
+            self.time_writes(group.tid, &used_up, false, accesses);
+            // They must give back their debug registers first.
+            let addresses = Vec::from_iter(used_up.into_iter().map(|it| it.address));
+            self.watch(group, addresses, sees_reads);
+        }
+        self.groups = groups;
+        // A line that has had many turns has little more to tell, except of its rarest writers.
+        self.timer.set((SHORTEST_TURN * (1 + turn / 8)).min(LONGEST_TURN));
+    }
+
+    fn watch(&mut self, group: &mut Group, words: impl IntoIterator<Item = u64>, sees_reads: bool) {
+        for address in words {
+            let outcome = group.watch(address, sees_reads, &self.program);
+            self.has_armed |= self.charge(outcome).is_some();
+        }
+    }
+
+    fn charge<T>(&mut self, opened: io::Result<T>) -> Option<T> {
+        self.spent += ARMING_COST;
+        match opened {
+            Ok(event) => return Some(event),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
             // A debugger may hold some of the thread's registers; the others still serve.
             Err(error) => self.refusal = Some(error),
         }
+        None
     }
 
-    /// A watchpoint must get its allowance only once. Given a second, it traps on every access
-    /// on some kernels (seen on 7.3), reports none of them, and so never runs out.
-    fn replace_used_up(&mut self, program: &Program, sees_reads: bool) {
-        let used_up = self.armed.extract_if(.., |armed| armed.is_used_up());
-        let places: Vec<_> = used_up.map(|armed| (armed.tid, armed.address)).collect();
-        let kept = self.armed.len();
-        places.into_iter().for_each(|(tid, address)| self.open(program, tid, address, sees_reads));
-        allow_hits(&self.armed[kept..]);
+    fn time_writes(&self, tid: u32, done: &[Watchpoint], early: bool, accesses: &mut Accumulator) {
+        let line_size = u64::from(accesses.line_size);
+        let history = self.selection.as_ref().and_then(|it| accesses.histories.get_mut(&it.line));
+        let Some((history, hit_ns)) = history.zip(self.hit_ns) else { return };
+        for watchpoint in done.iter().filter(|it| it.saw_only_writes()) {
+            let word = (watchpoint.address % line_size) as u8;
+            watchpoint.add_to(history.write_rates.entry((tid, word)).or_default(), hit_ns, early);
+        }
     }
 
-    pub fn disarm(&mut self) {
-        self.armed.clear();
+    pub fn disarm(&mut self, accesses: &mut Accumulator) {
+        for group in std::mem::take(&mut self.groups) {
+            let (switches, ended_early) = group.switches();
+            self.switches += switches;
+            self.spent += SWITCH_COST.mul_f64(switches as f64);
+            self.time_writes(group.tid, &group.watchpoints, ended_early, accesses);
+        }
     }
 
     pub fn total_hits(&self) -> Option<u64> {
@@ -148,9 +174,4 @@ impl Watchpoints {
         };
         Some(format!("{which} to be had ({cause}), so a rare writer may have been missed"))
     }
-}
-
-fn allow_hits(watchpoints: &[Armed]) {
-    // This fails only for a thread that has exited.
-    watchpoints.iter().for_each(|armed| drop(armed.event.refresh(HITS_AT_ONCE)));
 }
