@@ -17,6 +17,9 @@ const HOST_PACKAGES: &str = "binutils chromium dwz g++ golang-go libevent-2.1-7 
 /// Programs that are only unpacked into the cache, from the packages of the same names.
 const HOST_SERVERS: [&str; 2] = ["memcached", "prometheus"];
 
+/// A server of debug files, and what gives it a network of its own.
+const DEBUGINFOD: [&str; 2] = ["debuginfod", "iproute2"];
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
     /// The unit tests of every crate
@@ -58,13 +61,15 @@ impl Suite {
     fn packages(self) -> Vec<&'static str> {
         match self.guest() {
             Some(place) => Machine::at(place).packages(),
-            None if self == Self::Host => HOST_PACKAGES.split(' ').collect(),
+            None if self == Self::Host => HOST_PACKAGES.split(' ').chain(DEBUGINFOD).collect(),
             None if self == Self::Install => vec!["binutils", "g++", "git"],
             // The decoders are tested on code for both architectures.
             None if cfg!(target_arch = "aarch64") => {
-                vec!["dwz", "g++", "gcc-x86-64-linux-gnu", "libc6-dev-amd64-cross"]
+                vec!["dwz", "g++", "gcc-x86-64-linux-gnu", "libc6-dev-amd64-cross", "xz-utils"]
             }
-            None => vec!["dwz", "g++", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"],
+            None => {
+                vec!["dwz", "g++", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross", "xz-utils"]
+            }
         }
     }
 
@@ -110,6 +115,8 @@ impl Args {
         }
         debian::install(sh, "the tests", &packages)?;
 
+        // Tests of stripped programs must not find their symbols on the developer's servers.
+        let _offline = sh.push_env("DEBUGINFOD_URLS", "");
         let (mut summary, mut failures) = (String::new(), 0);
         for suite in suites {
             let value = suite.to_possible_value().expect("no suite is hidden");

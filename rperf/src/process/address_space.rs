@@ -99,6 +99,21 @@ impl Mapping {
         (file.shared && device != 0).then_some(SharedMemory { device, inode: file.inode, offset })
     }
 
+    /// What would announce this mapping again, if it is a private one of a file.
+    pub fn private_file(&self) -> Option<Map> {
+        let Backing::File(file) = &self.backing else { return None };
+        let (Self { start, end, offset, .. }, MappedFile { device, inode, .. }) = (self, &**file);
+        let map = Map {
+            start: *start,
+            end: *end,
+            offset: *offset,
+            device: *device,
+            inode: *inode,
+            ..Map::default()
+        };
+        (!file.shared).then(|| Map { path: (*file.path).into(), ..map })
+    }
+
     fn part(&self, start: u64, end: u64) -> Self {
         Self { start, end, offset: self.offset_of(start), ..self.clone() }
     }
@@ -119,12 +134,16 @@ pub struct AddressSpace {
     /// What was replaced before this time is no longer known.
     forgotten_until: u64,
     /// The first code that was mapped: the executable's.
-    program: Option<u64>,
+    program: Option<(u64, BinaryId)>,
 }
 
 impl AddressSpace {
     pub fn forked(&self) -> Self {
         Self { current: self.current.clone(), program: self.program, ..Self::default() }
+    }
+
+    pub fn is_program(&self, binary: BinaryId) -> bool {
+        self.program.is_some_and(|(_, program)| program == binary)
     }
 
     pub fn mapping_count(&self) -> usize {
@@ -145,7 +164,7 @@ impl AddressSpace {
         if new.start >= new.end {
             return;
         }
-        self.program = self.program.or(new.binary.map(|_| new.start));
+        self.program = self.program.or(new.binary.map(|binary| (new.start, binary)));
         if new.backing == Backing::Anonymous && self.is_first_heap(&new) {
             new.backing = Backing::Heap;
         }
@@ -180,7 +199,8 @@ impl AddressSpace {
     fn is_first_heap(&self, new: &Mapping) -> bool {
         let code = self.code_below(new.since, new.start).next();
         code.is_some_and(|code| {
-            Some(code.start) == self.program && new.start - code.start < FARTHEST_HEAP
+            self.program.is_some_and(|(start, _)| start == code.start)
+                && new.start - code.start < FARTHEST_HEAP
         })
     }
 

@@ -43,6 +43,8 @@ struct Parts {
     elf: OnceLock<Option<Elf>>,
     debug_file: OnceLock<Option<(Elf, PathBuf)>>,
     symbols: OnceLock<SymbolTable>,
+    /// With its symbols, which are read before it is put here, so that no other thread waits.
+    downloaded: OnceLock<(Elf, SymbolTable)>,
     unwind_table: OnceLock<Option<UnwindTable>>,
     slots: OnceLock<Slots>,
 }
@@ -116,6 +118,9 @@ impl Binary {
     }
 
     pub fn symbols(&self) -> &SymbolTable {
+        if let Some((_, symbols)) = self.parts().downloaded.get() {
+            return symbols;
+        }
         self.parts().symbols.get_or_init(|| {
             SymbolTable::read(self.elf().into_iter().chain(self.debug_file().map(|(elf, _)| elf)))
         })
@@ -128,13 +133,23 @@ impl Binary {
             .as_ref()
     }
 
-    /// The file with the DWARF, and the one that `dwz` shares between binaries.
-    pub fn debug_files(&self) -> Option<(&Elf, Option<Elf>)> {
-        let (elf, path) = match self.debug_file() {
+    /// The file with the DWARF, and the one that `dwz` shares between binaries. `download` is asked,
+    /// by build id, for those that this machine lacks.
+    pub fn debug_files(
+        &self,
+        download: impl Fn(&[u8]) -> Option<Elf>,
+    ) -> Option<(&Elf, Option<Elf>)> {
+        let (mut elf, path) = match self.debug_file() {
             Some((elf, path)) => (elf, path),
             None => (self.elf()?, &self.path),
         };
-        Some((elf, debug_files::shared(elf, path, self.root.as_deref())))
+        if elf.section(".debug_info").is_none() {
+            let file = download(self.build_id()?)?;
+            let symbols = SymbolTable::read([self.elf()?, &file].into_iter());
+            elf = &self.parts().downloaded.get_or_init(|| (file, symbols)).0;
+        }
+        let shared = debug_files::shared(elf, path, self.root.as_deref());
+        Some((elf, shared.or_else(|| download(&elf.link(".gnu_debugaltlink")?.1))))
     }
 
     /// The paths of the binary and of its debug file, and the root that they are in.

@@ -1,12 +1,14 @@
 //! The headers of a 64-bit little-endian ELF file, and its sections on demand.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::Arc;
 
 use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{LittleEndian as Le, Pod, pod};
+use xz4rust::{XzDecoder, XzReader};
 
 use super::files::{LARGEST_READ, RegularFile, room_for};
 use super::machine::Machine;
@@ -14,6 +16,8 @@ use crate::kernel::record::until_nul;
 
 /// For section names and notes.
 const LARGEST_TABLE: u64 = 1 << 20;
+const LARGEST_MINI_DEBUG_INFO: usize = 128 << 20;
+const XZ_BUFFER: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
 pub type Section = SectionHeader64<Le>;
 
@@ -87,9 +91,21 @@ impl Elf {
 
     /// The bytes of the code at some addresses at link time.
     pub fn code(&self, addresses: &Range<u64>) -> Option<Vec<u8>> {
-        let segment = self.segment_at(addresses.start).filter(|segment| segment.executable)?;
-        let offset = segment.offset.checked_add(addresses.start - segment.address)?;
-        self.file.read(offset, addresses.end.checked_sub(addresses.start)?)
+        self.file
+            .read(self.code_offset(addresses.start)?, addresses.end.checked_sub(addresses.start)?)
+    }
+
+    pub fn code_offset(&self, address: u64) -> Option<u64> {
+        let segment = self.segment_at(address).filter(|segment| segment.executable)?;
+        segment.offset.checked_add(address - segment.address)
+    }
+
+    /// The address at link time of a mapping that starts at `offset`. Where two segments share that
+    /// page, it is taken to be the first's.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let mut segments = self.segments.iter();
+        let segment = segments.find(|it| offset < it.offset.saturating_add(it.file_size))?;
+        Some(segment.address.wrapping_add(offset).wrapping_sub(segment.offset))
     }
 
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {
@@ -131,6 +147,14 @@ impl Elf {
     pub fn decompressed_size(&self, section: &Section) -> Option<u64> {
         let header = table::<CompressionHeader64<Le>>(&self.file, section.sh_offset.get(Le), 1)?;
         Some(header.first()?.ch_size.get(Le)).filter(|size| *size <= LARGEST_READ)
+    }
+
+    /// MiniDebugInfo: an ELF file, compressed with xz, that has the symbols which `.dynsym` lacks.
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        let compressed = Cursor::new(self.read_named(".gnu_debugdata")?);
+        let decoder = XzDecoder::in_heap_with_alloc_dict_size(0, LARGEST_MINI_DEBUG_INFO);
+        let plain = XzReader::new_with_buffer_size_and_decoder(compressed, XZ_BUFFER, decoder);
+        Self::parse(RegularFile::copy_of(plain.take(LARGEST_MINI_DEBUG_INFO as u64))?.into())
     }
 
     /// A section that holds a file's name, and after it something to check that file by.

@@ -1,13 +1,14 @@
 //! Opens and reads files that other users control.
 
 use std::fs::{File, Metadata};
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::SystemTime;
 
 use procfs::{Current, Meminfo, process::Process};
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags, memfd_create, open, openat2};
 
 /// The most that is read at once, and so the largest section, before and after decompression.
 pub const LARGEST_READ: u64 = 2 << 30;
@@ -36,7 +37,8 @@ impl Root {
     }
 }
 
-/// The file at `path` as the process sees it, then as rperf does.
+/// The file at `path` as the process sees it, then as rperf does, with the host's links. So the
+/// caller must check by an inode or an id that it is the file that it wants.
 pub fn candidates(root: Option<&Root>, path: &Path) -> impl Iterator<Item = RegularFile> {
     let inside = root.into_iter().filter_map(|root| root.open(path));
     inside.chain(std::iter::once_with(|| RegularFile::open(path)).flatten())
@@ -72,6 +74,13 @@ impl AsFd for RegularFile {
 impl RegularFile {
     pub fn open(path: &Path) -> Option<Self> {
         Self::from_name(open(path, NAME_ONLY, Mode::empty()).ok()?)
+    }
+
+    /// A file in memory.
+    pub fn copy_of(mut bytes: impl Read) -> Option<Self> {
+        let mut file = File::from(memfd_create("rperf", MemfdFlags::CLOEXEC).ok()?);
+        std::io::copy(&mut bytes, &mut file).ok()?;
+        Some(Self { stamp: Stamp::of(&file.metadata().ok()?), file })
     }
 
     fn from_name(name: OwnedFd) -> Option<Self> {

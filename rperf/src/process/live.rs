@@ -199,7 +199,9 @@ impl Processes {
     }
 
     /// Adds mappings that were read at `time`, except where an event has told of a newer one.
-    fn fill(&mut self, pid: u32, maps: Vec<Map>, time: u64) {
+    fn fill(&mut self, pid: u32, mut maps: Vec<Map>, time: u64) {
+        // Code that was moved out of its file is recognised by the mappings on either side.
+        maps.sort_by_key(|map| map.executable && map.inode == 0);
         for map in maps {
             let space = self.table.latest_mut(pid);
             if space.is_some_and(|space| !space.memory.changed_since(time, map.start..map.end)) {

@@ -16,6 +16,7 @@ pub mod files;
 mod live;
 mod location;
 pub mod machine;
+mod moved_code;
 mod release;
 mod slots;
 mod snapshot;
@@ -80,10 +81,11 @@ impl Processes {
         match change {
             Change::Map(map) => {
                 self.table.adopt(pid);
+                let moved = self.moved_code(pid, time, &map);
                 if let Some(space) = self.table.latest_mut(pid) {
                     let origin = self.live.is_some().then_some((pid, time));
                     let binary = self.binaries.register(&map, origin, &mut space.root);
-                    space.memory.insert(Mapping::new(map, binary, time));
+                    space.memory.insert(moved.unwrap_or_else(|| Mapping::new(map, binary, time)));
                     if let Some(live) = self.live.as_mut().filter(|_| binary.is_some()) {
                         live.with_new_code.insert(pid);
                     }

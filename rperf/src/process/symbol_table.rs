@@ -5,6 +5,7 @@ use std::ops::Range;
 use object::elf::{self, Sym64};
 use object::{LittleEndian as Le, pod};
 
+use super::contain::contained;
 use super::demangle::LONGEST_NAME;
 use super::elf::Elf;
 use crate::kernel::record::until_nul;
@@ -30,7 +31,29 @@ impl SymbolTable {
     /// Reads the fullest table of a binary and its debug file.
     pub fn read<'a>(files: impl Iterator<Item = &'a Elf> + Clone) -> Self {
         let of_kind = |kind| files.clone().find_map(|elf| Self::read_kind(elf, kind));
-        of_kind(elf::SHT_SYMTAB).or_else(|| of_kind(elf::SHT_DYNSYM)).unwrap_or_default()
+        of_kind(elf::SHT_SYMTAB).unwrap_or_else(|| {
+            let mut table = of_kind(elf::SHT_DYNSYM).unwrap_or_default();
+            let mini = contained(|| files.clone().next()?.mini_debug_info());
+            table.add(
+                mini.and_then(|mini| Self::read_kind(&mini, elf::SHT_SYMTAB)).unwrap_or_default(),
+            );
+            table
+        })
+    }
+
+    /// Of two symbols at one address, the one that was there stays.
+    fn add(&mut self, mut other: Self) {
+        for (own, more) in
+            [(&mut self.functions, other.functions), (&mut self.variables, other.variables)]
+        {
+            own.extend(
+                more.into_iter()
+                    .map(|entry| Entry { name: entry.name + self.names.len(), ..entry }),
+            );
+            own.sort_by_key(|entry| entry.addresses.start);
+            own.dedup_by_key(|entry| entry.addresses.start);
+        }
+        self.names.append(&mut other.names);
     }
 
     fn read_kind(elf: &Elf, kind: u32) -> Option<Self> {

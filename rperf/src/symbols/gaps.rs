@@ -68,6 +68,7 @@ impl Symbols {
         for (gap, binaries) in lacking.into_iter().rev() {
             header.warn(warning(gap, &binaries));
         }
+        self.debuginfod.warnings().into_iter().for_each(|warning| header.warn(warning));
     }
 
     fn gap(&self, id: BinaryId, offset: u64, frames: &[NamedFrame]) -> Option<Gap> {

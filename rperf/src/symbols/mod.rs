@@ -2,6 +2,7 @@
 //!
 //! This reads DWARF, which is dear. A live capture therefore runs it on a thread of its own.
 
+mod debuginfod;
 mod dwarf;
 mod fields;
 mod flow;
@@ -18,9 +19,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use self::debuginfod::Debuginfod;
 use self::dwarf::{DebugInfo, SplitFiles};
 pub use self::variable::Variable;
 use crate::kernel::kallsyms::Kallsyms;
+use crate::output::text::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Snapshot, contained};
 
 #[derive(Default)]
@@ -32,16 +35,22 @@ pub struct Symbols {
     debug_info: RefCell<FxHashMap<BinaryId, Option<Rc<DebugInfo>>>>,
     frames: FxHashMap<Code, Rc<[NamedFrame]>>,
     objects: objects::Cache,
+    debuginfod: Debuginfod,
 }
 
 impl Symbols {
     /// It knows no process before [`Symbols::update`].
     pub fn for_this_machine() -> Self {
-        Self { is_live: true, ..Self::default() }
+        Self { is_live: true, debuginfod: Debuginfod::from_env(), ..Self::default() }
     }
 
     pub fn for_recording(snapshot: Snapshot, kernel: Kallsyms) -> Self {
-        Self { snapshot, kernel: kernel.into(), ..Self::default() }
+        Self {
+            snapshot,
+            kernel: kernel.into(),
+            debuginfod: Debuginfod::from_env(),
+            ..Self::default()
+        }
     }
 
     /// Moves on to a later snapshot, and forgets the binaries that were released in between.
@@ -66,8 +75,10 @@ impl Symbols {
 
     fn debug_info(&self, binary: BinaryId) -> Option<Rc<DebugInfo>> {
         let read = || {
-            let (elf, shared) = self.snapshot.binary(binary).debug_files()?;
-            let (paths, root) = self.snapshot.binary(binary).places();
+            let binary = self.snapshot.binary(binary);
+            let download =
+                |build_id: &[u8]| self.debuginfod.find(file_name(&binary.name), build_id);
+            let ((elf, shared), (paths, root)) = (binary.debug_files(download)?, binary.places());
             DebugInfo::read(elf, shared.as_ref(), SplitFiles::beside(paths, root)).map(Rc::new)
         };
         self.debug_info.borrow_mut().entry(binary).or_insert_with(|| contained(read)).clone()

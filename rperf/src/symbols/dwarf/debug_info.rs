@@ -16,8 +16,8 @@ use super::unit::{Dwarf, DwarfFile, Unit};
 use crate::process::elf::Elf;
 
 const MOST_RANGES: usize = 1 << 24;
-/// How many bytes of units are searched for the definitions of classes, in all.
-const CLASS_SEARCH_BUDGET: usize = 256 << 20;
+/// How many bytes of units whose code was not named are searched for globals and classes, in all.
+const SEARCH_BUDGET: usize = 256 << 20;
 
 pub struct DebugInfo {
     own: DwarfFile,
@@ -27,7 +27,7 @@ pub struct DebugInfo {
     listed: UnitRanges,
     unlisted: OnceCell<UnitRanges>,
     indexes: Vec<UnitIndex>,
-    class_search_budget: Cell<usize>,
+    search_budget: Cell<usize>,
     inlined_calls: RefCell<FxHashMap<(usize, UnitOffset), Vec<InlinedCall>>>,
 }
 
@@ -35,7 +35,8 @@ pub struct DebugInfo {
 struct UnitRanges(Vec<(Range<u64>, usize)>);
 
 /// Entries by a number to look them up by.
-type Index = OnceCell<Vec<(u64, UnitOffset)>>;
+type Entries = Vec<(u64, UnitOffset)>;
+type Index = OnceCell<Entries>;
 
 #[derive(Default)]
 struct UnitIndex {
@@ -101,7 +102,7 @@ impl DebugInfo {
             shared,
             split_files,
             unlisted: OnceCell::new(),
-            class_search_budget: Cell::new(CLASS_SEARCH_BUDGET),
+            search_budget: Cell::new(SEARCH_BUDGET),
             inlined_calls: RefCell::default(),
         })
     }
@@ -150,8 +151,7 @@ impl DebugInfo {
     /// as far as the caller reads on: first those whose code was named, which mostly have them.
     pub fn globals_in(&self, addresses: RangeInclusive<u64>) -> impl Iterator<Item = Global<'_>> {
         self.search_order().flat_map(move |index| {
-            let all =
-                self.indexes[index].globals.get_or_init(|| self.scan(index, outline::globals));
+            let all = self.searched(index, &self.indexes[index].globals, outline::globals);
             let all = &all[all.partition_point(|(start, _)| start < addresses.start())..];
             let found = &all[..all.partition_point(|(start, _)| start <= addresses.end())];
             found.iter().rev().filter_map(move |(address, offset)| {
@@ -177,17 +177,7 @@ impl DebugInfo {
         // A class in an anonymous namespace is another one in each unit.
         let name = declaration.qualified_name().filter(|name| name.iter().all(Option::is_some))?;
         self.search_order().find_map(|index| {
-            let classes = &self.indexes[index].classes;
-            if classes.get().is_none() && self.class_search_budget.get() == 0 {
-                return None;
-            }
-            let classes = classes.get_or_init(|| {
-                self.scan(index, |unit| {
-                    let size = unit.header.unit_length();
-                    self.class_search_budget.update(|left| left.saturating_sub(size));
-                    outline::classes(unit)
-                })
-            });
+            let classes = self.searched(index, &self.indexes[index].classes, outline::classes);
             (classes.iter().filter(|(found, _)| *found == hash))
                 .filter_map(|(_, offset)| self.root(index)?.at(*offset))
                 .find(|class| class.qualified_name().as_ref() == Some(&name))
@@ -230,14 +220,28 @@ impl DebugInfo {
         }
     }
 
-    /// Runs `read` on the entries that [`Self::root`] would lead to, and keeps none of them.
-    fn scan<T: Default>(&self, index: usize, read: impl FnOnce(UnitRef<Reader>) -> T) -> T {
-        let Some(unit) = self.own.parse(index) else { return T::default() };
-        let unit = unit.unit_ref(&self.own.dwarf);
-        match self.split_files.complete(unit) {
-            Some((file, index)) => (file.unit(index))
-                .map_or_else(T::default, |split| read(split.raw.unit_ref(&file.dwarf))),
-            None => read(unit),
+    /// An index of a unit, which `read` makes on first use. The unit itself is not kept.
+    fn searched<'a>(
+        &self,
+        index: usize,
+        kept: &'a Index,
+        read: fn(UnitRef<Reader>) -> Entries,
+    ) -> &'a [(u64, UnitOffset)] {
+        if kept.get().is_none() && self.search_budget.get() == 0 && !self.own.is_parsed(index) {
+            return &[];
         }
+        let read = |unit: UnitRef<Reader>| {
+            self.search_budget.update(|left| left.saturating_sub(unit.header.unit_length()));
+            read(unit)
+        };
+        let search = || {
+            let unit = self.own.parse(index)?;
+            let unit = unit.unit_ref(&self.own.dwarf);
+            let Some((file, index)) = self.split_files.complete(unit) else {
+                return Some(read(unit));
+            };
+            Some(read(file.unit(index)?.raw.unit_ref(&file.dwarf)))
+        };
+        kept.get_or_init(|| search().unwrap_or_default())
     }
 }

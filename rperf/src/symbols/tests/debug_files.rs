@@ -2,6 +2,8 @@ use super::*;
 
 const SPLIT: &str = "objcopy --only-keep-debug --compress-debug-sections=zstd names names.debug
     strip names; objcopy --add-gnu-debuglink=names.debug names";
+pub const MINI: &str = "objcopy --only-keep-debug names mini; objcopy -N main mini; xz -k mini
+    strip names; objcopy --add-section .gnu_debugdata=mini.xz names";
 
 #[test]
 fn a_debug_link_is_followed_only_to_the_right_file() {
@@ -25,20 +27,13 @@ fn types_that_dwz_moved_to_a_shared_file_are_found() {
 }
 
 #[test]
-fn files_are_found_inside_the_targets_root_after_it_has_exited() {
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: chroot needs root");
-    }
-    let workshop = Workshop::new(
-        "cc -O2 -g -static -DSTATIC -Wl,--build-id=0xab0123456789abcdef $FIXTURES/names.c -o names
-        folder=usr/lib/debug/.build-id/ab; mkdir -p $folder
-        objcopy --only-keep-debug names real.debug; strip names
-        ln -s /real.debug $folder/0123456789abcdef.debug",
-    );
-    let mut run = workshop.start("chroot . /names");
-    run.processes.update();
-    run.finish();
-    run.assert_fully_named();
+fn mini_debug_info_names_what_is_not_exported() {
+    let workshop = Workshop::new(&format!(
+        "cc -O2 -Wl,--export-dynamic-symbol=main $FIXTURES/names.c -o names; {MINI}"
+    ));
+    let mut run = workshop.run("./names");
+    assert_eq!(run.functions()[..3], ["leaf", "outer", "main"]);
+    assert!(run.warnings().starts_with("no debug info in names:"));
 }
 
 #[test]

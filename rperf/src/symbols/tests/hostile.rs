@@ -132,3 +132,18 @@ fn damaged_split_units_cause_no_panic() {
     workshop.shell("rm objects.dwo; mv package objects.dwp");
     fuzz(&workshop, "objects.dwp", &[".debug_cu_index"], 25, examine);
 }
+
+#[test]
+fn damaged_or_huge_mini_debug_info_costs_only_its_names() {
+    let workshop =
+        Workshop::new(&format!("cc -O2 $FIXTURES/names.c -o names; {}", debug_files::MINI));
+    let has_mini =
+        || binary(&workshop.path("names")).elf().and_then(Elf::mini_debug_info).is_some();
+    assert!(has_mini());
+    workshop.shell("cp names whole");
+    fuzz(&workshop, "names", &[".gnu_debugdata"], 60, || {
+        _ = binary(&workshop.path("names")).symbols()
+    });
+    workshop.shell("xz --lzma2=dict=512M,mf=hc3 -kf mini; objcopy --update-section .gnu_debugdata=mini.xz whole names");
+    assert!(!has_mini(), "its dictionary is past the limit");
+}

@@ -31,7 +31,9 @@ pub fn instructions(path: &Path, is_wanted: impl Fn(&str) -> bool) -> (Symbols, 
             found.extend(flows.map(|(at, _)| start.offset_by(at.wrapping_add(bias) as i64)));
         }
     }
-    (Symbols::for_recording(processes.snapshot(), Default::default()), found)
+    let mut symbols = Symbols::default();
+    symbols.update(processes.snapshot());
+    (symbols, found)
 }
 
 /// Checks each `// is` comment of the source against the names on its line.

@@ -138,22 +138,3 @@ proptest! {
         }
     }
 }
-
-#[test]
-fn many_threads_need_one_event_for_each_cpu_and_a_flood_is_counted() {
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: events on CPUs need root");
-    }
-    let workshop = Workshop::new("cc -O2 -pthread $FIXTURES/crowd.c -o crowd");
-    let cpu = rustix::thread::sched_getcpu();
-    let mut run = workshop.start(&format!("taskset -c {cpu} ./crowd 2000 30000"));
-    let scope = Scope::Processes(vec![run.pid].into());
-    run.processes = run.runtime.block_on(async { Processes::watch(&scope) }).unwrap();
-    assert!(std::fs::read_dir("/proc/self/fd").unwrap().count() < 2000);
-    run.finish();
-    let main = run.processes.code_at(run.pid, LATEST, hex(&run.lines("main")[0][0]));
-    assert_eq!(run.symbols().frames(main)[0].frame.function, "main");
-    let mut header = crate::report::Header::default();
-    run.processes.explain(&mut header);
-    assert!(header.lost["process_events"] > 10_000);
-}
