@@ -1,5 +1,9 @@
 //! `rperf lock` on an application's own locks, built without frame pointers.
 
+mod libraries;
+mod misleading;
+mod turns;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -209,6 +213,7 @@ fn a_deadlocked_pair_is_named() -> Result<()> {
         let is_rust = program.ends_with("rust");
         assert_eq!(sorted_locks(deadlock), if is_rust { [name, "OTHER"] } else { ["other", name] });
         assert_eq!(deadlock["confirmed"], !is_rust);
+        assert_eq!(rows(&report, "blocked").len(), 2, "{report:#}");
         assert!(
             rows(&report, "blocked")
                 .iter()
@@ -343,7 +348,9 @@ fn an_open_wait_counts_in_each_interval_for_that_interval() -> Result<()> {
     needs_root()?;
     let stuck = held("holders", "deadlock 0")?;
     let flags = format!("lock --user --format json --interval 100ms -d 550ms -p {}", stuck.pid());
-    for line in rperf(&flags).succeed()?.stdout.lines() {
+    let printed = rperf(&flags).succeed()?.stdout;
+    assert!(printed.lines().count() >= 2, "{printed}");
+    for line in printed.lines() {
         let report: Value = serde_json::from_str(line)?;
         let open_ns = number(&named(&report, "other")?["open"]["wait_ns"]);
         assert!((1..=number(&report["duration_ns"])).contains(&open_ns), "{report:#}");

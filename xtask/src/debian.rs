@@ -78,6 +78,11 @@ impl<'a> Archive<'a> {
         Self::of(sh, arch, &["debian bookworm-backports"])
     }
 
+    /// The next release, for libraries that are newer than any released system's.
+    pub fn testing(sh: &'a Shell, arch: &'a str) -> Result<Self> {
+        Self::of(sh, arch, &["debian testing"])
+    }
+
     fn of(sh: &'a Shell, arch: &'a str, suites: &[&str]) -> Result<Self> {
         install(sh, "Debian's archive", &["debian-archive-keyring"])?;
         let state = tempfile::tempdir()?;
@@ -127,14 +132,27 @@ impl<'a> Archive<'a> {
 
     /// Downloads `package`, and saves its one file that matches the wildcard `member` as `to`.
     pub fn extract(&self, package: &str, member: &str, to: &Path) -> Result<()> {
-        eprintln!("Downloading {package} ({}) from Debian", self.arch);
-        let folder = tempfile::tempdir()?;
+        let folder = self.download(package)?;
         let _inside = self.sh.push_dir(folder.path());
-        self.apt("apt-get").args(["-qq", "download", package]).run()?;
         let script = r#"dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards "$1" > "$2""#;
         cmd!(self.sh, "sh -c {script} sh {member} {to}").quiet().run()?;
         ensure!(fs::metadata(to)?.len() > 0, "{package} has no {member}");
         Ok(())
+    }
+
+    /// Downloads `package`, and puts all of its files below `root`.
+    pub fn unpack(&self, package: &str, root: &Path) -> Result<()> {
+        let folder = self.download(package)?;
+        let archive = paths::entries(folder.path())?;
+        Ok(cmd!(self.sh, "dpkg-deb --extract {archive...} {root}").quiet().run()?)
+    }
+
+    fn download(&self, package: &str) -> Result<TempDir> {
+        eprintln!("Downloading {package} ({}) from Debian", self.arch);
+        let folder = tempfile::tempdir()?;
+        let _inside = self.sh.push_dir(folder.path());
+        self.apt("apt-get").args(["-qq", "download", package]).run()?;
+        Ok(folder)
     }
 
     pub fn extract_program(&self, package: &str, name: &str, folder: &Path) -> Result<()> {

@@ -12,6 +12,7 @@ mod paths;
 mod sudo;
 mod test;
 mod toolchain;
+mod unpacked;
 
 use std::env;
 use std::ffi::OsString;

@@ -8,14 +8,11 @@ use rperf_tests::{ARM64, ARM64_PMU, LINUX_6_1, LINUX_6_12, LINUX_RT, Places, TWO
 use xshell::{Shell, cmd};
 
 use crate::guest::{self, Machine};
-use crate::{build, debian, install, paths, sudo};
+use crate::{build, debian, install, paths, sudo, unpacked};
 
 /// What the tests on the host compile with, watch, or compare with.
 const HOST_PACKAGES: &str = "binutils chromium dwz g++ golang-go libevent-2.1-7 libsasl2-2 linux-perf \
-    musl-tools python3 tmux util-linux";
-
-/// Programs that are only unpacked into the cache, from the packages of the same names.
-const HOST_SERVERS: [&str; 2] = ["memcached", "prometheus"];
+    libabsl-dev libpq5 libxml2 musl-tools python3 rocksdb-tools tmux util-linux";
 
 /// A server of debug files, and what gives it a network of its own.
 const DEBUGINFOD: [&str; 2] = ["debuginfod", "iproute2"];
@@ -140,8 +137,8 @@ impl Args {
 fn on_host(sh: &Shell, filter: &str) -> Result<()> {
     let built = build::debug(sh, None)?;
     let mut path = sh.var("PATH")?;
-    for server in HOST_SERVERS.into_iter().filter(|name| paths::which(name).is_none()) {
-        path += &format!(":{}", debian::unpacked_program(sh, server)?.display());
+    for folder in unpacked::folders(sh)? {
+        path += &format!(":{}", folder.display());
     }
     let _path = sh.push_env("PATH", path);
     sudo::with_workloads(sh, &built.tests, |tests| tests.arg(filter))

@@ -10,6 +10,7 @@ use crate::user_stack::{UserRegisters, UserStack};
 pub mod command {
     pub const WAIT: u32 = 0;
     pub const WAKE: u32 = 1;
+    pub const REQUEUE: u32 = 3;
     pub const LOCK_PI: u32 = 6;
     pub const UNLOCK_PI: u32 = 7;
     pub const WAIT_BITSET: u32 = 9;
@@ -48,9 +49,28 @@ pub fn queue_key(address: u64, pid: u32) -> u64 {
 
 /// `KNOWN` holds the ids of the futexes that user space has classified, or has a stack of.
 pub const KNOWN_SLOTS: u32 = 16_384;
-/// Set in a known id whose waits are no contention, and need no stacks.
+/// Set in a known id whose primitive is no lock. Its stacks have budgets of their own.
 pub const KNOWN_IDLE: u64 = 1;
 pub const ALIAS_SLOTS: u32 = 4096;
+pub const WAKEUP_SLOTS: u32 = 8192;
+pub const REQUEUE_SLOTS: u32 = 1024;
+
+/// When a thread's last wait for something other than a plain lock ended.
+#[repr(C)]
+pub struct Wakeup {
+    pub task: Shared<u64>,
+    pub time_ns: Shared<u64>,
+}
+
+/// A sleeper that the kernel has moved from a futex of its own to a mutex.
+#[repr(C)]
+pub struct Requeue {
+    pub from_queue: Shared<u64>,
+    pub to_address: Shared<u64>,
+    pub time_ns: Shared<u64>,
+    /// When its condition was signalled, and so its wait for the mutex began.
+    pub signalled_ns: Shared<u64>,
+}
 
 /// Leads from a process's own address for a shared futex to the queue of all who map it.
 #[repr(C)]
@@ -68,11 +88,11 @@ unsafe impl Mappable for Alias {}
 pub struct FutexCall {
     pub address: u64,
     pub kind: u32,
-    /// What a wait expects in the futex.
+    /// What a wait expects in the futex, or how many threads a wake is for.
     pub value: u32,
 }
 
-/// A thread that was found asleep in the futex system call.
+/// A thread that was found asleep in a wait.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FutexSleeper {
@@ -92,6 +112,10 @@ pub struct FutexSample {
     /// The waits and the time that this sample stands for.
     pub waits: u64,
     pub waited_ns: u64,
+    /// How long before this wait or wake the thread's last [`Wakeup`] was.
+    pub awake_ns: u64,
+    /// Zero unless cgroups are told apart.
+    pub cgroup: u64,
     pub role: u32,
     pub is_exact: u32,
     pub stack: UserStack,

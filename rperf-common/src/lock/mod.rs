@@ -1,6 +1,7 @@
 //! What the lock probes and their reader agree on.
 
 mod futex;
+pub mod postgres;
 mod settings;
 mod tables;
 
@@ -18,9 +19,19 @@ pub mod kind {
     pub const RT: u32 = 8;
     pub const PERCPU: u32 = 16;
     pub const MUTEX: u32 = 32;
+    /// A wait of user space's. Unless another bit says otherwise, its address is a futex.
     pub const FUTEX: u32 = 1 << 8;
     /// A futex operation without `FUTEX_PRIVATE_FLAG`.
     pub const SHARED: u32 = 1 << 9;
+    /// A lock on a file. The low half of its address is that of the inode's number, and its value
+    /// is the waiter's descriptor.
+    pub const FILE: u32 = 1 << 10;
+    /// A wait for a condition variable that was moved to its mutex.
+    pub const REQUEUED: u32 = 1 << 11;
+    /// Its address is PostgreSQL's number for a wait event.
+    pub const POSTGRES: u32 = 1 << 14;
+    /// The kinds of lock that are in no process's memory.
+    pub const OF_NO_PROCESS: u32 = FILE | POSTGRES;
     /// A futex wait's command is above this bit.
     pub const COMMAND_SHIFT: u32 = 16;
 }
@@ -39,5 +50,6 @@ pub mod embedded {
 /// One lock, taken in one way. `pid` is zero for the kernel's.
 #[inline(always)]
 pub fn lock_id(address: u64, kind: u32, pid: u32) -> u64 {
+    let pid = if kind & kind::OF_NO_PROCESS == 0 { pid } else { 0 };
     key_of(address, u64::from(pid) << 32 | u64::from(kind))
 }

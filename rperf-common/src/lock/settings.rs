@@ -21,8 +21,10 @@ pub struct LockSettings {
     /// In each generation.
     pub lock_slots: u32,
     pub stack_frames: u32,
-    /// The number of the futex system call.
+    /// The numbers of system calls.
     pub futex_call: u32,
+    pub flock_call: u32,
+    pub fcntl_call: u32,
     pub padding: u32,
     pub layout: LockLayout,
 }
@@ -54,4 +56,10 @@ pub struct LockLayout {
     pub rwsem_owner: u32,
     pub rtmutex_owner: u32,
     pub rwbase_rtmutex: u32,
+    pub files_table: u32,
+    pub fdtable_files: u32,
+    pub file_inode: u32,
+    pub inode_number: u32,
+    pub file_lock_type: u32,
+    pub task_parent: u32,
 }

@@ -135,6 +135,8 @@ pub struct Wait {
 pub struct Queue {
     pub key: Shared<u64>,
     pub lanes: [Lane; 2],
+    /// Waiting that has ended before its release was seen, as it can for a file's lock.
+    pub unblamed_ns: Shared<u64>,
 }
 
 #[repr(C)]

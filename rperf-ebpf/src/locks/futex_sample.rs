@@ -5,12 +5,21 @@ use rperf_common::lock::{FutexCall, FutexSample, role};
 
 use super::maps::FUTEX_SAMPLES;
 use super::probe::Probe;
+use super::record;
 use crate::budget::Weight;
 use crate::user_stack;
 
+/// What a stack is sent with. The fields are those of [`FutexSample`].
+pub struct Event {
+    pub lock: u64,
+    pub awake_ns: u64,
+    pub role: u32,
+}
+
 /// False if the ring was full.
 #[inline(never)]
-pub fn send(probe: &Probe, call: &FutexCall, lock: u64, role: u32, weight: &Weight) -> bool {
+pub fn send(probe: &Probe, call: &FutexCall, event: &Event, weight: &Weight) -> bool {
+    let Event { lock, awake_ns, role } = *event;
     let Some(mut entry) = FUTEX_SAMPLES.reserve::<FutexSample>(0) else {
         probe.lose(Loss::UserStackDropped);
         return false;
@@ -20,6 +29,7 @@ pub fn send(probe: &Probe, call: &FutexCall, lock: u64, role: u32, weight: &Weig
     let sample = unsafe { entry.assume_init_mut() };
     (sample.call, sample.lock, sample.role) = (*call, lock, role);
     (sample.waits, sample.waited_ns, sample.is_exact) = (weight.waits, weight.ns, weight.is_exact);
+    (sample.awake_ns, sample.cgroup) = (awake_ns, record::cgroup());
     user_stack::copy(&mut sample.stack);
     entry.submit(user_stack::wakeup(&FUTEX_SAMPLES, role == role::INTRODUCTION));
     true

@@ -31,6 +31,12 @@ pub static KNOWN: Array<Shared<u64>> = Array::with_max_entries(1, BPF_F_MMAPABLE
 #[map]
 pub static ALIASES: Array<Alias> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
+pub static WAKEUPS: Array<Wakeup> = Array::with_max_entries(1, 0);
+#[map]
+pub static REQUEUES: Array<Requeue> = Array::with_max_entries(1, 0);
+#[map]
+pub static BACKENDS: Array<postgres::Backend> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
 pub static FUTEX_SAMPLES: RingBuf = RingBuf::with_byte_size(1, 0);
 #[map]
 pub static CYCLES: PerfEventArray<u32> = PerfEventArray::new(0);

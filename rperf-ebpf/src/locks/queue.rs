@@ -79,6 +79,15 @@ pub fn leave(wait: &Wait) -> bool {
     released > start
 }
 
+/// Keeps for the next release what nobody has been blamed for, of a wait that is about to leave.
+#[inline(never)]
+pub fn keep_unblamed(wait: &Wait, now: u64) {
+    if let Some(queue) = wait.queue.get().checked_sub(1).and_then(|index| QUEUES.get(index)) {
+        let since = wait.start_ns.get().max(lane_of(queue, wait).released_ns.get());
+        queue.unblamed_ns.set(now.saturating_sub(since));
+    }
+}
+
 #[inline(always)]
 pub fn is_empty(lane: &Lane) -> bool {
     lane.waiting.get() & COUNT == 0

@@ -16,6 +16,13 @@ use crate::{scope, setting};
 /// The waits in one generation after which a lock gets a tally on each CPU that waits for it.
 const HOT_AFTER: u64 = 128;
 
+/// The running thread's, or zero unless cgroups are told apart.
+#[inline(always)]
+pub fn cgroup() -> u64 {
+    // SAFETY: the helper takes no arguments and cannot fail.
+    if setting!(LOCK_SETTINGS.by_cgroup) != 0 { unsafe { bpf_get_current_cgroup_id() } } else { 0 }
+}
+
 /// Which slot a wait is counted in.
 pub struct Subject {
     pub lock: u64,
@@ -37,8 +44,7 @@ impl Subject {
             subject.key = key_of(subject.key, subject.tid.into());
         }
         if setting!(LOCK_SETTINGS.by_cgroup) != 0 {
-            // SAFETY: the helper takes no arguments and cannot fail.
-            subject.cgroup = unsafe { bpf_get_current_cgroup_id() };
+            subject.cgroup = cgroup();
             subject.key = key_of(subject.key, subject.cgroup);
         }
         subject

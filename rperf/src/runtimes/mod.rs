@@ -1,7 +1,9 @@
 //! What rperf knows of the runtimes that programs are built on, a folder for each.
 
 mod async_rust;
+pub mod kernel;
 pub mod native;
+mod postgres;
 mod runtime;
 
 use std::collections::BTreeSet;
@@ -23,7 +25,7 @@ use crate::report::Header;
 type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runtime>>;
 
 /// The first that recognises a process serves it. Any other process is native.
-const DETECTORS: &[Detector] = &[];
+const DETECTORS: &[Detector] = &[postgres::detect];
 
 const MOST_REMEMBERED: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);

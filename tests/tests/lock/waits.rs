@@ -99,21 +99,42 @@ fn a_wait_that_is_still_open_is_shown_as_such() -> Result<()> {
     Ok(())
 }
 
+/// The guests' do. Elsewhere perf is asked: a virtual machine's spinlocks may have no tracepoints,
+/// and two native CPUs only ever spin on the pending bit, which has none.
+fn needs_visible_spinlocks() -> Result<()> {
+    needs_root()?;
+    needs_cpus(2)?;
+    if in_guest() {
+        return Ok(());
+    }
+    let script = r#"mount -t tracefs none /sys/kernel/tracing
+        exec "$0" stat -x, -e lock:contention_begin --filter 'flags == 1' "$1" 0.3"#;
+    let mut perf = Command::new(needs_program("unshare")?);
+    perf.args(["-m", "sh", "-c", script]).arg(needs_program("perf")?).arg(workload("spin_storm")?);
+    let printed = perf.succeed()?.stderr;
+    let line = printed.lines().find(|line| line.contains(",lock:contention_begin"));
+    let spins: u64 = line.and_then(|line| line.split(',').next()).context("no count")?.parse()?;
+    needs(spins > 1000, "spinlocks whose waiters emit events, or more CPUs")
+}
+
+fn has_pmu() -> Result<bool> {
+    let mut devices = std::fs::read_dir("/sys/bus/event_source/devices")?.flatten();
+    Ok(devices.any(|pmu| {
+        ["cpu-cycles", "cpu_cycles"]
+            .iter()
+            .any(|name| pmu.path().join("events").join(name).exists())
+    }))
+}
+
 e2e!(a_spinlock_storm_ranks_its_lock_first, HOST | LINUX_6_1 | LINUX_6_12 | ARM64);
 fn a_spinlock_storm_ranks_its_lock_first() -> Result<()> {
-    needs_cpus(2)?;
+    needs_visible_spinlocks()?;
     let report = report_of("-a", &workload("spin_storm")?, if in_guest() { "2" } else { "0.7" })?;
-    let has_spinlocks = !report["warnings"].to_string().contains("paravirtual");
-    needs(has_spinlocks, "a machine whose spinlocks emit events")?;
+    assert!(!report["warnings"].to_string().contains("paravirtual"), "{report:#}");
     let lock = rows(&report, "locks")
         .iter()
         .find(|lock| lock["type"] == "spinlock")
         .context("no spinlock")?;
-    // Two native CPUs only ever spin on the pending bit, which has no tracepoint.
-    needs(
-        in_guest() || number(&lock["contended"]) > 100,
-        "spinlocks that queue their first waiter, or more CPUs",
-    )?;
     assert_eq!(lock["name"], "eventfd_write()", "{report:#}");
     assert_eq!(lock["spin_ns"], total(lock));
     assert_eq!(
@@ -146,8 +167,9 @@ fn what_does_not_fit_is_counted_as_lost() -> Result<()> {
 
 e2e!(kernel_locks_past_the_limit_are_lost_too, HOST);
 fn kernel_locks_past_the_limit_are_lost_too() -> Result<()> {
+    needs_visible_spinlocks()?;
     let roomy = report_of("--kernel -l -L eventfd_write", &workload("spin_storm")?, "0.5 200")?;
-    needs(rows(&roomy, "locks").len() > 100, "CPUs that contend for a spinlock visibly")?;
+    assert!(rows(&roomy, "locks").len() > 16, "{roomy:#}");
     assert_eq!(roomy["lost"]["waits_lock_table_full"], Value::Null);
     let tight = report_of("--kernel -M 16", &workload("spin_storm")?, "0.5 200")?;
     assert!(number(&tight["lost"]["waits_lock_table_full"]) > 0);
@@ -187,10 +209,12 @@ fn acquisitions_are_measured_or_absent() -> Result<()> {
     let report = watched_process("--kernel --acquired", held("pipe_wait", "4 50")?)?;
     let lock = named(&report, PIPE)?;
     assert_eq!(lock["contended"], 4);
-    if !in_guest() && report["warnings"].to_string().contains("--acquired needs fentry") {
-        assert_eq!((&lock["acquired"], &lock["hold_ns"]), (&Value::Null, &Value::Null));
-        assert!(!report["warnings"].to_string().contains("Invalid argument"), "{report:#}");
-        return skip("this kernel refuses fexit programs; it was checked that rperf says so");
+    // The guests must measure. A host's policy may refuse fexit programs, and rperf must say so.
+    if !in_guest() && lock["acquired"].is_null() {
+        let warnings = report["warnings"].to_string();
+        assert!(warnings.contains("--acquired needs fentry") && lock["hold_ns"].is_null());
+        assert!(!warnings.contains("Invalid argument"), "{report:#}");
+        return Ok(());
     }
     // Four writes, four ioctls, and the closing of the pipe's two ends.
     assert_eq!(lock["acquired"], 10, "{lock:#}");
@@ -213,9 +237,8 @@ fn the_counters_are_joined() -> Result<()> {
     assert!(counter("task-clock") > Some(0.0) && counter("context-switches") >= Some(6.0));
     let lock = named(&report, PIPE)?;
     assert_eq!(lock["contended"], 3);
-    if Places::here() != ARM64_PMU
-        && report["warnings"].to_string().contains("--counters has nothing")
-    {
+    if !has_pmu()? {
+        assert!(report["warnings"].to_string().contains("--counters has nothing"), "{report:#}");
         assert_eq!((&lock["spin_cycles"], counter("cycles")), (&Value::Null, None));
         return skip("no PMU here; it was checked that rperf says so");
     }

@@ -74,6 +74,9 @@ pub struct ViewArgs {
     /// Show the callers of each site
     #[arg(long)]
     stacks: bool,
+    /// Show where threads waited for no lock, and who woke them
+    #[arg(long)]
+    idle: bool,
     /// Only the rows
     #[arg(short = 'q', long)]
     quiet: bool,
@@ -114,6 +117,7 @@ impl From<ViewArgs> for View {
             histogram: args.histogram,
             owners: args.lock_owner,
             stacks: args.stacks,
+            idle: args.idle,
             quiet: args.quiet,
             separator: args.field_separator,
         }

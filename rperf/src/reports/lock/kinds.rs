@@ -2,7 +2,7 @@
 
 use rperf_common::lock::kind::{MUTEX, PERCPU, READ, RT, SPIN, WRITE};
 
-const TYPES: [&str; 12] = [
+const TYPES: [&str; 17] = [
     "spinlock",
     "rwlock",
     "mutex",
@@ -15,6 +15,11 @@ const TYPES: [&str; 12] = [
     "once",
     "gil",
     "monitor",
+    "file",
+    "postgres",
+    "condvar",
+    "channel",
+    "futex",
 ];
 
 /// The type that the flags of `contention_begin` stand for, with `:R` or `:W` where it has both.

@@ -97,8 +97,7 @@ impl Source for LiveLocks {
         }
         let is_naming = Arc::strong_count(&self.analysis) > 1;
         if !is_naming && self.source.totals.is_full() {
-            let (totals, measured) =
-                (std::mem::take(&mut self.source.totals), self.source.measured);
+            let (totals, measured) = (self.source.take_totals(session), self.source.measured);
             let analysis = self.analysis.clone();
             drop(session.name(move |symbols| {
                 analysis.lock().expect("no job panics").add(totals, measured, symbols);

@@ -35,7 +35,7 @@ pub fn page(report: &Report, view: &View) -> Page {
         @if !report.blocked.is_empty() {
             section { h2 { "Still blocked at the end" } (grid(report.blocked.iter().map(blocked))) }
         }
-        @for (heading, rows) in [("Unclassified: locks or idle threads", &report.unclassified), ("Idle, not contention", &report.idle)] {
+        @for (heading, rows) in [("Unclassified: locks or idle threads", &report.unclassified), ("Idle, or waiting for a signal", &report.idle)] {
             @if !rows.is_empty() { section { h2 { (heading) } (locks(rows, view, false)) } }
         }
     };

@@ -71,6 +71,8 @@ pub struct View {
     /// Also sum the blame for each holding thread.
     pub owners: bool,
     pub stacks: bool,
+    /// Also the details of the waits that are for no lock.
+    pub idle: bool,
     pub quiet: bool,
     /// perf's `-x`.
     pub separator: Option<String>,

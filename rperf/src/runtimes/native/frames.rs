@@ -1,6 +1,7 @@
 //! Native frames, as far as they can be named without debug info.
 
 use super::library::{is_runtime_function, is_runtime_library};
+use super::wrappers::is_wrapper_at;
 use crate::output::text::file_name;
 use crate::process::binary::Binary;
 use crate::process::demangle::demangle;
@@ -32,7 +33,9 @@ pub fn native_frame(
     line: Option<u32>,
 ) -> NamedFrame {
     let function = function.unwrap_or_else(|| format!("{}+{offset:#x}", file_name(&binary.name)));
-    let is_runtime = is_runtime_library(&binary.name) || is_runtime_function(&function, file);
+    let is_runtime = is_runtime_library(&binary.name)
+        || is_runtime_function(&function, file)
+        || is_wrapper_at(binary, offset);
     let source = file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(file)));
     NamedFrame { frame: Frame { function, source, dso: Some(binary.name.to_string()) }, is_runtime }
 }
@@ -40,4 +43,29 @@ pub fn native_frame(
 pub fn bare_frame(function: String, dso: Option<&str>) -> NamedFrame {
     let frame = Frame { function, source: None, dso: dso.map(String::from) };
     NamedFrame { frame, is_runtime: false }
+}
+
+/// Adds the library function that the program called, where it left no frame with its name: it was
+/// stripped, or ended in a jump. The name is that of the program's import.
+pub fn add_library_calls(frames: &mut Vec<Code>, processes: &mut Processes) {
+    let binary_of = |code: &Code| match code {
+        Code::File { binary, .. } => Some(*binary),
+        _ => None,
+    };
+    let is_library = |code: &&Code| {
+        binary_of(code).is_some_and(|id| is_runtime_library(&processes.binary(id).name))
+    };
+    let in_libraries = frames.iter().take_while(is_library).count().min(frames.len().max(1) - 1);
+    for at in (1..=in_libraries).rev() {
+        let (callee, caller) = (frames[at - 1], frames[at]);
+        if binary_of(&callee) != binary_of(&caller)
+            && let Some(function) = processes.library_call(caller)
+            && let inner = symbol_frame(processes, callee)
+            && !inner.frame.function.ends_with(function.trim_start_matches('_'))
+            && let Some(call) = processes
+                .intern_frame(NamedFrame { frame: Frame { function, ..inner.frame }, ..inner })
+        {
+            frames.insert(at, call);
+        }
+    }
 }

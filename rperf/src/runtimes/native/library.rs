@@ -4,7 +4,8 @@ use super::words::path_of;
 use crate::output::text::file_name;
 
 /// By [`library_name`].
-const LIBRARIES: [&str; 12] = [
+const LIBRARIES: [&str; 13] = [
+    "libjvm",
     "libc",
     "libpthread",
     "ld",
@@ -57,6 +58,20 @@ const FUNCTIONS: &str = "_start start start_thread clone clone3 syscall sccp fut
     alloc_slot nontrivial_free memcpy memmove memset memcmp strlen printf fprintf vfprintf puts \
     fputs fputc putc putchar fwrite fread fgets getc fflush flockfile funlockfile random rand \
     call_once execute_native_thread_routine";
+
+const LOCK_TYPES: &str = "pthread_mutex_t pthread_rwlock_t pthread_cond_t pthread_barrier_t pthread_once_t sem_t mtx_t \
+    cnd_t mutex recursive_mutex timed_mutex recursive_timed_mutex shared_mutex shared_timed_mutex condition_variable \
+    once_flag Mutex RwLock ReentrantLock Condvar Barrier Once OnceLock";
+
+/// Whether a type is a library's lock, or another of its primitives.
+pub fn is_lock_type(name: &str) -> bool {
+    LOCK_TYPES.split_ascii_whitespace().any(|lock| name.split('<').next() == Some(lock))
+}
+
+/// Whether a path such as `cart.guard._M_mutex` ends inside a library's own type.
+pub fn is_private_field(path: &str) -> bool {
+    path.ends_with(".inner") || path.ends_with(".once") || path.contains("._M_")
+}
 
 pub fn is_runtime_library(path: &str) -> bool {
     LIBRARIES.contains(&library_name(path))

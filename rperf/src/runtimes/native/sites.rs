@@ -9,6 +9,11 @@ use crate::report::Site;
 const LOCKING_LIBRARIES: [&str; 6] =
     ["parking_lot", "parking_lot_core", "lock_api", "absl", "ObjectMonitor", "PlatformEvent"];
 
+/// The ways into and out of PostgreSQL's locks.
+const POSTGRES_LOCKING: &str = "LWLockAcquire LWLockAcquireOrWait LWLockWaitForVar LWLockRelease \
+    LockAcquire LockAcquireExtended XactLockTableWait LockTuple UnlockTuple LockRelease \
+    LockReleaseAll ResourceOwnerRelease";
+
 /// A library's closures and generic helpers carry no sign of it, so it reaches to its outermost
 /// frame within this many.
 const DEEPEST_LIBRARY: usize = 24;
@@ -16,10 +21,10 @@ const DEEPEST_LIBRARY: usize = 24;
 /// The words that say which primitive a wrapper is for.
 const PRIMITIVES: &str = "lock unlock trylock relock rdlock wrlock timedlock rwlock wlock rlock \
     wunlock runlock locker spinlock mutex mtx latch cond condvar condition cv sem sema semaphore \
-    futex monitor critical flock lwlock pgsemaphore rwmutex baton";
+    futex monitor critical flock lwlock pgsemaphore rwmutex baton acquire release wait await";
 
 /// The words that a wrapper's name has beside those, and that tell nothing of the program.
-const FILLERS: &str = "acquire release enter leave exit take give get put drop wait await timed \
+const FILLERS: &str = "enter leave exit take give get put drop blocking state set timed \
     timedwait post signal broadcast notify wake wakeup all one try read write reader writer shared \
     exclusive unique scoped auto guard holder section var variable slow fast path slowpath impl \
     internal inner low inline func do raw base common native os sys posix pthread thread port \
@@ -28,30 +33,20 @@ const FILLERS: &str = "acquire release enter leave exit take give get put drop w
 
 /// The site of a stack, given leaf first.
 pub fn site(stack: &[NamedFrame], comm: Option<String>) -> Site {
-    site_past(stack, comm, |_| false)
-}
-
-/// As [`site`], and also past the functions that are known to be wrappers by other means.
-pub fn site_past(
-    stack: &[NamedFrame],
-    comm: Option<String>,
-    is_known_wrapper: impl Fn(&str) -> bool,
-) -> Site {
     let frames: Vec<_> = stack.iter().map(|named| named.frame.clone()).collect();
-    Site::at(&frames, site_index(stack, is_known_wrapper), comm)
+    Site::at(&frames, site_index(stack), comm)
 }
 
-/// The index of the frame that [`site_past`] chooses.
-pub fn site_index(stack: &[NamedFrame], is_known_wrapper: impl Fn(&str) -> bool) -> usize {
+/// The index of the frame that [`site`] chooses.
+pub fn site_index(stack: &[NamedFrame]) -> usize {
     let is_library_entry = |frame: &NamedFrame| {
-        is_locking_library(frame) && !frame.is_runtime && says_primitive(&frame.frame.function)
+        let function = &frame.frame.function;
+        is_one_of(function, POSTGRES_LOCKING)
+            || (is_locking_library(frame) && !frame.is_runtime && says_primitive(function))
     };
     let start = stack.iter().take(DEEPEST_LIBRARY).rposition(is_library_entry).unwrap_or(0);
     let callers = || (start..stack.len()).filter(|at| !is_locking_library(&stack[*at]));
-    let is_site = |at: &usize| {
-        let function = &stack[*at].frame.function;
-        !is_wrapper(function) && !is_known_wrapper(function)
-    };
+    let is_site = |at: &usize| !is_wrapper(&stack[*at].frame.function);
     callers().find(is_site).or_else(|| callers().next_back()).unwrap_or(0)
 }
 
@@ -59,6 +54,7 @@ pub fn site_index(stack: &[NamedFrame], is_known_wrapper: impl Fn(&str) -> bool)
 pub fn is_locking_library(named: &NamedFrame) -> bool {
     let (function, source) = (&named.frame.function, named.frame.source.as_deref());
     named.is_runtime
+        || is_one_of(function, POSTGRES_LOCKING)
         || path_of(function).iter().any(|part| LOCKING_LIBRARIES.contains(&part.as_str()))
         || ["runtime.", "PyCOND_", "AbslInternal"].iter().any(|start| function.starts_with(start))
         || source.is_some_and(|source| source.starts_with("ceval_gil."))
@@ -69,7 +65,8 @@ fn is_one_of(word: &str, words: &str) -> bool {
 }
 
 fn says_primitive(function: &str) -> bool {
-    Words::of(function).iter().any(|word| is_one_of(word, PRIMITIVES))
+    let words = Words::of(function);
+    words.iter().any(|word| is_one_of(word, PRIMITIVES)) || words.has(&["thread set state"])
 }
 
 /// Whether a function's name, with that of its class, speaks of locking and of nothing else.

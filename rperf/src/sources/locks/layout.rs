@@ -31,5 +31,11 @@ pub fn layout(btf: &Btf) -> LockLayout {
         rwsem_owner: at("rw_semaphore.owner"),
         rtmutex_owner: at("rt_mutex_base.owner"),
         rwbase_rtmutex: at("rwbase_rt.rtmutex"),
+        files_table: at("files_struct.fdt"),
+        fdtable_files: at("fdtable.fd"),
+        file_inode: at("file.f_inode"),
+        inode_number: at("inode.i_ino"),
+        file_lock_type: btf.offset("file_lock.c.flc_type").unwrap_or(at("file_lock.fl_type")),
+        task_parent: at("task_struct.real_parent"),
     }
 }

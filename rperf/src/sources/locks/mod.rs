@@ -2,17 +2,21 @@
 
 mod aliases;
 pub mod blind_spots;
+mod classified;
 pub mod figures;
 mod futexes;
 pub mod histogram;
 mod layout;
 mod open_waits;
 mod options;
+mod parkers;
+mod postgres;
 mod programs;
 mod sleepers;
 mod spin_counters;
 mod tables;
 pub mod totals;
+mod turns;
 
 use std::time::Duration;
 
@@ -24,6 +28,7 @@ use self::futexes::Futexes;
 pub use self::open_waits::BlockedThread;
 use self::open_waits::{ExaminedWait, Examiner};
 pub use self::options::Options;
+use self::postgres::PostgresProbes;
 use self::spin_counters::SpinCounters;
 use self::tables::{GRACE, Tables};
 use self::totals::Totals;
@@ -65,6 +70,7 @@ pub struct Locks {
     tables: Tables,
     futexes: Option<Futexes>,
     _futex_tracepoints: Option<Vec<PerfEvent>>,
+    postgres: Option<PostgresProbes>,
     spin_counters: Option<SpinCounters>,
     pub totals: Totals,
     pub measured: Measured,
@@ -91,7 +97,7 @@ impl Locks {
         );
         let user = wants_user.then(|| {
             session.follow_processes()?;
-            let tracepoints = programs::attach_futex(session.probes()?, cpus[0])?;
+            let tracepoints = programs::attach_user(session.probes()?, cpus[0])?;
             Ok((Futexes::open(&mut session.probes()?.ebpf)?, tracepoints))
         });
         let (futexes, futex_tracepoints) = match user {
@@ -115,12 +121,13 @@ impl Locks {
                 && blind_spots::are_spinlocks_silent(probes.btf()?),
         };
         Ok(Self {
+            totals: Totals::new(options.by_thread),
             options,
             tables: Tables::open(&probes.ebpf)?,
+            postgres: measured.user.then(|| PostgresProbes::open(&probes.ebpf)).transpose()?,
             futexes,
             _futex_tracepoints: futex_tracepoints,
             spin_counters,
-            totals: Totals::default(),
             measured,
             next_harvest: Instant::now() + HARVEST_EVERY,
             stopped_at_ns: None,
@@ -144,7 +151,7 @@ impl Locks {
         let has_collected = self.tables.collect(&mut self.totals, &mut session.processes);
         self.drain_samples(session);
         if let Some(futexes) = self.futexes.as_mut().filter(|_| has_collected) {
-            futexes.label(session, &mut self.totals);
+            futexes.classified.label(session, &mut self.totals);
         }
         has_collected
     }
@@ -162,6 +169,19 @@ impl Locks {
             }
         }
         true
+    }
+
+    /// The totals so far, which then start from nothing.
+    pub fn take_totals(&mut self, session: &mut Session) -> Totals {
+        self.futexes
+            .iter_mut()
+            .for_each(|futexes| futexes.finish_period(session, &mut self.totals));
+        self.totals.take()
+    }
+
+    fn follow_postgres(&mut self, session: &mut Session) {
+        let attempt = self.postgres.as_mut().map(|postgres| postgres.attach_if_needed(session));
+        or_warning(attempt, "PostgreSQL's heavyweight locks are not seen", &mut self.warnings);
     }
 
     /// What happened in the `period` that has just ended. After the last one, call this before
@@ -192,7 +212,7 @@ impl Locks {
                 "--counters has nothing to show: another user of the PMU took its counters".into(),
             );
         }
-        let totals = std::mem::take(&mut self.totals);
+        let totals = self.take_totals(session);
         Period { totals, blocked, measured: self.measured, warnings, lost }
     }
 }
@@ -200,7 +220,10 @@ impl Locks {
 impl Source for Locks {
     fn start(&mut self, session: &mut Session) -> Result<()> {
         if self.futexes.is_some() && !matches!(session.target.scope, Scope::Command(_)) {
+            self.follow_postgres(session);
+            self.postgres.iter().for_each(PostgresProbes::note_events);
             self.examiner(session).sleepers();
+            self.postgres.iter().for_each(PostgresProbes::forget_events);
         }
         Ok(())
     }
@@ -222,7 +245,9 @@ impl Source for Locks {
             let waits = self.tables.open_waits();
             self.examiner(session).remember_stuck(waits);
         }
+        self.futexes.iter_mut().for_each(|futexes| futexes.turns.look());
         if Instant::now() >= self.next_harvest {
+            self.follow_postgres(session);
             self.tables.retire();
             self.next_harvest = Instant::now() + HARVEST_EVERY;
         }

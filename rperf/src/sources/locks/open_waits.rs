@@ -1,6 +1,6 @@
 //! The waits that are still open when a report is made.
 
-use rperf_common::lock::{FutexCall, FutexSleeper, origin};
+use rperf_common::lock::{FutexCall, FutexSleeper, kind, origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::futexes::Futexes;
@@ -29,6 +29,16 @@ pub struct BlockedThread {
     pub used_as: Option<Use>,
     /// The id and the name of the thread that holds the lock.
     pub owner: Option<(u32, String)>,
+}
+
+impl BlockedThread {
+    /// Under which its wait is in the totals.
+    pub fn lock(&self) -> Identity {
+        match self.used_as {
+            Some(Use { is_parker: true, .. }) => self.identity.parked_in(&self.stack.stack),
+            _ => self.identity,
+        }
+    }
 }
 
 pub struct ExaminedWait {
@@ -72,7 +82,10 @@ impl Examiner<'_> {
             let tid = if self.options.by_thread { wait.tid } else { 0 };
             let futex =
                 self.futexes.as_ref().and_then(|futexes| futexes.get(wait.identity)).cloned();
-            let lock = self.totals.account(wait.identity);
+            let parker = futex.as_ref().filter(|futex| futex.used_as.is_parker);
+            let parked = parker.map(|parker| wait.identity.parked_in(&parker.waiter.stack));
+            let lock = self.totals.lock(parked.unwrap_or(wait.identity));
+            lock.is_sampled |= parked.is_some();
             lock.futex = lock.futex.take().or(futex);
             let stack = thread.as_ref().map(|thread| thread.stack.clone());
             lock.leave_open(tid, comm, (now_ns - wait.start_ns).min(period_ns), stack);
@@ -107,7 +120,9 @@ impl Examiner<'_> {
         let listed: FxHashSet<_> = blocked.iter().map(|thread| thread.tid).collect();
         // By process, since a dying owner may hand its lock to a waiter, whose wait then succeeds.
         let has_failed = |wait: &&OpenWait| {
-            self.totals.account(wait.identity).parts.values().any(|part| part.figures.failed > 0)
+            let mut subtotals = self.totals.lock(wait.identity).subtotals.values();
+            // PostgreSQL's own timers interrupt its waits, which then go on.
+            wait.identity.kind & kind::POSTGRES == 0 && subtotals.any(|it| it.counted.failed > 0)
         };
         let waits = self.stuck.iter().map(|stuck| &stuck.wait);
         let killed: FxHashSet<_> = waits.filter(has_failed).map(|wait| wait.pid).collect();

@@ -79,6 +79,8 @@ impl Configure for Options {
             lock_slots: self.lock_slots,
             stack_frames: (self.max_stack + FRAMES_OF_LOCKING).min(MOST_FRAMES as u32),
             futex_call: libc::SYS_futex as u32,
+            flock_call: libc::SYS_flock as u32,
+            fcntl_call: libc::SYS_fcntl as u32,
             padding: 0,
             layout: layout::layout(btf),
         };
@@ -94,6 +96,9 @@ impl Configure for Options {
             config.set_length("FUTEX_SAMPLES", mebibytes << 20);
             config.set_length("KNOWN", KNOWN_SLOTS);
             config.set_length("ALIASES", ALIAS_SLOTS);
+            config.set_length("WAKEUPS", WAKEUP_SLOTS);
+            config.set_length("REQUEUES", REQUEUE_SLOTS);
+            config.set_length("BACKENDS", postgres::BACKEND_SLOTS);
         }
         Ok(())
     }

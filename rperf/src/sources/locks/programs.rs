@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
-use aya::programs::{FEntry, FExit, TracePoint};
+use aya::programs::{FEntry, FExit, RawTracePoint, TracePoint};
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
 use super::options::Options;
@@ -25,29 +25,60 @@ pub fn attach_kernel(probes: &mut Probes, options: &Options) -> Result<()> {
     attach_raw(&mut probes.ebpf, "rperf_begin", "contention_begin")
 }
 
-/// Uses the futex call's own tracepoints, so that no program runs for any other system call. The
-/// programs stay attached for as long as the returned events are open.
-pub fn attach_futex(probes: &mut Probes, cpu: u32) -> Result<Vec<PerfEvent>> {
-    let tracefs = Tracefs::open()?;
+/// The programs stay attached for as long as the returned events are open.
+pub fn attach_user(probes: &mut Probes, cpu: u32) -> Result<Vec<PerfEvent>> {
     probes.load_task_iterator("rperf_sleepers")?;
-    let mut attached = Vec::new();
-    for (name, event) in
-        [("rperf_futex_out", "sys_exit_futex"), ("rperf_futex_in", "sys_enter_futex")]
-    {
-        let id = tracefs
-            .id("syscalls", event)
-            .context("this kernel was built without CONFIG_FTRACE_SYSCALLS")?;
-        let mut attr = Encoding::plain(PERF_TYPE_TRACEPOINT, id).attr();
-        // The program runs on every CPU from the moment it is attached, with the event off.
-        attr.set_disabled(1);
-        let event = PerfEvent::open(&attr, Place::Cpu(cpu), None)
-            .with_context(|| format!("cannot open {event}"))?;
-        let program = with_program(&mut probes.ebpf, name, |program: &mut TracePoint| {
+    if probes.btf()?.has_tracepoint("flock_lock_inode") {
+        with_program(&mut probes.ebpf, "rperf_file_lock", |program: &mut RawTracePoint| {
             program.load()?;
+            let tracepoints = ["signal_deliver", "flock_lock_inode", "posix_lock_inode"];
+            tracepoints.iter().try_for_each(|name| program.attach(name).map(drop))
+        })?;
+    }
+    attach_to_calls(probes, "rperf_futex_in", &["futex"], cpu)
+}
+
+/// Closing each event takes a grace period, so these are attached only once a server is seen.
+pub fn attach_postgres(probes: &mut Probes, cpu: u32) -> Result<Vec<PerfEvent>> {
+    const CALLS: &[&str] = if cfg!(target_arch = "x86_64") {
+        &["epoll_wait", "epoll_pwait"]
+    } else {
+        &["epoll_pwait"]
+    };
+    attach_raw(&mut probes.ebpf, "rperf_set_latch", "signal_generate")?;
+    attach_to_calls(probes, "rperf_epoll_in", CALLS, cpu)
+}
+
+/// Attaches `begin` to the start of each call, and the program that ends a wait to its end. These
+/// are the calls' own tracepoints, so that no program runs for any other system call.
+fn attach_to_calls(
+    probes: &mut Probes,
+    begin: &str,
+    calls: &[&str],
+    cpu: u32,
+) -> Result<Vec<PerfEvent>> {
+    let (tracefs, mut attached) = (Tracefs::open()?, Vec::new());
+    for (name, side) in [("rperf_futex_out", "exit"), (begin, "enter")] {
+        let program = with_program(&mut probes.ebpf, name, |program: &mut TracePoint| {
+            if program.fd().is_err() {
+                program.load()?;
+            }
             Ok(program.fd()?.try_clone()?)
         })?;
-        event.attach_program(program.as_fd()).with_context(|| format!("cannot attach {name}"))?;
-        attached.push(event);
+        for event in calls.iter().map(|call| format!("sys_{side}_{call}")) {
+            let id = tracefs
+                .id("syscalls", &event)
+                .context("this kernel was built without CONFIG_FTRACE_SYSCALLS")?;
+            let mut attr = Encoding::plain(PERF_TYPE_TRACEPOINT, id).attr();
+            // The program runs on every CPU from the moment it is attached, with the event off.
+            attr.set_disabled(1);
+            let event = PerfEvent::open(&attr, Place::Cpu(cpu), None)
+                .with_context(|| format!("cannot open {event}"))?;
+            event
+                .attach_program(program.as_fd())
+                .with_context(|| format!("cannot attach {name}"))?;
+            attached.push(event);
+        }
     }
     Ok(attached)
 }

@@ -10,7 +10,7 @@ use rperf_common::shared::{Shared, clear};
 use rustc_hash::FxHashMap;
 
 use super::figures::{Figures, Holds, Times};
-use super::totals::{Identity, ThreadStack, Totals, Weight, comm_text};
+use super::totals::{Identity, Role, ThreadStack, Totals, Weight, comm_text};
 use crate::kernel::mapped_array::MappedArray;
 use crate::process::{Code, Processes, Stack};
 
@@ -99,13 +99,13 @@ impl Tables {
             };
             let first =
                 ThreadStack { stack: stack(slot.first_caller.get()), comm: slot.comm.get() };
-            let account = totals.account(identity);
-            account.introduce(first, slot.first_caller.get(), slot.detail.get());
+            let lock = totals.lock(identity);
+            lock.introduce(first, slot.first_caller.get(), slot.detail.get());
             for (figures, followed_ns) in [&figures(&slot.tally)]
                 .into_iter()
                 .chain(hot.get(&slot.key.get()).into_iter().flatten())
             {
-                account.count(
+                lock.count(
                     (slot.tid.get(), slot.cgroup.get()),
                     slot.comm.get(),
                     figures,
@@ -118,9 +118,10 @@ impl Tables {
             let weight =
                 |[waits, ns]: &[Shared<u64>; 2]| Weight { waits: waits.get(), ns: ns.get() };
             let thread = ThreadStack { stack: stack(site.stack.get()), comm: site.comm.get() };
-            let charge = totals.charge(site.lock.get(), site.role.get(), thread, site.tid.get());
-            charge.exact += weight(&site.exact);
-            charge.estimated += weight(&site.estimated);
+            let role = if site.role.get() == role::HOLDER { Role::Holder } else { Role::Waiter };
+            let sum = totals.stack(site.lock.get(), role, thread, site.tid.get());
+            sum.exact += weight(&site.exact);
+            sum.estimated += weight(&site.estimated);
             clear(site);
         }
         true

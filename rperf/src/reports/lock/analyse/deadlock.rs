@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::reports::lock::report::{Blocked, Deadlock, Scope, Thread};
+use crate::runtimes::native::waits::LockType;
 
 /// Owners are read one after another, so a cycle of short waits may never have existed at once.
 const CYCLE_AFTER_NS: u64 = 50_000_000;
@@ -38,9 +39,13 @@ fn suspects<'a>(threads: impl Iterator<Item = &'a Blocked>) -> impl Iterator<Ite
     for thread in
         threads.filter(|thread| thread.owner.is_none() && thread.waited_ns >= SUSPECT_AFTER_NS)
     {
+        // Another program may hold a file's lock for as long as it likes.
+        if thread.kind == LockType::File.name() {
+            continue;
+        }
         // An rwlock's readers and writers sleep on the two halves of one word.
-        let place = if thread.is_parked { 0 } else { thread.address.0 & !7 };
-        processes.entry(thread.pid).or_default().entry((&thread.lock, place)).or_insert(thread);
+        let word = if thread.is_parked { 0 } else { thread.address.0 & !7 };
+        processes.entry(thread.pid).or_default().entry((&thread.lock, word)).or_insert(thread);
     }
     let stuck = processes.into_values().filter(|locks| locks.len() > 1);
     stuck.map(|locks| deadlock(&locks.into_values().take(MOST_SUSPECTS).collect::<Vec<_>>(), false))

@@ -2,21 +2,23 @@
 
 mod blocked;
 mod deadlock;
-mod draft;
 mod fold;
+mod readers;
 mod shares;
+mod symbolise;
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use self::draft::{Draft, Drafter};
+use self::symbolise::{Symboliser, UnnamedLock};
 use super::name;
 use super::report::{Grouping, Lock, Report, group};
-use crate::process::SharedMemory;
-use crate::report::{Header, Site};
+use crate::process::{BinaryId, SharedMemory};
+use crate::report::Header;
+use crate::runtimes::kernel;
 use crate::runtimes::native::waits::Class;
-use crate::sources::locks::totals::{Identity, Totals};
+use crate::sources::locks::totals::{Futex, Identity, Totals};
 use crate::sources::locks::{BlockedThread, Measured, Options, Period};
 use crate::symbols::Symbols;
 use crate::target::cgroup;
@@ -36,10 +38,11 @@ pub struct Analysis {
     unclassified: Vec<Lock>,
 }
 
-/// What makes two accounts one lock: its readers and writers, or the processes that share it.
+/// What makes the totals of its readers and writers, or of the processes that share it, one lock.
 #[derive(PartialEq, Eq, Hash)]
-enum Place {
+enum Location {
     Private { address: u64, pid: u32 },
+    Global(BinaryId, u64),
     Shared(SharedMemory),
 }
 
@@ -55,51 +58,46 @@ impl Analysis {
         }
     }
 
-    /// Symbolises raw totals and adds them to the report. Returns the name that each lock was given.
+    /// Symbolises raw totals and adds them to the report. Returns the name that each lock
+    /// was given, by its id.
     pub fn add(
         &mut self,
         totals: Totals,
         measured: Measured,
         symbols: &mut Symbols,
-    ) -> FxHashMap<Identity, String> {
-        let accounts: Vec<_> = totals.into_accounts().collect();
+    ) -> FxHashMap<u64, String> {
         let cgroups = if self.options.by_cgroup {
             cgroup::names().into_iter().collect()
         } else {
             Default::default()
         };
-        let mut drafter = Drafter {
+        let mut symboliser = Symboliser {
             options: &self.options,
             measured,
             symbols,
             cgroups,
             sites: Default::default(),
         };
-        let mut drafts: Vec<_> = accounts
-            .into_iter()
-            .flat_map(|(identity, account)| drafter.drafts(identity, account))
-            .collect();
+        let locks =
+            totals.into_locks().map(|(identity, lock)| symboliser.symbolise(identity, lock));
+        let mut locks: Vec<_> = locks.collect();
 
-        drafts.sort_by_key(|draft| Reverse(draft.taker.as_ref().map(|(_, ns)| *ns)));
-        let (mut by_place, mut names) =
-            (FxHashMap::<Place, String>::default(), FxHashMap::default());
-        for draft in drafts {
-            let place = place(&draft);
-            self.has_shared_lock |=
-                matches!((&place, draft.class), (Some(Place::Shared(_)), Class::Lock(_)));
-            let name = match place {
-                Some(place) => {
-                    by_place.entry(place).or_insert_with(|| name_of(&draft, symbols)).clone()
-                }
-                None => name_of(&draft, symbols),
-            };
-            let list = match draft.class {
+        locks.sort_by_key(|lock| Reverse(lock.taker.1));
+        let (mut by_location, mut names) = (FxHashMap::default(), FxHashMap::default());
+        for lock in locks {
+            let (location, is_lock) = (location(&lock), matches!(lock.class, Class::Lock(_)));
+            self.has_shared_lock |= is_lock && matches!(location, Location::Shared(_));
+            // Memory that was a mutex may since have become a semaphore.
+            let primitive = lock.futex.as_ref().filter(|_| !lock.class.is_rwlock());
+            let key = (location, primitive.map(|futex| futex.used_as.class));
+            let name: &String = by_location.entry(key).or_insert_with(|| name_of(&lock, symbols));
+            let list = match lock.class {
                 Class::Lock(_) => &mut self.locks,
                 Class::Idle(_) => &mut self.idle,
                 Class::Unclassified => &mut self.unclassified,
             };
-            list.extend(draft.parts.into_iter().map(|part| Lock { name: name.clone(), ..part }));
-            names.insert(draft.identity, name);
+            list.extend(lock.parts.into_iter().map(|part| Lock { name: name.clone(), ..part }));
+            names.entry(lock.identity.id()).or_insert_with(|| name.clone());
         }
         let most = self.options.most_parts;
         for (list, most) in [
@@ -116,7 +114,7 @@ impl Analysis {
     pub fn report(&mut self, period: Period, mut header: Header, symbols: &mut Symbols) -> Report {
         let names = self.add(period.totals, period.measured, symbols);
         let named = |thread: BlockedThread| {
-            let lock = names.get(&thread.identity).cloned().unwrap_or_default();
+            let lock = names.get(&thread.lock().id()).cloned().unwrap_or_default();
             blocked::name(thread, lock, symbols)
         };
         let mut blocked: Vec<_> = period.blocked.into_iter().filter_map(named).collect();
@@ -138,38 +136,36 @@ impl Analysis {
     }
 }
 
-fn place(draft: &Draft) -> Option<Place> {
-    let Identity { address, pid, .. } = draft.identity;
-    match &draft.futex {
-        // A glibc rwlock's readers and writers sleep on the two halves of one word.
-        Some(futex) if draft.class.is_rwlock() && futex.data.shared.is_none() => {
-            Some(Place::Private { address: address & !7, pid })
-        }
-        Some(futex) => {
-            Some(futex.data.shared.map_or(Place::Private { address, pid }, Place::Shared))
-        }
-        None => (!draft.identity.is_futex()).then_some(Place::Private { address, pid }),
+fn location(lock: &UnnamedLock) -> Location {
+    let Identity { address, pid, .. } = lock.identity;
+    // A glibc rwlock's readers and writers sleep on the two halves of one word.
+    let word = |address: u64| if lock.class.is_rwlock() { address & !7 } else { address };
+    let data = own_futex(lock).map(|futex| (futex.data.shared, futex.data.global));
+    match data {
+        Some((Some(shared), _)) => Location::Shared(shared),
+        Some((_, Some((binary, address)))) => Location::Global(binary, word(address)),
+        _ => Location::Private { address: word(address), pid },
     }
 }
 
-fn name_of(draft: &Draft, symbols: &Symbols) -> String {
-    let taker: Option<&Site> = draft.taker.as_ref().map(|(site, _)| site);
-    let kind = draft.parts.first().map_or("lock", |part| &part.kind);
-    if !draft.identity.is_futex() {
-        return name::kernel::lock_name(
-            draft.identity.address,
-            kind,
-            draft.detail,
-            taker,
-            symbols.kernel(),
-        );
-    }
-    match draft.futex.as_ref().and_then(|futex| futex.used_as.name) {
-        Some(name) => name.into(),
-        None => name::user::lock_name(
-            draft.futex.as_ref().and_then(|futex| symbols.variable(&futex.data)).as_ref(),
-            kind,
-            taker,
-        ),
-    }
+/// The futex, if it lies in the lock.
+fn own_futex(lock: &UnnamedLock) -> Option<&Futex> {
+    lock.futex.as_ref().filter(|_| lock.identity.has_address())
+}
+
+fn name_of(lock: &UnnamedLock, symbols: &Symbols) -> String {
+    let (taker, kind) = (Some(&lock.taker.0), lock.parts.first().map_or("lock", |part| &part.kind));
+    let own = match &lock.futex {
+        Some(Futex { name: Some(name), .. }) => Some(name.to_string()),
+        Some(futex) => futex
+            .used_as
+            .name
+            .map(String::from)
+            .or_else(|| Some(name::after_variable(&symbols.variable(&own_futex(lock)?.data)?))),
+        None if lock.identity.is_futex() => None,
+        None => {
+            kernel::lock_name(lock.identity.address, kind, lock.detail, taker, symbols.kernel())
+        }
+    };
+    own.unwrap_or_else(|| name::after_function(taker, kind))
 }

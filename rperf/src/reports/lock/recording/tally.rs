@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 use crate::process::is_kernel;
 use crate::report::{Address, Header};
 use crate::reports::lock::kinds::kernel_type;
-use crate::reports::lock::name::kernel::{lock_name, site};
+use crate::reports::lock::name::after_function;
 use crate::reports::lock::report::{Blame, Figures, Holds, Lock, Thread, Total, merge_blames};
+use crate::runtimes::kernel::{lock_name, site};
 use crate::sources::perf_data::sample::Sample;
 use crate::symbols::Symbols;
 
@@ -128,7 +129,8 @@ impl Tally {
             for lock in same {
                 if lock.name.is_empty() {
                     let address = lock.address.unwrap_or_default().0;
-                    lock.name = lock_name(address, &lock.kind, 0, taker, symbols.kernel());
+                    lock.name = lock_name(address, &lock.kind, 0, taker, symbols.kernel())
+                        .unwrap_or_else(|| after_function(taker, &lock.kind));
                 }
                 lock.waiters.retain(|blame| blame.contended > 0);
             }

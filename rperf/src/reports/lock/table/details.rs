@@ -14,24 +14,41 @@ use crate::reports::lock::view::View;
 use crate::sources::counters;
 
 const SITES_SHOWN: usize = 3;
+const STACKS_SHOWN: usize = 4;
 const OWNERS_SHOWN: usize = 10;
 
 pub fn of(row: &Lock, report: &Report, view: &View, style: Style) -> String {
+    heading(row, "", report, style) + &body(row, facts(row, report), "held by", view, style)
+}
+
+/// Of waits that are for no lock.
+pub fn of_idle(row: &Lock, report: &Report, view: &View, style: Style) -> String {
+    let facts = outcomes(&row.figures).into_iter().collect();
+    heading(row, "idle, ", report, style) + &body(row, facts, "woken by", view, style)
+}
+
+fn heading(row: &Lock, remark: &str, report: &Report, style: Style) -> String {
     let average = row.figures.lost_time_ns() as f64 / report.header.duration_ns.max(1) as f64;
     let average = match average {
         ..0.01 => format!("threads waited {} in all", duration(row.figures.lost_time_ns())),
         ..1.0 => format!("{average:.2} threads were waiting on average"),
         _ => format!("{average:.1} threads were waiting on average"),
     };
-    let tail = format!(" ({}): {average}", printable(&row.kind));
-    let mut text = style.bold(&fit(&printable(&row.name), style.width.saturating_sub(tail.len())))
-        + &tail
-        + "\n";
-    for fact in facts(row, report) {
+    let tail = format!(
+        " ({remark}{}): {average}
+",
+        printable(&row.kind)
+    );
+    style.bold(&fit(&printable(&row.name), (style.width + 1).saturating_sub(tail.len()))) + &tail
+}
+
+fn body(row: &Lock, facts: Vec<String>, holders: &str, view: &View, style: Style) -> String {
+    let mut text = String::new();
+    for fact in facts {
         text.extend(paragraph(&fact, style.width - 2).lines().map(|line| format!("  {line}\n")));
     }
     let lines =
-        [site_lines("held by", &row.holders, view), site_lines("waited in", &row.waiters, view)]
+        [site_lines(holders, &row.holders, view), site_lines("waited in", &row.waiters, view)]
             .concat();
     let columns = [
         Column::Word(""),
@@ -139,27 +156,53 @@ fn site_lines(label: &str, blames: &[Blame], view: &View) -> Vec<Vec<String>> {
         if index > 0 && (blame.wait_ns.total as f64) < whole / 100.0 {
             break;
         }
-        let Site { function, source, comm, stack, stack_sources, .. } = &blame.site;
+        let Site { function, source, comm, .. } = &blame.site;
         lines.push(vec![
             if index == 0 { label.into() } else { String::new() },
-            format!(
-                "{}{}",
-                if blame.estimated { "~" } else { "" },
-                percent(blame.wait_ns.total as f64, whole)
-            ),
+            share(blame, whole),
             function.clone().unwrap_or_else(|| "(no stack)".into()),
             source.clone().unwrap_or_default(),
             comm.as_ref().map(|comm| format!("[{comm}]")).unwrap_or_default(),
         ]);
-        let callers = stack
-            .iter()
-            .enumerate()
-            .skip_while(|(_, frame)| Some(*frame) != function.as_ref())
-            .skip(1);
-        lines.extend(callers.filter(|_| view.stacks).map(|(depth, frame)| {
-            let source = stack_sources.get(depth).cloned().flatten().unwrap_or_default();
-            vec![String::new(), String::new(), format!("  {frame}"), source, String::new()]
-        }));
+        if view.stacks {
+            let is_here =
+                |other: &&Blame| (&other.site.function, &other.site.source) == (function, source);
+            lines.extend(stack_lines(blames.iter().filter(is_here), whole));
+        }
+    }
+    lines
+}
+
+fn share(blame: &Blame, whole: f64) -> String {
+    let mark = if blame.estimated { "~" } else { "" };
+    format!("{mark}{}", percent(blame.wait_ns.total as f64, whole))
+}
+
+/// The ways to one line, each with its own share of `whole` beside its first caller.
+fn stack_lines<'a>(blames: impl Iterator<Item = &'a Blame>, whole: f64) -> Vec<Vec<String>> {
+    let callers_only = |blame: &Blame| {
+        let Site { function, stack, stack_sources, .. } = &blame.site;
+        let own = stack.iter().position(|frame| Some(frame) == function.as_ref());
+        let first = own.map_or(stack.len(), |own| own + 1);
+        let stack_sources = stack_sources.iter().skip(first).cloned().collect();
+        let site = Site { stack: stack[first..].to_vec(), stack_sources, ..Site::default() };
+        Blame { site, ..blame.clone() }
+    };
+    let stacks = merge_blames(&blames.map(callers_only).collect::<Vec<_>>());
+    let line = |share, text, source| vec![String::new(), share, text, source, String::new()];
+    let mut lines = Vec::new();
+    for blame in stacks.iter().take(STACKS_SHOWN) {
+        for (depth, function) in blame.site.stack.iter().enumerate() {
+            let source = blame.site.stack_sources.get(depth).cloned().flatten().unwrap_or_default();
+            lines.push(match depth {
+                0 => line(share(blame, whole), format!("  from {function}"), source),
+                _ => line(String::new(), format!("       {function}"), source),
+            });
+        }
+    }
+    if let Some(rest @ [_, ..]) = stacks.get(STACKS_SHOWN..) {
+        let text = format!("  from {}", counted(rest.len() as u64, "other stack"));
+        lines.push(line(percent(total_of(rest) as f64, whole), text, String::new()));
     }
     lines
 }

@@ -3,6 +3,7 @@
 mod blocked;
 pub mod details;
 pub mod distribution;
+mod idle;
 
 use super::report::{Grouping, Lock, Report, Scope};
 use super::view::{Field, View};
@@ -15,6 +16,11 @@ use crate::sources::counters;
 /// How many rows, and how many locks' details, are shown without `-E`.
 const USUAL_ROWS: usize = 20;
 const USUAL_DETAILS: usize = 5;
+/// A lock that took less than this part of one thread's time explains nothing.
+const WORTH_DETAILS: u64 = 200;
+/// The shortest wait is left out for a name that is longer than usual, and does not fit.
+const USUAL_NAME: usize = 24;
+const WIDTH_OF_FIGURES: usize = 75;
 const UNCLASSIFIED_ROWS: usize = 5;
 
 pub fn page(report: &Report, view: &View, style: Style) -> String {
@@ -38,8 +44,11 @@ pub fn page(report: &Report, view: &View, style: Style) -> String {
                 + "\n"
         }
     });
-    let detailed =
-        shown.iter().filter(|row| row.figures.lost_time_ns() > 0 || row.figures.hold_ns.is_some());
+    let is_asked = view.entries.is_some() || view.is_filtered() || view.histogram || view.stacks;
+    let least_ns = if is_asked { 0 } else { report.header.duration_ns / WORTH_DETAILS };
+    let detailed = shown
+        .iter()
+        .filter(|row| row.figures.lost_time_ns() > least_ns || row.figures.hold_ns.is_some());
     sections.extend(
         detailed
             .take(view.entries.unwrap_or(USUAL_DETAILS))
@@ -49,7 +58,10 @@ pub fn page(report: &Report, view: &View, style: Style) -> String {
         sections.push(details::owners(report, style));
     }
     sections.extend([blocked::threads(report, style), unclassified(report, view, style)]);
-    sections.push(idle(report, style) + &legend(shown, style) + &lost);
+    if view.idle {
+        sections.extend(idle::details(report, view, style));
+    }
+    sections.push(idle::summary(report, view, style) + &legend(shown, style) + &lost);
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
 }
@@ -105,7 +117,9 @@ fn rows(locks: &[Lock], view: &View, style: Style) -> String {
                 .then_some(Acquired),
         );
         fields.extend([Contended, AvgWait, WaitTotal, WaitMax]);
-        fields.extend(if view.grouping == Grouping::Address {
+        let longest = locks.iter().map(|row| row.name.chars().count()).max().unwrap_or(0);
+        let lacks_room = longest > style.width.saturating_sub(WIDTH_OF_FIGURES).max(USUAL_NAME);
+        fields.extend(if view.grouping == Grouping::Address || lacks_room {
             &[WaitP99][..]
         } else {
             &[WaitMin, WaitP99]
@@ -175,27 +189,6 @@ fn unclassified(report: &Report, view: &View, style: Style) -> String {
     let heading =
         format!("Unclassified: futex waits in {places} that may be locks or idle threads");
     style.bold(&heading) + "\n" + &table(&columns, &shown.map(cells).collect::<Vec<_>>(), 2, style)
-}
-
-fn idle(report: &Report, style: Style) -> String {
-    if report.idle.is_empty() {
-        return String::new();
-    }
-    let sum = |of: fn(&Lock) -> u64| report.idle.iter().map(of).fold(0, u64::saturating_add);
-    let waits = sum(|row| row.figures.contended.saturating_add(row.figures.open.count));
-    let mut kinds: Vec<&str> = Vec::new();
-    for row in &report.idle {
-        kinds.extend((!kinds.contains(&row.kind.as_str())).then_some(row.kind.as_str()));
-    }
-    let time = units::duration(sum(|row| row.figures.lost_time_ns()));
-    paragraph(
-        &format!(
-            "Idle, not contention: {time} in {} ({}).",
-            units::counted(waits, "wait"),
-            kinds.join(", ")
-        ),
-        style.width,
-    )
 }
 
 fn legend(shown: &[Lock], style: Style) -> String {

@@ -21,6 +21,15 @@ pub enum LockType {
     Once,
     Gil,
     Monitor,
+    /// Of `flock` or `fcntl`.
+    File,
+    /// One of PostgreSQL's, of any weight.
+    Postgres,
+    /// Built by the program from one of these primitives.
+    Condvar,
+    Semaphore,
+    Channel,
+    Futex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +69,24 @@ pub struct Use {
 impl Use {
     pub const UNKNOWN: Self =
         Self { class: Class::Unclassified, name: None, owner: OwnerField::None, is_parker: false };
+
+    /// Whether a wait at `address` is that of a writer for readers. glibc has a futex for that.
+    pub fn awaits_readers(self, address: u64) -> bool {
+        (self.class, self.owner) == (Class::Lock(LockType::Write), OwnerField::GlibcRwlock)
+            && address.is_multiple_of(8)
+    }
+
+    /// The lock that this is if threads take turns with it. `None` if its use is certain.
+    pub fn as_turn(self) -> Option<LockType> {
+        match self.class {
+            _ if self.is_parker => None,
+            Class::Idle(IdleKind::Condvar) => Some(LockType::Condvar),
+            Class::Idle(IdleKind::Semaphore) => Some(LockType::Semaphore),
+            Class::Idle(IdleKind::Channel) => Some(LockType::Channel),
+            Class::Idle(IdleKind::Parked) | Class::Unclassified => Some(LockType::Futex),
+            _ => None,
+        }
+    }
 }
 
 impl Class {
@@ -93,6 +120,12 @@ impl LockType {
             Self::Once => "once",
             Self::Gil => "gil",
             Self::Monitor => "monitor",
+            Self::File => "file",
+            Self::Postgres => "postgres",
+            Self::Condvar => "condvar",
+            Self::Semaphore => "semaphore",
+            Self::Channel => "channel",
+            Self::Futex => "futex",
         }
     }
 }

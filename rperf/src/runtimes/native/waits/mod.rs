@@ -37,6 +37,9 @@ pub fn classify(stack: &[NamedFrame], how: u32, value: u32, variable: Option<&st
     // musl's own locks count their waiters where its others keep an id.
     let is_musls_own = runtime_frames.iter().any(|frame| frame.frame.function == "__lock");
 
+    if how & kind::REQUEUED != 0 {
+        return Use { class: MUTEX, ..Use::UNKNOWN };
+    }
     let class = if is_musls_own { MUTEX } else { by_primitive(&runtime, is_glibc, how, value) };
     // CPython waits for its lock on a condition variable, which is in this global.
     if class == CONDVAR && (variable == Some("_PyRuntime") || is_near(3, &["take gil", "drop gil"]))

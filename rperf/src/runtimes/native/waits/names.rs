@@ -20,6 +20,8 @@ pub const RUNTIME: Table = &[
         Idle(IdleKind::Semaphore),
     ),
     (&["join", "timedjoin", "clockjoin", "thread scoped"], Idle(IdleKind::Join)),
+    // musl's list of threads stays locked until one that is exiting has gone.
+    (&["pthread exit", "tl lock", "tl sync"], Idle(IdleKind::Join)),
     (&["barrier", "latch"], Idle(IdleKind::Barrier)),
     (&["mpmc", "mpsc"], Idle(IdleKind::Channel)),
     (&["atomic futex"], Idle(IdleKind::Future)),

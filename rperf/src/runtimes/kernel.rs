@@ -10,7 +10,7 @@ const TRACING: &str = "bpf_prog_ bpf_trace_run bpf_trampoline bpf_get_stack __bp
     __trace_conten perf_trace_ 0x";
 
 /// How the functions that implement locks start.
-const LOCKING: &str = "_raw_ __raw_ do_raw_ raw_spin_rq_ __task_rq_lock ___task_rq_lock queued_ __queued_ native_queued_ __pv_queued_ pv_queued_ \
+const LOCKING: &str = "_raw_ __raw_ do_raw_ raw_spin_rq_ __task_rq_lock ___task_rq_lock _task_rq_lock mmap_read_lock mmap_write_lock queued_ __queued_ native_queued_ __pv_queued_ pv_queued_ \
     .slowpath resilient_ osq_ mutex_ __mutex_ ww_mutex_ __ww_mutex_ rwsem_ __rwsem_ down_read down_write \
     down_interruptible down_killable down_timeout down_trylock __down downgrade_write up_read up_write __up_ \
     percpu_down_ __percpu_down_ percpu_up_ __percpu_up_ percpu_rwsem_ rt_mutex_ __rt_mutex_ rt_spin_ rt_read_ \
@@ -56,14 +56,14 @@ pub fn site<'a>(functions: impl IntoIterator<Item = &'a str>, comm: Option<Strin
     Site::at(&frames, caller.unwrap_or(frames.len()), comm)
 }
 
-/// `home` is one of `embedded`, and `taker` the site that waited longest for the lock.
+/// The name of a lock that has one. `home` is one of `embedded`, and `taker` the site that waited longest for the lock.
 pub fn lock_name(
     address: u64,
     kind: &str,
     home: u32,
     taker: Option<&Site>,
     symbols: &Kallsyms,
-) -> String {
+) -> Option<String> {
     let by_structure = match home {
         embedded::RUN_QUEUE => Some("&rq->__lock"),
         embedded::MMAP => Some("mmap_lock"),
@@ -75,9 +75,7 @@ pub fn lock_name(
     };
     // Without the offset, so that the locks of one table share a row.
     let by_symbol = || symbols.variable_at(address).map(|symbol| symbol.name.into());
-    let known =
-        by_structure.or_else(|| by_taker(kind, taker?)).map(String::from).or_else(by_symbol);
-    known.unwrap_or_else(|| super::after_function(taker, kind))
+    by_structure.or_else(|| by_taker(kind, taker?)).map(String::from).or_else(by_symbol)
 }
 
 fn by_taker(kind: &str, taker: &Site) -> Option<&'static str> {
@@ -133,11 +131,17 @@ mod tests {
                 .unwrap();
         let name =
             |address, stack| lock_name(address, "spinlock", 0, Some(&taker(stack)), &symbols);
-        assert_eq!(name(0xffffffff82000000, "_raw_spin_lock tick"), "jiffies_lock");
-        assert_eq!(name(0xffffffff82000018, "_raw_spin_lock tick"), "jiffies_lock");
-        assert_eq!(name(1, "_raw_spin_lock_irqsave task_rq_lock"), "task_rq_lock()");
-        assert_eq!(name(0xffffffff83000000, "_raw_spin_lock eventfd_write"), "eventfd_write()");
-        assert_eq!(name(1, "_raw_spin_lock __mutex_lock pipe_read"), "&mutex->wait_lock");
-        assert_eq!(name(1, "_raw_spin_lock raw_spin_rq_lock_nested try_to_wake_up"), "&rq->__lock");
+        assert_eq!(name(0xffffffff82000000, "_raw_spin_lock tick"), Some("jiffies_lock".into()));
+        assert_eq!(name(0xffffffff82000018, "_raw_spin_lock tick"), Some("jiffies_lock".into()));
+        assert_eq!(name(1, "_raw_spin_lock_irqsave task_rq_lock"), None);
+        assert_eq!(name(0xffffffff83000000, "_raw_spin_lock eventfd_write"), None);
+        assert_eq!(
+            name(1, "_raw_spin_lock __mutex_lock pipe_read"),
+            Some("&mutex->wait_lock".into())
+        );
+        assert_eq!(
+            name(1, "_raw_spin_lock raw_spin_rq_lock_nested try_to_wake_up"),
+            Some("&rq->__lock".into())
+        );
     }
 }

@@ -1,0 +1,40 @@
+//! What to call a lock, and the site of a stack.
+
+use crate::process::NamedFrame;
+use crate::report::Site;
+use crate::runtimes::kernel;
+use crate::runtimes::native::library::{is_lock_type, is_private_field};
+use crate::runtimes::native::sites;
+use crate::symbols::Variable;
+
+/// A symbol without a type that is no larger than this is taken to be the lock itself.
+const LARGEST_LOCK: u64 = 64;
+
+/// The site of a kernel's or a user's stack, given leaf first.
+pub fn site(frames: &[NamedFrame], comm: Option<String>) -> Site {
+    match frames.first().and_then(|leaf| leaf.frame.dso.as_deref()) {
+        Some("[kernel]") => kernel::site(frames.iter().map(|named| &*named.frame.function), comm),
+        _ => sites::site(frames, comm),
+    }
+}
+
+/// The name of a lock that has none of its own.
+pub fn after_function(taker: Option<&Site>, kind: &str) -> String {
+    match taker.and_then(|site| site.function.as_deref()) {
+        Some(function) => format!("{function}()"),
+        None => format!("(unnamed {kind})"),
+    }
+}
+
+/// The way into a variable stops at the lock, since what is inside that is the library's.
+pub fn after_variable(variable: &Variable) -> String {
+    let mut locks = variable.steps.iter().filter(|step| {
+        step.type_name.as_deref().is_some_and(is_lock_type) && !is_private_field(&step.path)
+    });
+    // The innermost one that has a name of its own: a mutex may lie in what another guards.
+    match (locks.next_back(), &variable.steps[..]) {
+        (Some(lock), _) => lock.path.clone(),
+        (None, [symbol]) if symbol.size <= LARGEST_LOCK => symbol.path.clone(),
+        (None, _) => variable.name(),
+    }
+}

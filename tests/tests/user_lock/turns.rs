@@ -1,0 +1,81 @@
+//! Locks that a program has built from other things, and the idle waits that look like them.
+
+use rperf_tests::*;
+
+use super::is_in;
+use crate::lock::{report_of, rows, total};
+
+/// Checks that the workload's one lock comes first, with the time that it measured itself.
+fn first_row(mode: &str, file: &str) -> Result<Value> {
+    needs_root()?;
+    let mut command = rperf("lock --user --format json --");
+    let run = command.arg(workload("signals")?).args([mode, file]).succeed()?;
+    let own_clock: f64 = run.stderr.split_whitespace().last().context("no clock")?.parse()?;
+    let report = run.json()?;
+    let (lock, function) = (&report["locks"][0], format!("use_resource_{mode}"));
+    let in_function =
+        |site: &Value| rows(site, "stack").iter().any(|frame| *frame == function.as_str());
+    assert!(in_function(&lock["waiters"][0]) && in_function(&lock["holders"][0]), "{report:#}");
+    assert!((total(lock) as f64 / own_clock - 1.0).abs() < 0.25, "{own_clock} in {report:#}");
+    Ok(lock.clone())
+}
+
+e2e!(a_wait_for_a_turn_is_a_lock_whatever_it_is_built_from);
+fn a_wait_for_a_turn_is_a_lock_whatever_it_is_built_from() -> Result<()> {
+    for (mode, kind) in [
+        ("semaphore", "semaphore"),
+        ("condvar", "condvar"),
+        ("broadcast", "condvar"),
+        ("tickets", "condvar"),
+        ("futex", "futex"),
+    ] {
+        assert_eq!(first_row(mode, "/dev/null")?["type"], kind, "{mode}");
+    }
+    Ok(())
+}
+
+e2e!(a_file_lock_is_named_after_its_file, HOST | LINUX_6_1 | LINUX_6_12 | ARM64);
+fn a_file_lock_is_named_after_its_file() -> Result<()> {
+    let folder = temp_dir()?;
+    let file = folder.path().join("index").display().to_string();
+    for mode in ["whole_file", "range"] {
+        let lock = first_row(mode, &file)?;
+        assert_eq!((&lock["name"], &lock["type"]), (&json!(file), &json!("file")));
+    }
+    Ok(())
+}
+
+e2e!(waits_for_work_are_idle_and_show_their_waker);
+fn waits_for_work_are_idle_and_show_their_waker() -> Result<()> {
+    for mode in ["pipeline", "barrier", "relay", "followers", "tasks"] {
+        let report = report_of("--user", &workload("signals")?, mode)?;
+        let is_own_guard = |lock: &Value| lock["name"] == "guard";
+        assert!(rows(&report, "locks").iter().all(is_own_guard), "{mode}: {report:#}");
+        assert!(rows(&report, "idle").iter().any(|row| row["type"] != "join"), "{report:#}");
+        if mode == "pipeline" {
+            let is_fed = |row: &Value| {
+                is_in(&row["waiters"][0], "consume") && is_in(&row["holders"][0], "produce")
+            };
+            assert!(rows(&report, "idle").iter().any(is_fed), "{report:#}");
+        }
+    }
+    Ok(())
+}
+
+e2e!(a_rayon_pool_with_little_work_has_no_lock);
+fn a_rayon_pool_with_little_work_has_no_lock() -> Result<()> {
+    needs_root()?;
+    let pool = rayon_core::ThreadPoolBuilder::new().num_threads(4).build()?;
+    let mut command = rperf("lock --user --format json -d 700ms -p");
+    let watching = command.arg(std::process::id().to_string()).start()?;
+    let nap = || std::thread::sleep(std::time::Duration::from_millis(5));
+    wait_until("the report", || {
+        pool.join(nap, || rayon_core::join(nap, nap));
+        Ok(watching.status()?.is_some())
+    })?;
+    let report = watching.finish()?.succeeded()?.json()?;
+    // Its sleep is guarded by real mutexes.
+    assert!(rows(&report, "locks").iter().all(|lock| lock["type"] == "mutex"), "{report:#}");
+    assert!(rows(&report, "idle").iter().any(|row| row["type"] == "pool"), "{report:#}");
+    Ok(())
+}
