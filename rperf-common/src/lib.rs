@@ -4,10 +4,12 @@
 
 pub mod clock;
 pub mod cpu;
+pub mod go;
 pub mod histogram;
 pub mod key;
 pub mod lock;
 pub mod pid_namespace;
+pub mod python;
 pub mod scheduler;
 pub mod settings;
 pub mod shared;

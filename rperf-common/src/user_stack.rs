@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::python::PythonSample;
+
 /// A stack is copied in chunks, since a read that runs off its end fails whole.
 pub const STACK_CHUNK: usize = 1024;
 pub const STACK_CHUNKS: usize = 9;
@@ -24,6 +26,7 @@ pub struct UserStack {
     pub tid: u32,
     pub comm: [u64; 2],
     pub registers: UserRegisters,
+    pub python: PythonSample,
     /// The address of the first chunk, and how many bytes were copied from there.
     pub start: u64,
     pub length: u64,

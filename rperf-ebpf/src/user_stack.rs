@@ -11,7 +11,7 @@ use rperf_common::user_stack::{STACK_CHUNK, UserRegisters, UserStack};
 
 use crate::cpu::{SETTINGS, now};
 use crate::memory::read;
-use crate::{scope, setting, task};
+use crate::{python, scope, setting, task};
 
 /// The registers with which a thread entered the kernel, by their address.
 #[derive(Clone, Copy)]
@@ -56,13 +56,23 @@ impl SavedRegisters {
     }
 }
 
+/// The words at an address of the running process; zeros where that cannot be read.
+#[inline(always)]
+pub fn read_user<const WORDS: usize>(address: u64) -> [u64; WORDS] {
+    let mut words = [0; WORDS];
+    // SAFETY: the helper checks the address, and writes `words` and no more.
+    unsafe { bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * WORDS as u32, address as *const _) };
+    words
+}
+
 /// Fills `stack` from the running thread.
-#[inline(never)]
+#[inline(always)]
 pub fn copy(stack: &mut UserStack) {
     let ids = task::current_ids();
     (stack.time_ns, stack.pid, stack.tid) = (now(), ids.pid, ids.tid);
     stack.comm = scope::current_comm();
     stack.registers = SavedRegisters::of_current().for_unwinding();
+    python::sample(ids, &mut stack.python);
     stack.start = stack.registers.sp & !(STACK_CHUNK as u64 - 1);
     stack.length = 0;
     for chunk in &mut stack.chunks {

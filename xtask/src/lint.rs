@@ -1,12 +1,12 @@
 //! Each language's formatter, linter and type checker, with warnings denied.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{debian, ebpf};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    debian::install(sh, "linting", &["eslint", "git", "node-typescript", "shellcheck"])?;
+    debian::install(sh, "linting", &["eslint", "flake8", "git", "golang-go", "mypy", "node-typescript", "shellcheck"])?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path rperf-ebpf/Cargo.toml").run()?;
 
@@ -19,6 +19,18 @@ pub fn run(sh: &Shell) -> Result<()> {
         let _modules = sh.push_env("NODE_PATH", "/usr/share/nodejs");
         cmd!(sh, "eslint --format unix --max-warnings 0 {script}").run()?;
         cmd!(sh, "tsc --noEmit --allowJs --checkJs --strict --target es2020 {script}").run()?;
+    }
+
+    for program in cmd!(sh, "git ls-files *.go").read()?.lines() {
+        let changes = cmd!(sh, "gofmt -d {program}").read()?;
+        ensure!(changes.is_empty(), "gofmt would change {program}:\n{changes}");
+        cmd!(sh, "go vet {program}").run()?;
+    }
+
+    // Debian's Python has the linters, whichever comes first in PATH.
+    for script in cmd!(sh, "git ls-files *.py").read()?.lines() {
+        cmd!(sh, "/usr/bin/python3 -m flake8 --max-line-length 110 {script}").run()?;
+        cmd!(sh, "/usr/bin/python3 -m mypy --strict --cache-dir target/mypy {script}").run()?;
     }
 
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod conda;
 mod debian;
 mod dist;
 mod ebpf;

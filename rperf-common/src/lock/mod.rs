@@ -30,6 +30,8 @@ pub mod kind {
     pub const REQUEUED: u32 = 1 << 11;
     /// Its address is PostgreSQL's number for a wait event.
     pub const POSTGRES: u32 = 1 << 14;
+    /// Its address is a lock of Go's or Python's, whose waiters sleep elsewhere.
+    pub const OF_RUNTIME: u32 = 1 << 15;
     /// The kinds of lock that are in no process's memory.
     pub const OF_NO_PROCESS: u32 = FILE | POSTGRES;
     /// A futex wait's command is above this bit.

@@ -12,23 +12,26 @@ use super::tracepoint::{PASS_ON, field};
 use super::{postgres, queue, user_wait, wait_event, wakeups};
 use crate::cpu::{SETTINGS, now};
 use crate::opaque::hidden;
-use crate::{scope, setting, task};
+use crate::{python, scope, setting, task};
 
 const EDEADLK: i64 = -35;
 
 #[tracepoint]
 pub fn rperf_futex_in(context: TracePointContext) -> u32 {
-    let (address, operation, value) =
-        (field(&context, 0), field(&context, 1) as u32, field(&context, 2) as u32);
-    let word = FutexCall { address, kind: futex_kind(operation, value), value };
+    let operation = field(&context, 1) as u32;
     // A watched thread's lock may be held by any of its siblings.
     let may_be_sibling = setting!(SETTINGS.scope) == rperf_common::settings::scope::THREADS
-        && word.kind & kind::SHARED == 0
+        && futex_kind(operation, 0) & kind::SHARED == 0
         && !is_futex_wait(operation);
     if !may_be_sibling && !scope::has_current() {
         return PASS_ON;
     }
     Probe::run(context.as_ptr(), Family::Futex, |probe| {
+        // Read again, since what a closure captures takes room on the BPF stack.
+        let context = TracePointContext::new(probe.context);
+    let (address, operation, value) =
+        (field(&context, 0), field(&context, 1) as u32, field(&context, 2) as u32);
+    let word = FutexCall { address, kind: futex_kind(operation, value), value };
         use command::{REQUEUE, UNLOCK_PI, WAIT_BITSET, WAKE, WAKE_BITSET};
         if let Some(left_over) = user_wait::current() {
             let is_refused = left_over.wait.origin.get() == origin::REFUSED;
@@ -73,7 +76,7 @@ fn begin(probe: &Probe, word: &FutexCall) {
     let queue = hidden(probe.cpu, queue_of(word, ids.pid).0);
     // PostgreSQL's semaphores are shared between processes.
     let event = if word.kind & kind::SHARED != 0 { wait_event::current(ids.pid) } else { 0 };
-    let call = postgres::lock_of(event).unwrap_or(*word);
+    let call = postgres::lock_of(event).unwrap_or_else(|| python::lock_behind(ids.pid, word));
     let call = FutexCall {
         address: hidden(probe.cpu, call.address),
         kind: hidden(probe.cpu, call.kind.into()) as u32,

@@ -174,6 +174,15 @@ fn count(probe: &Probe, wait: &Wait, result: i64) {
         kind: wait.kind.get(),
         value: wait.futex_value.get(),
     };
+    let waited_ns = hidden(probe.cpu, now.saturating_sub(wait.start_ns.get()));
+    if tally(probe, wait, &call, now, result) {
+        sample(probe, &call, lock_id(call.address, call.kind, wait.pid.get()), waited_ns, now);
+    }
+}
+
+/// A function of its own, to keep its locals off the BPF stack while a sample is taken.
+#[inline(never)]
+fn tally(probe: &Probe, wait: &Wait, call: &FutexCall, now: u64, result: i64) -> bool {
     let outcome = match result {
         0.. => outcome::WOKEN,
         EAGAIN => outcome::AT_ONCE,
@@ -183,9 +192,7 @@ fn count(probe: &Probe, wait: &Wait, result: i64) {
     let ended = Ended::new(probe.cpu, wait, now, wait.queue.get() != 0, outcome);
     let subject = Subject::running(probe.cpu, call.address, call.kind, wait.pid.get());
     let first_caller = || (SavedRegisters::of_current().ip(), call.value);
-    if record::wait(probe, &subject, &ended, first_caller) {
-        sample(probe, &call, subject.lock, ended.ns, now);
-    }
+    record::wait(probe, &subject, &ended, first_caller)
 }
 
 #[inline(never)]

@@ -1,9 +1,11 @@
 //! What rperf knows of the runtimes that programs are built on, a folder for each.
 
 mod async_rust;
+pub mod go;
 pub mod kernel;
 pub mod native;
 mod postgres;
+mod python;
 mod runtime;
 
 use std::collections::BTreeSet;
@@ -25,7 +27,7 @@ use crate::report::Header;
 type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runtime>>;
 
 /// The first that recognises a process serves it. Any other process is native.
-const DETECTORS: &[Detector] = &[postgres::detect];
+const DETECTORS: &[Detector] = &[postgres::detect, python::detect, go::detect];
 
 const MOST_REMEMBERED: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);
@@ -76,6 +78,10 @@ impl Runtimes {
     pub fn release_ended(&mut self, processes: &mut Processes) {
         let ended = self.detected.extract_if(|space, (pid, _)| !processes.is_current(*pid, *space));
         self.blind_spots.extend(ended.flat_map(|(_, (_, runtime))| runtime.blind_spots()));
+    }
+
+    pub fn go_processes(&self) -> impl Iterator<Item = (u32, SpaceId, &go::Go)> {
+        self.detected.iter().filter_map(|(space, (pid, runtime))| Some((*pid, *space, runtime.as_go()?)))
     }
 
     fn of(&mut self, space: SpaceId) -> &mut dyn Runtime {

@@ -3,6 +3,7 @@
 use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 
+use super::go::Go;
 use super::native::frames::symbol_frame;
 use super::native::waits::Use;
 use crate::probes::Probes;
@@ -49,6 +50,11 @@ pub trait Runtime {
     /// Sentences on the waits that rperf cannot see in this process.
     fn blind_spots(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// For the source that watches goroutines.
+    fn as_go(&self) -> Option<&Go> {
+        None
     }
 }
 

@@ -25,6 +25,7 @@ pub use self::variable::Variable;
 use crate::kernel::kallsyms::Kallsyms;
 use crate::output::text::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Snapshot, contained};
+use crate::runtimes::go;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -33,6 +34,7 @@ pub struct Symbols {
     is_live: bool,
     kernel: OnceCell<Kallsyms>,
     debug_info: RefCell<FxHashMap<BinaryId, Option<Rc<DebugInfo>>>>,
+    go_tables: RefCell<FxHashMap<BinaryId, Option<go::Tables>>>,
     frames: FxHashMap<Code, Rc<[NamedFrame]>>,
     objects: objects::Cache,
     debuginfod: Debuginfod,
@@ -60,6 +62,7 @@ impl Symbols {
         if self.debug_info.get_mut().extract_if(|id, _| !is_kept(*id)).count() > 0 {
             self.objects = Default::default();
         }
+        self.go_tables.get_mut().retain(|id, _| is_kept(*id));
         self.frames
             .retain(|code, _| !matches!(code, Code::File { binary, .. } if !is_kept(*binary)));
     }
@@ -71,6 +74,12 @@ impl Symbols {
     pub fn kernel(&self) -> &Kallsyms {
         let running = || self.is_live.then(Kallsyms::read)?.ok();
         self.kernel.get_or_init(|| running().unwrap_or_default())
+    }
+
+    /// Go's own tables have all that its debug info has on code, and stripping leaves them.
+    fn go_frames(&self, id: BinaryId, offset: u64) -> Option<Vec<NamedFrame>> {
+        let (binary, mut tables) = (self.snapshot.binary(id), self.go_tables.borrow_mut());
+        tables.entry(id).or_insert_with(|| go::Tables::read(binary)).as_ref()?.frames(binary, offset)
     }
 
     fn debug_info(&self, binary: BinaryId) -> Option<Rc<DebugInfo>> {

@@ -6,6 +6,7 @@ mod measure;
 mod numa;
 mod perf;
 mod perfdata;
+mod runtimes;
 mod stat;
 mod table;
 mod user_lock;
@@ -26,6 +27,7 @@ enum Benchmark {
     Lock,
     #[value(alias = "user_lock")]
     UserLock,
+    Runtimes,
     C2c,
     Perfdata,
     Stat,
@@ -40,6 +42,7 @@ impl Benchmark {
         match self {
             Self::Lock => (lock::PACKAGES, lock::run),
             Self::UserLock => (user_lock::PACKAGES, user_lock::run),
+            Self::Runtimes => (runtimes::PACKAGES, runtimes::run),
             Self::C2c => (c2c::PACKAGES, c2c::run),
             Self::Perfdata => (perfdata::PACKAGES, perfdata::run),
             Self::Stat => (stat::PACKAGES, stat::run),

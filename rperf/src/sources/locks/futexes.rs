@@ -8,7 +8,7 @@ use rperf_common::lock::*;
 use super::aliases::Aliases;
 use super::classified::{Classified, Waiter};
 use super::parkers::Parkers;
-use super::totals::{Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight};
+use super::totals::{Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight, comm_words};
 use super::turns::Turns;
 use crate::probes::Ring;
 use crate::process::LATEST;
@@ -21,21 +21,23 @@ pub struct Futexes {
     pub classified: Classified,
     parkers: Parkers,
     pub turns: Turns,
+    blames_holders: bool,
 }
 
 impl Futexes {
-    pub fn open(ebpf: &mut Ebpf) -> Result<Self> {
+    pub fn open(ebpf: &mut Ebpf, blames_holders: bool) -> Result<Self> {
         Ok(Self {
             ring: Ring::take(ebpf, "FUTEX_SAMPLES")?,
             aliases: Aliases::open(ebpf)?,
             classified: Classified::open(ebpf)?,
             parkers: Parkers::default(),
             turns: Turns::default(),
+            blames_holders,
         })
     }
 
     pub fn drain(&mut self, session: &mut Session, totals: &mut Totals) {
-        let Self { ring, aliases, classified, parkers, turns } = self;
+        let Self { ring, aliases, classified, parkers, turns, blames_holders } = self;
         ring.drain(|record| {
             let Ok(raw) = bytemuck::try_from_bytes::<FutexSample>(record) else { return };
             let (call, pid, tid, time) =
@@ -53,6 +55,16 @@ impl Futexes {
                 weight: Weight { waits: raw.waits, ns: raw.waited_ns },
                 is_exact: raw.is_exact != 0,
             };
+            // Where the waiter's sample has the holder's stack, the waker's would count it twice.
+            match (session.runtimes.holder(&raw.stack, &mut session.processes), raw.role) {
+                (Some(_), role::HOLDER) => return,
+                (Some(stack), role::WAITER) if *blames_holders && !stack.is_empty() => {
+                    let comm = comm_words(&session.processes.thread_name(pid).unwrap_or_default());
+                    let holder = StackSample { thread: ThreadStack { stack, comm }, tid: 0, ..sample };
+                    totals.add_stack(raw.lock, Role::Holder, &holder);
+                }
+                _ => {}
+            }
             if raw.role == role::HOLDER {
                 match classified.get(raw.lock) {
                     Some(known) if known.futex.used_as.is_parker => {

@@ -5,6 +5,7 @@ pub mod blind_spots;
 mod classified;
 pub mod figures;
 mod futexes;
+mod goroutines;
 pub mod histogram;
 mod layout;
 mod open_waits;
@@ -25,6 +26,7 @@ use rperf_common::cpu::state;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use self::futexes::Futexes;
+use self::goroutines::Goroutines;
 pub use self::open_waits::BlockedThread;
 use self::open_waits::{ExaminedWait, Examiner};
 pub use self::options::Options;
@@ -70,6 +72,7 @@ pub struct Locks {
     tables: Tables,
     futexes: Option<Futexes>,
     _futex_tracepoints: Option<Vec<PerfEvent>>,
+    goroutines: Option<Goroutines>,
     postgres: Option<PostgresProbes>,
     spin_counters: Option<SpinCounters>,
     pub totals: Totals,
@@ -98,7 +101,7 @@ impl Locks {
         let user = wants_user.then(|| {
             session.follow_processes()?;
             let tracepoints = programs::attach_user(session.probes()?, cpus[0])?;
-            Ok((Futexes::open(&mut session.probes()?.ebpf)?, tracepoints))
+            Ok((Futexes::open(&mut session.probes()?.ebpf, options.holders)?, tracepoints))
         });
         let (futexes, futex_tracepoints) = match user {
             Some(Err(error)) if options.user.is_some() => {
@@ -122,6 +125,7 @@ impl Locks {
         };
         Ok(Self {
             totals: Totals::new(options.by_thread),
+            goroutines: measured.user.then(|| Goroutines::open(&mut probes.ebpf, options.clone())).transpose()?,
             options,
             tables: Tables::open(&probes.ebpf)?,
             postgres: measured.user.then(|| PostgresProbes::open(&probes.ebpf)).transpose()?,
@@ -145,6 +149,7 @@ impl Locks {
         if let Some(futexes) = &mut self.futexes {
             futexes.drain(session, &mut self.totals);
         }
+        self.goroutines.iter_mut().for_each(|goroutines| goroutines.drain(session, &mut self.totals));
     }
 
     fn collect(&mut self, session: &mut Session) -> bool {
@@ -203,9 +208,13 @@ impl Locks {
         }
         session.probes.iter().for_each(|probes| probes.members.refresh(&session.target.scope));
         let waits = self.tables.open_waits();
-        let blocked =
+        let mut blocked =
             self.examiner(session).blocked_threads(waits, now_ns, period.as_nanos() as u64);
         let mut warnings = self.warnings.clone();
+        if let Some(goroutines) = &mut self.goroutines {
+            blocked.extend(goroutines.blocked(now_ns, period.as_nanos() as u64, &mut self.totals));
+            warnings.extend(goroutines.warnings.iter().cloned());
+        }
         if self.spin_counters.as_ref().is_some_and(|counters| !counters.are_counting()) {
             self.measured.spin_counters = false;
             warnings.push(
@@ -222,6 +231,7 @@ impl Source for Locks {
         if self.futexes.is_some() && !matches!(session.target.scope, Scope::Command(_)) {
             self.follow_postgres(session);
             self.postgres.iter().for_each(PostgresProbes::note_events);
+            self.drain_samples(session);
             self.examiner(session).sleepers();
             self.postgres.iter().for_each(PostgresProbes::forget_events);
         }
@@ -231,10 +241,13 @@ impl Source for Locks {
     fn due(&self) -> Due<'_> {
         let due =
             if self.tables.has_retired() { Instant::now() + GRACE } else { self.next_harvest };
-        match &self.futexes {
-            Some(futexes) => {
-                Box::pin(async move { drop(timeout_at(due, futexes.ring.wanted()).await) })
-            }
+        match self.futexes.as_ref().zip(self.goroutines.as_ref()) {
+            Some((futexes, goroutines)) => Box::pin(async move {
+                tokio::select! {
+                    _ = timeout_at(due, futexes.ring.wanted()) => {}
+                    () = goroutines.due() => {}
+                }
+            }),
             None => Box::pin(sleep_until(due)),
         }
     }
@@ -254,7 +267,8 @@ impl Source for Locks {
     }
 
     fn stop(&mut self, _: &mut Session) {
-        self.stopped_at_ns = Some(kernel::now());
+        let now_ns = *self.stopped_at_ns.insert(kernel::now());
+        self.goroutines.iter_mut().for_each(|goroutines| goroutines.stop(now_ns));
     }
 }
 

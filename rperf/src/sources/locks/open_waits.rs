@@ -140,12 +140,13 @@ impl Examiner<'_> {
         let examine = |wait: OpenWait| {
             let Identity { address, kind, .. } = wait.identity;
             let waited_ns = now_ns.checked_sub(wait.start_ns)?;
-            let sleeper = sleepers.get(&wait.tid).and_then(|sleeper| match wait.origin {
-                origin::REFUSED => Some(FutexSleeper {
-                    call: FutexCall { address, kind, ..sleeper.call },
-                    ..*sleeper
-                }),
-                _ => (sleeper.call.address == address).then_some(*sleeper),
+            let sleeper = sleepers.get(&wait.tid).and_then(|sleeper| {
+                let sleeps_elsewhere = wait.origin == origin::REFUSED || kind & kind::OF_RUNTIME != 0;
+                let call = FutexCall { address, kind, ..sleeper.call };
+                match sleeps_elsewhere {
+                    true => Some(FutexSleeper { call, ..*sleeper }),
+                    false => (sleeper.call.address == address).then_some(*sleeper),
+                }
             });
             // A thread that woke just as it was found asleep leaves a wait that never ends.
             if u128::from(waited_ns) < self.options.min_wait.as_nanos()

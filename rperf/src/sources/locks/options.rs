@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rperf_common::lock::*;
 
-use super::layout;
+use super::{goroutines, layout};
 use crate::kernel::btf::Btf;
 use crate::probes::{Config, Configure};
 use crate::target::{Scope, Target};
@@ -94,6 +94,7 @@ impl Configure for Options {
         if self.wants_user(target) {
             let mebibytes = 4 * (target.cpus.len() as u32 / 8).clamp(1, 4).next_power_of_two();
             config.set_length("FUTEX_SAMPLES", mebibytes << 20);
+            goroutines::configure(config, btf)?;
             config.set_length("KNOWN", KNOWN_SLOTS);
             config.set_length("ALIASES", ALIAS_SLOTS);
             config.set_length("WAKEUPS", WAKEUP_SLOTS);

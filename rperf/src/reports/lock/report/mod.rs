@@ -158,6 +158,8 @@ impl Report {
 
 impl std::fmt::Display for Thread {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{} ({})", self.comm.as_deref().unwrap_or("thread"), self.tid)
+        out.write_str(self.comm.as_deref().unwrap_or("thread"))?;
+        // An interrupt has no id, and neither has a goroutine.
+        if self.tid == 0 { Ok(()) } else { write!(out, " ({})", self.tid) }
     }
 }

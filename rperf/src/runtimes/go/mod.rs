@@ -1,0 +1,173 @@
+//! Go: frames from the runtime's own tables, and what its threads and goroutines wait for.
+//!
+//! A goroutine that waits for a lock blocks no thread. `sources::goroutines` sees those waits.
+
+mod image;
+mod module;
+mod pclntab;
+pub mod probe_sites;
+pub mod semaphores;
+#[cfg(test)]
+mod tests;
+pub mod waits;
+
+use std::cell::OnceCell;
+
+use rperf_common::user_stack::{UserRegisters, UserStack};
+use rustc_hash::FxHashMap;
+
+use self::pclntab::{Call, Pclntab};
+use self::probe_sites::ProbeSites;
+use super::native::Native;
+use super::native::frames::symbol_frame;
+use super::native::waits::Use;
+use super::runtime::{Activity, FutexWait, Runtime};
+use crate::output::text::file_name;
+use crate::probes::Probes;
+use crate::process::binary::Binary;
+use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
+use crate::report::Frame;
+
+const MOST_FRAMES: usize = 128;
+const MOST_REMEMBERED: usize = 65_536;
+/// The packages that lie between a program and its wait.
+const RUNTIME_PACKAGES: [&str; 5] = ["runtime.", "runtime/", "sync.", "sync/", "internal/"];
+
+/// A binary's tables of functions and lines.
+pub struct Tables(Pclntab);
+
+impl Tables {
+    /// `None` for a binary that is not Go's.
+    pub fn read(binary: &Binary) -> Option<Self> {
+        module::read_tables(binary.elf().filter(|elf| module::is_go(elf))?).map(Self)
+    }
+
+    /// The function at an offset in the file, then those that it is inlined into.
+    pub fn frames(&self, binary: &Binary, offset: u64) -> Option<Vec<NamedFrame>> {
+        let address = self.0.image.address_of(offset)?;
+        let named = |Call { function, file, line, is_wrapper }| NamedFrame {
+            is_runtime: is_wrapper || RUNTIME_PACKAGES.iter().any(|it| function.starts_with(it)),
+            frame: Frame {
+                function,
+                source: file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(&file))),
+                dso: Some(binary.name.to_string()),
+            },
+        };
+        let calls = self.0.calls(&self.0.function_at(address)?, address);
+        (!calls.is_empty()).then(|| calls.into_iter().map(named).collect())
+    }
+}
+
+pub struct Go {
+    pub binary: BinaryId,
+    /// Read when they are first needed.
+    tables: OnceCell<Option<Tables>>,
+    /// By offset in the file.
+    steps: FxHashMap<u64, Option<Step>>,
+}
+
+/// How to get from an instruction to its function's caller.
+#[derive(Clone, Copy)]
+struct Step {
+    frame_size: u32,
+    is_outermost: bool,
+    /// It has its caller on this stack only until it calls on.
+    switches_stack: bool,
+}
+
+pub fn detect(pid: u32, processes: &mut Processes, _: &mut Probes) -> Option<Box<dyn Runtime>> {
+    let is_go = |id: &BinaryId| processes.binary(*id).elf().is_some_and(module::is_go);
+    let binary = processes.binaries_of(pid, LATEST).find(is_go)?;
+    Some(Box::new(Go { binary, tables: OnceCell::new(), steps: FxHashMap::default() }))
+}
+
+impl Go {
+    fn tables(&self, processes: &Processes) -> Option<&Tables> {
+        self.tables.get_or_init(|| Tables::read(processes.binary(self.binary))).as_ref()
+    }
+
+    pub fn probe_sites(&self, processes: &Processes) -> Option<ProbeSites> {
+        probe_sites::find(&self.tables(processes)?.0)
+    }
+
+    fn own_offset(&self, code: Code) -> Option<u64> {
+        match code {
+            Code::File { binary, offset } if binary == self.binary => Some(offset),
+            _ => None,
+        }
+    }
+
+    /// `None` outside Go code.
+    fn step(&mut self, code: Code, processes: &Processes) -> Option<Step> {
+        let offset = self.own_offset(code)?;
+        if let Some(known) = self.steps.get(&offset) {
+            return *known;
+        }
+        let step = self.tables(processes).and_then(|Tables(tables)| {
+            let address = tables.image.address_of(offset)?;
+            let function = tables.function_at(address)?;
+            Some(Step {
+                frame_size: tables.frame_size(&function, address)?,
+                is_outermost: function.is_outermost(),
+                switches_stack: function.switches_stack(),
+            })
+        });
+        if self.steps.len() >= MOST_REMEMBERED {
+            self.steps.clear();
+        }
+        self.steps.insert(offset, step);
+        step
+    }
+}
+
+impl Runtime for Go {
+    fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
+        let UserRegisters { ip, sp, lr, .. } = stack.registers;
+        let word = |at: u64| {
+            let rest = stack.bytes().get(at.wrapping_sub(sp) as usize..)?;
+            rest.first_chunk().map(|word| u64::from_ne_bytes(*word))
+        };
+        let (mut frames, mut address, mut sp) = (Vec::new(), Some(ip), sp);
+        while frames.len() < MOST_FRAMES
+            && let Some(code) = address.map(|at| processes.code_at(stack.pid, stack.time_ns, at))
+            && let Some(step) = self.step(code, processes)
+        {
+            let is_leaf = frames.is_empty();
+            frames.push(code);
+            if step.is_outermost || (step.switches_stack && !is_leaf) {
+                break;
+            }
+            let end = sp.wrapping_add(step.frame_size.into());
+            let (returns_to, callers_sp) = match cfg!(target_arch = "x86_64") {
+                true => (word(end), end.wrapping_add(8)),
+                false if step.frame_size == 0 => (is_leaf.then_some(lr), end),
+                false => (word(sp), end),
+            };
+            (address, sp) = (returns_to.map(|address| address.wrapping_sub(1)), callers_sp);
+        }
+        // The thread runs C code.
+        if frames.is_empty() { Native.unwind(stack, processes) } else { frames }
+    }
+
+    fn frames(&self, code: Code, processes: &Processes) -> Vec<NamedFrame> {
+        let own = |offset| self.tables(processes)?.frames(processes.binary(self.binary), offset);
+        self.own_offset(code).and_then(own).unwrap_or_else(|| vec![symbol_frame(processes, code)])
+    }
+
+    fn classify(&self, wait: &FutexWait) -> Use {
+        waits::of_thread(wait.frames).unwrap_or_else(|| Native.classify(wait))
+    }
+
+    fn activity(&self, frames: &[NamedFrame]) -> Activity {
+        waits::activity(frames)
+    }
+
+    fn blind_spots(&self) -> Vec<String> {
+        let unread = "a Go program has no function names, since its tables are damaged or older than Go 1.18";
+        matches!(self.tables.get(), Some(None)).then(|| unread.into()).into_iter().collect()
+    }
+
+    fn as_go(&self) -> Option<&Go> {
+        Some(self)
+    }
+}

@@ -1,0 +1,97 @@
+//! Where the uprobes go: on the runtime's calls that queue a goroutine on a semaphore, and that
+//! wake one. Both run only under contention.
+//!
+//! A call instruction has its arguments in registers that Go's ABI fixes, and the kernel emulates
+//! it. Most other instructions are single-stepped, at ten times the cost.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::pclntab::{Function, Pclntab};
+
+const ACQUIRE: &str = "runtime.semacquire1";
+const RELEASE: &str = "runtime.semrelease1";
+const QUEUE: &str = "runtime.(*semaRoot).queue";
+const READY: &str = "runtime.readyWithTime";
+const LARGEST_FUNCTION: u64 = 64 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProbeSites {
+    /// Offsets in the file.
+    pub queue: u64,
+    pub ready: u64,
+    /// The address at link time of `runtime.semtable`.
+    pub table: Option<u64>,
+}
+
+pub(super) fn find(tables: &Pclntab) -> Option<ProbeSites> {
+    let wanted = [ACQUIRE, RELEASE, QUEUE, READY];
+    let functions = tables.runtime_functions().filter(|(name, _)| wanted.contains(&name.as_str()));
+    let functions: FxHashMap<String, Function> = functions.take(wanted.len()).collect();
+    let code_of = |name: &str| {
+        let Range { start, end } = functions.get(name)?.addresses;
+        let size = end.checked_sub(start).filter(|size| *size <= LARGEST_FUNCTION)?;
+        Some((tables.image.read(start, size)?, start))
+    };
+    let only_call = |caller: &str, callee: &str| {
+        let (code, start) = code_of(caller)?;
+        match calls_to(&code, start, functions.get(callee)?.addresses.start)[..] {
+            [call] => tables.image.file_offset(call),
+            _ => None,
+        }
+    };
+    let (code, start) = code_of(RELEASE)?;
+    // It is the first variable without an initial value whose address the function takes.
+    let table = addresses_taken(&code, start).into_iter().find(|at| tables.image.file_offset(*at).is_none());
+    Some(ProbeSites { queue: only_call(ACQUIRE, QUEUE)?, ready: only_call(RELEASE, READY)?, table })
+}
+
+/// Decodes from the function's start, since a probe inside an instruction would corrupt it.
+#[cfg(target_arch = "x86_64")]
+fn instructions(code: &[u8], start: u64) -> impl Iterator<Item = iced_x86::Instruction> {
+    let decoder = iced_x86::Decoder::with_ip(64, code, start, iced_x86::DecoderOptions::NONE);
+    decoder.into_iter().take_while(|instruction| !instruction.is_invalid())
+}
+
+#[cfg(target_arch = "x86_64")]
+fn calls_to(code: &[u8], start: u64, callee: u64) -> Vec<u64> {
+    let calls = instructions(code, start).filter(|it| it.is_call_near() && it.near_branch_target() == callee);
+    calls.map(|call| call.ip()).collect()
+}
+
+#[cfg(target_arch = "x86_64")]
+fn addresses_taken(code: &[u8], start: u64) -> Vec<u64> {
+    instructions(code, start)
+        .filter(|it| it.mnemonic() == iced_x86::Mnemonic::Lea && it.is_ip_rel_memory_operand())
+        .map(|load| load.ip_rel_memory_address())
+        .collect()
+}
+
+/// Each with its address.
+#[cfg(target_arch = "aarch64")]
+fn instructions(code: &[u8], start: u64) -> impl Iterator<Item = (u32, u64)> {
+    let addresses = (0..).map(move |number: u64| start.wrapping_add(4 * number));
+    code.chunks_exact(4).map(bytemuck::pod_read_unaligned).zip(addresses)
+}
+
+#[cfg(target_arch = "aarch64")]
+fn calls_to(code: &[u8], start: u64, callee: u64) -> Vec<u64> {
+    const BRANCH_WITH_LINK: u32 = 0b100101;
+    let call = |(word, address): (u32, u64)| {
+        let target = address.wrapping_add_signed(((word << 6) as i32 >> 4).into());
+        (word >> 26 == BRANCH_WITH_LINK && target == callee).then_some(address)
+    };
+    instructions(code, start).filter_map(call).collect()
+}
+
+/// By an `adrp` and the `add` after it.
+#[cfg(target_arch = "aarch64")]
+fn addresses_taken(code: &[u8], start: u64) -> Vec<u64> {
+    let pair = |((page, address), (add, _)): ((u32, u64), (u32, u64))| {
+        let pages = i64::from((page << 8) as i32 >> 13) << 2 | i64::from(page >> 29 & 3);
+        let taken = (address & !0xfff).wrapping_add_signed(pages << 12) | u64::from(add >> 10 & 0xfff);
+        (page & 0x9f00_0000 == 0x9000_0000 && add & 0xffc0_0000 == 0x9100_0000).then_some(taken)
+    };
+    instructions(code, start).zip(instructions(code, start).skip(1)).filter_map(pair).collect()
+}

@@ -1,0 +1,93 @@
+//! Finds the interpreter among a process's binaries, and describes it to the probes.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+
+use bytemuck::Pod;
+use object::LittleEndian as Le;
+use rperf_common::user_stack::UserStack;
+
+use super::layout::{self, Layout};
+use super::objects::{Heap, Types};
+use super::stacks::Stacks;
+use super::{Python, interpreters};
+use crate::kernel::memory;
+use crate::output::text::file_name;
+use crate::probes::Probes;
+use crate::process::binary::Binary;
+use crate::process::{BinaryId, Code, LATEST, Processes};
+use crate::runtimes::native::Native;
+use crate::runtimes::native::waits::Use;
+use crate::runtimes::runtime::{FutexWait, Runtime};
+
+pub fn detect(pid: u32, processes: &mut Processes, probes: &mut Probes) -> Option<Box<dyn Runtime>> {
+    let id = processes.binaries_of(pid, LATEST).find(|id| is_interpreter(processes.binary(*id)))?;
+    let binary = processes.binary(id);
+    let unread = |why: &str| -> Option<Box<dyn Runtime>> {
+        Some(Box::new(Unread(format!(
+            "the Python frames and threading locks of {} are not seen, since {why}; py-spy shows its stacks",
+            file_name(&binary.name)
+        ))))
+    };
+    let Some(layout) = layout_of(binary) else { return unread("it is not CPython 3.11 to 3.14") };
+    let Some(heap) = open_heap(pid, id, layout, processes) else {
+        // One that has ended already is no blind spot.
+        fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+        return unread("its memory cannot be read without CAP_SYS_PTRACE");
+    };
+    let description = bytemuck::bytes_of(&heap.layout.interpreter).as_array()?;
+    if interpreters(probes)?.insert(pid, description, 0).is_err() {
+        return unread("too many interpreters run at once");
+    }
+    let stacks = Stacks::new(pid, heap, id, binary.name.clone());
+    let space = processes.space_of(pid, LATEST);
+    Some(Box::new(Python { pid, space, stacks, is_described: true, has_tasks: false }))
+}
+
+/// A program may embed it under any name. Versions before 3.10 have no such section.
+fn is_interpreter(binary: &Binary) -> bool {
+    (file_name(&binary.name).contains("python") && !binary.name.contains(".cpython-")
+        || binary.elf().is_some_and(|elf| elf.section(".PyRuntime").is_some()))
+        && binary.symbols().variable_named("PyCode_Type").is_some()
+}
+
+/// From the file, since the loader may not have mapped the variables yet.
+fn initial_value<T: Pod>(binary: &Binary, variable: &str) -> Option<T> {
+    let (elf, address) = (binary.elf()?, binary.symbols().variable_named(variable)?);
+    let offset = elf.sections.iter().find_map(|section| {
+        let into = address.checked_sub(Some(section.sh_addr.get(Le)).filter(|start| *start != 0)?)?;
+        section.sh_offset.get(Le).checked_add(into).filter(|_| into < section.sh_size.get(Le))
+    })?;
+    Some(bytemuck::pod_read_unaligned(&elf.file.read(offset, size_of::<T>() as u64)?))
+}
+
+fn layout_of(binary: &Binary) -> Option<Layout> {
+    layout::of(initial_value(binary, "Py_Version")?, &initial_value(binary, "_PyRuntime")?)
+}
+
+fn open_heap(pid: u32, id: BinaryId, mut layout: Layout, processes: &Processes) -> Option<Heap> {
+    let address = |name| processes.address_in(pid, id, processes.binary(id).symbols().variable_named(name)?);
+    let namespace = fs::metadata(format!("/proc/{pid}/ns/pid")).ok()?;
+    layout.interpreter.runtime = address("_PyRuntime")?;
+    layout.interpreter.pid_namespace = [namespace.dev(), namespace.ino()];
+    let types = Types { code: address("PyCode_Type")?, text: address("PyUnicode_Type")? };
+    let memory = memory::guarded(pid, move || File::open(format!("/proc/{pid}/mem")).ok())?;
+    Some(Heap { memory, layout, types })
+}
+
+/// An interpreter that is watched as a native program, and the reason.
+struct Unread(String);
+
+impl Runtime for Unread {
+    fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
+        Native.unwind(stack, processes)
+    }
+
+    fn classify(&self, wait: &FutexWait) -> Use {
+        Native.classify(wait)
+    }
+
+    fn blind_spots(&self) -> Vec<String> {
+        vec![self.0.clone()]
+    }
+}

@@ -1,0 +1,159 @@
+//! Where each version of CPython keeps what rperf reads.
+//!
+//! From 3.13 the interpreter describes itself, in the `_Py_DebugOffsets` that `_PyRuntime` starts
+//! with. The figures for 3.11 and 3.12 are those of their headers, on any 64-bit machine.
+
+use rperf_common::python::Interpreter;
+use rperf_common::settings::ABSENT;
+
+/// Enough for the fields that are used, in each version.
+const DEBUG_OFFSETS_WORDS: usize = 96;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// Its `runtime` and `pid_namespace` are the process's to fill in.
+    pub interpreter: Interpreter,
+    pub objects: Objects,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Objects {
+    /// The size of a `PyObject`. It ends with the type, and is followed by any object's length.
+    pub header: u32,
+    pub code_name: u32,
+    pub code_lines: u32,
+    pub code_instructions: u32,
+    pub tuple_items: u32,
+    /// Of the bits for the width of a string's characters, in its state.
+    pub text_kind_shift: u32,
+    pub ascii_text: u32,
+    pub other_text: u32,
+    /// The opcode that enters a `with` block, or comes just before the call that does.
+    pub with_opcode: u8,
+    /// Of the index of a method's name, in the argument of the instruction that loads it.
+    pub method_shift: u8,
+}
+
+const PYTHON_3_11: Layout = Layout {
+    interpreter: Interpreter {
+        runtime: 0,
+        pid_namespace: [0; 2],
+        has_parking_lot: 0,
+        runtime_interpreters: 40,
+        runtime_gil: 360,
+        interpreter_gil: ABSENT,
+        interpreter_next: 0,
+        interpreter_threads: 16,
+        thread_next: 8,
+        thread_id: 160,
+        thread_frame: 56,
+        cframe_frame: 8,
+        frame_previous: 48,
+        frame_code: 32,
+        frame_instruction: 56,
+        frame_entry_mark: 68,
+        least_entry_mark: 1,
+        code_file: 112,
+        code_first_line: 72,
+    },
+    objects: Objects {
+        header: 16,
+        code_name: 128,
+        code_lines: 136,
+        code_instructions: 184,
+        tuple_items: 24,
+        text_kind_shift: 2,
+        ascii_text: 48,
+        other_text: 72,
+        with_opcode: 53,
+        method_shift: 0,
+    },
+};
+
+const PYTHON_3_12: Layout = Layout {
+    interpreter: Interpreter {
+        runtime_gil: ABSENT,
+        interpreter_gil: 384,
+        interpreter_threads: 72,
+        thread_id: 144,
+        cframe_frame: 0,
+        frame_previous: 8,
+        frame_code: 0,
+        frame_entry_mark: 70,
+        least_entry_mark: 3,
+        code_first_line: 68,
+        ..PYTHON_3_11.interpreter
+    },
+    objects: Objects {
+        code_instructions: 192,
+        ascii_text: 40,
+        other_text: 56,
+        method_shift: 1,
+        ..PYTHON_3_11.objects
+    },
+};
+
+/// The word at which each group of `_Py_DebugOffsets` starts, and what else it leaves unsaid.
+struct Groups {
+    gil: usize,
+    thread: usize,
+    frame: usize,
+    code: usize,
+    object: usize,
+    text: usize,
+    with_opcode: u8,
+}
+
+const GROUPS_3_13: Groups =
+    Groups { gil: 14, thread: 19, frame: 28, code: 34, object: 44, text: 67, with_opcode: 2 };
+const GROUPS_3_14: Groups =
+    Groups { gil: 15, thread: 22, frame: 31, code: 39, object: 50, text: 77, with_opcode: 95 };
+
+/// `version` is `Py_Version`, and `runtime` the start of `_PyRuntime`.
+pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> {
+    let (groups, is_3_14) = match version >> 16 {
+        0x030b => return Some(PYTHON_3_11),
+        0x030c => return Some(PYTHON_3_12),
+        0x030d => (GROUPS_3_13, false),
+        0x030e => (GROUPS_3_14, true),
+        _ => return None,
+    };
+    if runtime[0].to_le_bytes() != *b"xdebugpy" || runtime[1] != u64::from(version) {
+        return None;
+    }
+    let is_free_threaded = runtime[2] != 0;
+    let at = |word: usize| u16::try_from(runtime[word]).ok().map(u32::from);
+    let Groups { gil, thread, frame, code, object, text, with_opcode } = groups;
+    Some(Layout {
+        interpreter: Interpreter {
+            has_parking_lot: 1,
+            runtime_interpreters: at(5)?,
+            interpreter_gil: at(gil)?,
+            interpreter_next: at(8)?,
+            interpreter_threads: at(9)?,
+            thread_next: at(thread + 2)?,
+            thread_id: at(thread + 6)?,
+            thread_frame: at(thread + 4)?,
+            cframe_frame: ABSENT,
+            frame_previous: at(frame + 1)?,
+            frame_code: at(frame + 2)?,
+            frame_instruction: at(frame + 3)?,
+            frame_entry_mark: at(frame + 5)?,
+            code_file: at(code + 1)?,
+            code_first_line: at(code + 5)?,
+            ..PYTHON_3_12.interpreter
+        },
+        objects: Objects {
+            header: at(object).filter(|size| *size >= 16)?,
+            code_name: at(code + 3)?,
+            code_lines: at(code + 4)?,
+            code_instructions: at(code + 9)?,
+            tuple_items: at(object + 7)?,
+            text_kind_shift: if is_3_14 && is_free_threaded { 8 } else { 2 },
+            ascii_text: at(text + 3)?,
+            other_text: at(text + 3)? + 16,
+            with_opcode,
+            method_shift: 1,
+        },
+    })
+}

@@ -1,0 +1,84 @@
+//! CPython: Python frames among the native ones, the GIL, and the locks of `threading`.
+
+mod detect;
+mod layout;
+mod line_table;
+mod objects;
+mod stacks;
+mod waits;
+
+use aya::maps::{HashMap, MapData};
+use rperf_common::python::{Interpreter, found};
+use rperf_common::user_stack::UserStack;
+
+pub use self::detect::detect;
+use self::stacks::Stacks;
+use super::native::Native;
+use super::native::waits::Use;
+use super::runtime::{Activity, FutexWait, Runtime};
+use crate::output::text::file_name;
+use crate::probes::Probes;
+use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId};
+
+const ASYNC: &str = "the target has loaded asyncio or greenlet, whose own locks block no thread and are not \
+    seen; `python -m asyncio pstree` (3.14) and gevent's monitor thread show what tasks wait for";
+
+struct Python {
+    pid: u32,
+    space: SpaceId,
+    stacks: Stacks,
+    /// The probes have its layout.
+    is_described: bool,
+    has_tasks: bool,
+}
+
+fn interpreters(probes: &mut Probes) -> Option<HashMap<&mut MapData, u32, [u8; size_of::<Interpreter>()]>> {
+    HashMap::try_from(probes.ebpf.map_mut("INTERPRETERS")?).ok()
+}
+
+impl Runtime for Python {
+    fn poll(&mut self, processes: &mut Processes, probes: &mut Probes) {
+        if !self.is_described {
+            return;
+        }
+        if !processes.is_current(self.pid, self.space) {
+            self.is_described = false;
+            interpreters(probes).iter_mut().for_each(|table| drop(table.remove(&self.pid)));
+        } else if !self.has_tasks {
+            self.has_tasks = processes.binaries_of(self.pid, LATEST).any(|binary| {
+                let name = file_name(&processes.binary(binary).name);
+                name.starts_with("_asyncio.") || name.starts_with("_greenlet.")
+            });
+        }
+    }
+
+    fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
+        let native = Native.unwind(stack, processes);
+        let python = match stack.python.found {
+            found::NOTHING if stack.time_ns == LATEST => self.stacks.of_sleeper(stack.tid),
+            found::NOTHING => Vec::new(),
+            _ => stack.python.own.as_slice().to_vec(),
+        };
+        let is_on_gil = stack.python.found == found::OWN_AND_GIL_HOLDER;
+        self.stacks.merge(&native, &python, is_on_gil, processes)
+    }
+
+    fn classify(&self, wait: &FutexWait) -> Use {
+        waits::classify(wait, Native.classify(wait), &self.stacks.interpreter_path)
+    }
+
+    fn activity(&self, frames: &[NamedFrame]) -> Activity {
+        waits::activity(frames)
+    }
+
+    /// A waiter for the GIL gives up and asks again every few milliseconds, so the thread that
+    /// releases it is there for next to none of the waiting.
+    fn holder(&mut self, waiter: &UserStack, processes: &mut Processes) -> Option<Vec<Code>> {
+        (waiter.python.found == found::OWN_AND_GIL_HOLDER)
+            .then(|| self.stacks.merge(&[], waiter.python.gil_holder.as_slice(), false, processes))
+    }
+
+    fn blind_spots(&self) -> Vec<String> {
+        self.has_tasks.then(|| ASYNC.into()).into_iter().collect()
+    }
+}

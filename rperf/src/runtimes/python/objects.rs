@@ -1,0 +1,258 @@
+//! Reads code objects out of a running interpreter.
+//!
+//! An object may have been freed since the sample, so each one's type is checked: nothing but
+//! the names of code may reach a report.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use rperf_common::python::{MOST_FRAMES, MOST_THREADS, RawFrame};
+
+use super::layout::{Layout, Objects};
+use super::line_table::locations;
+
+const LONGEST_TEXT: u64 = 1024;
+const LARGEST_TABLE: u64 = 1 << 20;
+/// Of a code object, after its header: the size, the constants, and then this tuple.
+const CODE_NAMES: u32 = 16;
+/// Of a string, after its header: the length, the hash, and then these bits.
+const TEXT_STATE: u32 = 16;
+/// Of a `bytes`, after its header: the length, the hash, and then the data.
+const BYTES_DATA: u32 = 16;
+
+/// The addresses of `PyCode_Type` and `PyUnicode_Type`.
+#[derive(Clone, Copy)]
+pub struct Types {
+    pub code: u64,
+    pub text: u64,
+}
+
+pub struct Heap {
+    pub memory: File,
+    pub layout: Layout,
+    pub types: Types,
+}
+
+/// What a report needs of a code object.
+pub struct CodeObject {
+    pub function: String,
+    pub file: String,
+    first_line: u32,
+    line_table: Vec<u8>,
+    /// The indexes of `get` and `acquire` among its names.
+    get: Option<u8>,
+    acquire: Option<u8>,
+    /// Read only if it has the name `get`.
+    instructions: Vec<u8>,
+}
+
+impl CodeObject {
+    /// `None` if the frame has yet to run its first instruction.
+    fn unit(frame: RawFrame, objects: &Objects) -> Option<u32> {
+        Some(frame.instruction.checked_sub(objects.code_instructions)? / 2)
+    }
+
+    pub fn line(&self, frame: RawFrame, objects: &Objects) -> Option<u32> {
+        let Some(unit) = Self::unit(frame, objects) else { return Some(self.first_line) };
+        locations(&self.line_table, self.first_line).find(|it| it.units.contains(&unit))?.line
+    }
+
+    /// Whether the frame calls a method `get`. A `SimpleQueue` waits in that just as a lock does
+    /// in `acquire`. The interpreter rewrites opcodes as it runs, but not their arguments, so this
+    /// goes by the names that the arguments on the line would stand for.
+    pub fn calls_get(&self, frame: RawFrame, objects: &Objects) -> bool {
+        let (Some(get), Some(unit)) = (self.get, Self::unit(frame, objects)) else { return false };
+        let instruction = |unit: u32| self.instructions.as_chunks::<2>().0.get(unit as usize);
+        let mut latest = [unit, unit.saturating_sub(1)].into_iter().filter_map(instruction);
+        if latest.any(|[opcode, _]| *opcode == objects.with_opcode) {
+            return false;
+        }
+        let line = self.line(frame, objects);
+        let earlier = locations(&self.line_table, self.first_line)
+            .filter(|it| it.line == line && it.units.start <= unit);
+        let names = earlier.filter_map(|it| Some(instruction(it.units.start)?[1] >> objects.method_shift));
+        names.filter(|name| *name == get || Some(*name) == self.acquire).last() == Some(get)
+    }
+}
+
+impl Heap {
+    /// Zero where there is no memory.
+    fn word(&self, address: u64) -> u64 {
+        let mut word = [0; 8];
+        self.memory.read_exact_at(&mut word, address).map_or(0, |()| u64::from_ne_bytes(word))
+    }
+
+    fn field(&self, object: u64, offset: u32) -> u64 {
+        self.word(object.wrapping_add(offset.into()))
+    }
+
+    fn bytes(&self, object: u64, offset: u32, length: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; usize::try_from(length).ok().filter(|_| length <= LARGEST_TABLE)?];
+        self.memory.read_exact_at(&mut bytes, object.checked_add(offset.into())?).ok()?;
+        Some(bytes)
+    }
+
+    fn type_of(&self, object: u64) -> u64 {
+        self.field(object, self.layout.objects.header - 8)
+    }
+
+    fn length(&self, object: u64) -> u64 {
+        self.field(object, self.layout.objects.header)
+    }
+
+    /// The frames of a thread that is asleep, by its id in the interpreter's pid namespace.
+    pub fn frames_of(&self, own_tid: u32) -> Vec<RawFrame> {
+        let (interpreter, read) = (&self.layout.interpreter, &|address| self.word(address));
+        let mut cursor = interpreter.threads(read);
+        let mut threads = (0..MOST_THREADS)
+            .map_while(|_| interpreter.advance(read, &mut cursor).then_some(cursor.thread));
+        let thread = threads.find(|thread| interpreter.is_thread(read, *thread, own_tid));
+        let mut next = thread.map_or(0, |thread| interpreter.innermost_frame(read, thread));
+        let step = |_| {
+            let mut frame = RawFrame::default();
+            next = (next != 0).then(|| interpreter.read_frame(read, next, &mut frame))?;
+            Some(frame)
+        };
+        (0..MOST_FRAMES).map_while(step).collect()
+    }
+
+    pub fn code_object(&self, frame: RawFrame) -> Option<CodeObject> {
+        let (code, Layout { interpreter, objects }) = (frame.code_object(), &self.layout);
+        let is_same = || {
+            self.type_of(code) == self.types.code
+                && interpreter.fingerprint(&|address| self.word(address), code) == frame.fingerprint
+        };
+        is_same().then_some(())?;
+        let table = self.field(code, objects.code_lines);
+        let names = self.field(code, objects.header + CODE_NAMES);
+        let names: Vec<_> = (0..self.length(names).min(256) as u32)
+            .map(|index| self.text(self.field(names, objects.tuple_items + 8 * index)))
+            .collect();
+        let index = |name| names.iter().position(|it| it.as_deref() == Some(name)).map(|at| at as u8);
+        let size = index("get").map_or(0, |_| self.length(code).saturating_mul(2));
+        let object = CodeObject {
+            function: self.text(self.field(code, objects.code_name))?,
+            file: self.text(self.field(code, interpreter.code_file))?,
+            first_line: self.field(code, interpreter.code_first_line) as u32,
+            line_table: self.bytes(table, objects.header + BYTES_DATA, self.length(table))?,
+            get: index("get"),
+            acquire: index("acquire"),
+            instructions: self.bytes(code, objects.code_instructions, size)?,
+        };
+        is_same().then_some(object)
+    }
+
+    fn text(&self, object: u64) -> Option<String> {
+        const COMPACT: u64 = 8;
+        const ASCII: u64 = 16;
+        let objects = &self.layout.objects;
+        let state = self.field(object, objects.header + TEXT_STATE) >> objects.text_kind_shift;
+        let width = (state & 7) as usize;
+        if self.type_of(object) != self.types.text
+            || state & COMPACT == 0
+            || ![1, 2, 4].contains(&width)
+        {
+            return None;
+        }
+        let data = if state & ASCII != 0 { objects.ascii_text } else { objects.other_text };
+        let bytes = self.bytes(object, data, self.length(object).min(LONGEST_TEXT) * width as u64)?;
+        let character = |bytes: &[u8]| {
+            let value = bytes.iter().rfold(0, |value, byte| value << 8 | u32::from(*byte));
+            char::from_u32(value).unwrap_or(char::REPLACEMENT_CHARACTER)
+        };
+        Some(bytes.chunks_exact(width).map(character).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+
+    use super::super::layout;
+    use super::*;
+
+    const CODE: u64 = 0x100;
+    const TYPES: Types = Types { code: 0xc0de, text: 0x7e87 };
+
+    /// Python 3.12's `größe`, in a.py, whose line 8 loads the method `get` and calls it.
+    fn memory() -> Vec<u8> {
+        let mut memory = vec![0; 0x800];
+        let mut put = |at: u64, bytes: &[u8]| {
+            memory[at as usize..][..bytes.len()].copy_from_slice(bytes);
+        };
+        for (at, word) in [(8, TYPES.code), (32, 0x600), (112, 0x300), (128, 0x400), (136, 0x500)] {
+            put(CODE + at, &word.to_le_bytes());
+        }
+        put(CODE + 16, &[3]);
+        put(CODE + 68, &[7]);
+        put(CODE + 192, &[151, 0, 106, 1, 171, 0]);
+        for (at, state, data, text) in [
+            (0x300, 0x64, 40, &b"a.py"[..]),
+            (0x400, 0x24, 56, b"gr\xf6\xdfe"),
+            (0x700, 0x64, 40, b"get"),
+        ] {
+            put(at + 8, &TYPES.text.to_le_bytes());
+            put(at + 16, &[text.len() as u8]);
+            put(at + 32, &[state]);
+            put(at + data, text);
+        }
+        put(0x510, &[7]);
+        put(0x520, &[0x80, 0, 0xd8, 4, 9, 0x80, 0]);
+        put(0x610, &[1]);
+        put(0x618, &0x700u64.to_le_bytes());
+        memory
+    }
+
+    /// The function, the file, the line, and whether it calls `get`.
+    type Position = (String, String, Option<u32>, bool);
+
+    fn position(memory: &[u8], unit: u32, fingerprint_change: u32) -> Option<Position> {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(memory).unwrap();
+        let layout = layout::of(0x030c_01f0, &[0; _]).unwrap();
+        let heap = Heap { memory: file, layout, types: TYPES };
+        let fingerprint = layout.interpreter.fingerprint(&|at| heap.word(at), CODE);
+        let frame = RawFrame {
+            code: CODE,
+            instruction: 192 + 2 * unit,
+            fingerprint: fingerprint ^ fingerprint_change,
+        };
+        let code = heap.code_object(frame)?;
+        let (line, calls_get) = (code.line(frame, &layout.objects), code.calls_get(frame, &layout.objects));
+        Some((code.function, code.file, line, calls_get))
+    }
+
+    #[test]
+    fn a_frame_is_named_only_while_its_code_object_lives() {
+        let expected = |line, calls_get| Some(("größe".into(), "a.py".into(), Some(line), calls_get));
+        assert_eq!(position(&memory(), 0, 0), expected(7, false));
+        assert_eq!(position(&memory(), 2, 0), expected(8, true));
+        assert_eq!(position(&memory(), 2, 1), None);
+        let mut reused = memory();
+        reused[0x408] = 0;
+        assert_eq!(position(&reused, 2, 0), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(16),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn damaged_objects_cost_only_names(
+            damage in prop::collection::vec((0..0x800usize, any::<u8>()), 1..120),
+            unit in 0..4u32,
+        ) {
+            let mut memory = memory();
+            for (at, byte) in damage {
+                memory[at] = byte;
+            }
+            if let Some(position) = position(&memory, unit, 0) {
+                prop_assert!(position.0.chars().count() as u64 <= LONGEST_TEXT);
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Names Python frames, and puts them in the place of the interpreter's own in a native stack.
+
+use std::sync::Arc;
+
+use procfs::process::Process;
+use rperf_common::python::RawFrame;
+use rustc_hash::FxHashMap;
+
+use super::objects::{CodeObject, Heap};
+use crate::kernel::memory;
+use crate::output::text::file_name;
+use crate::process::{BinaryId, Code, NamedFrame, Processes};
+use crate::report::Frame;
+use crate::runtimes::native::frames::{bare_frame, symbol_frame};
+
+/// Frames that are added to a stack, so that it alone tells what a wait is for.
+pub const GIL: &str = "[Python GIL]";
+pub const GET: &str = "[method get]";
+pub const UNKNOWN: &str = "[unknown Python code]";
+
+const MOST_REMEMBERED: usize = 16_384;
+
+/// A native frame in the interpreter's own binary.
+#[derive(Clone, Copy, PartialEq)]
+enum InterpreterFrame {
+    /// It runs a frame that C code entered, and those that this one calls.
+    Evaluator,
+    Named(Code),
+    Unnamed,
+}
+
+#[derive(Clone, Copy)]
+struct PythonFrame {
+    code: Code,
+    /// For the standard library: the frame as the runtime's, so that its caller is the site.
+    as_library: Option<Code>,
+    calls_get: bool,
+}
+
+pub struct Stacks {
+    pid: u32,
+    heap: Arc<Heap>,
+    interpreter: BinaryId,
+    pub interpreter_path: Arc<str>,
+    /// By address and fingerprint.
+    code_objects: FxHashMap<(u64, u32), Option<CodeObject>>,
+    python_frames: FxHashMap<RawFrame, Option<PythonFrame>>,
+    interpreter_frames: FxHashMap<Code, InterpreterFrame>,
+}
+
+impl Stacks {
+    pub fn new(pid: u32, heap: Heap, interpreter: BinaryId, interpreter_path: Arc<str>) -> Self {
+        let (code_objects, python_frames, interpreter_frames) = Default::default();
+        let heap = Arc::new(heap);
+        Self { pid, heap, interpreter, interpreter_path, code_objects, python_frames, interpreter_frames }
+    }
+
+    pub fn of_sleeper(&self, tid: u32) -> Vec<RawFrame> {
+        let heap = self.heap.clone();
+        let read = move || {
+            let ids = Process::new(tid as i32).ok()?.status().ok()?.nspid;
+            Some(heap.frames_of(ids.and_then(|ids| ids.last().copied()).map_or(tid, |id| id as u32)))
+        };
+        memory::guarded(self.pid, read).unwrap_or_default()
+    }
+
+    /// Both are leaf first. Of the interpreter's own frames, only the named ones that the
+    /// innermost Python frame has called stay.
+    pub fn merge(
+        &mut self,
+        native: &[Code],
+        python: &[RawFrame],
+        is_on_gil: bool,
+        processes: &mut Processes,
+    ) -> Vec<Code> {
+        if self.python_frames.len().max(self.interpreter_frames.len()) > MOST_REMEMBERED {
+            (self.code_objects, self.python_frames, self.interpreter_frames) = Default::default();
+        }
+        let kinds: Vec<_> = native.iter().map(|code| self.interpreter_frame(*code, processes)).collect();
+        let may_wait = !is_on_gil && kinds.first() == Some(&None);
+        let mut runs = self.runs(python, may_wait, processes).into_iter();
+        let (first, last) = (kinds.iter().position(Option::is_some), kinds.iter().rposition(Option::is_some));
+        let (mut merged, mut is_in_python) = (Vec::new(), false);
+        for (at, (code, kind)) in native.iter().zip(kinds).enumerate() {
+            if is_on_gil && at == first.unwrap_or(native.len() - 1) {
+                merged.extend(marker(GIL, true, processes));
+            }
+            match kind {
+                None => merged.push(as_standard_module(*code, processes).unwrap_or(*code)),
+                Some(InterpreterFrame::Named(code)) if !is_in_python => merged.push(code),
+                Some(InterpreterFrame::Evaluator) => {
+                    merged.extend(runs.next().into_iter().flatten());
+                    is_in_python = true;
+                }
+                Some(_) => {}
+            }
+            // The copy of the stack ended, or an evaluator was in code that has no symbol.
+            if Some(at) == last {
+                merged.extend(runs.by_ref().flatten());
+            }
+        }
+        merged.extend(runs.flatten());
+        merged
+    }
+
+    /// The named frames, split after each that C code entered.
+    fn runs(&mut self, frames: &[RawFrame], may_wait: bool, processes: &mut Processes) -> Vec<Vec<Code>> {
+        // From 3.12 an entry is a frame of its own, with no code of the program's.
+        let has_shims = self.heap.layout.interpreter.least_entry_mark > 1;
+        let is_shown = |frame: &&RawFrame| !(has_shims && frame.is_entry());
+        let named: FxHashMap<_, _> = (frames.iter().filter(is_shown))
+            .map(|frame| (*frame, self.python_frame(*frame, processes)))
+            .collect();
+        let has_program = named.values().flatten().any(|frame| frame.as_library.is_none());
+        let mut runs = Vec::new();
+        for run in frames.split_inclusive(RawFrame::is_entry) {
+            let mut codes = Vec::new();
+            for frame in run.iter().filter(is_shown).map(|frame| named[frame]) {
+                let is_innermost = runs.is_empty() && codes.is_empty();
+                if may_wait && is_innermost && frame.is_some_and(|it| it.calls_get) {
+                    codes.extend(marker(GET, true, processes));
+                }
+                codes.extend(match frame {
+                    Some(frame) => frame.as_library.filter(|_| has_program).or(Some(frame.code)),
+                    None => marker(UNKNOWN, false, processes),
+                });
+            }
+            runs.push(codes);
+        }
+        runs
+    }
+
+    fn python_frame(&mut self, raw: RawFrame, processes: &mut Processes) -> Option<PythonFrame> {
+        let Self { pid, heap, code_objects, python_frames, .. } = self;
+        *python_frames.entry(raw).or_insert_with(|| {
+            let read = || {
+                let heap = heap.clone();
+                memory::guarded(*pid, move || heap.code_object(raw))
+            };
+            let object = code_objects.entry((raw.code_object(), raw.fingerprint)).or_insert_with(read).as_ref()?;
+            let (file, objects) = (&object.file, &heap.layout.objects);
+            let frame = Frame {
+                function: object.function.clone(),
+                source: object.line(raw, objects).map(|line| format!("{}:{line}", file_name(file))),
+                dso: Some(file.clone()),
+            };
+            let mut intern = |is_runtime| processes.intern_frame(NamedFrame { frame: frame.clone(), is_runtime });
+            Some(PythonFrame {
+                code: intern(is_threading(file))?,
+                as_library: is_standard_library(file).then(|| intern(true)).flatten(),
+                calls_get: object.calls_get(raw, objects),
+            })
+        })
+    }
+
+    /// `None` for a frame of another binary.
+    fn interpreter_frame(&mut self, code: Code, processes: &mut Processes) -> Option<InterpreterFrame> {
+        matches!(code, Code::File { binary, .. } if binary == self.interpreter).then_some(())?;
+        let name = || match symbol_frame(processes, code).frame {
+            frame if frame.function.starts_with("_PyEval_EvalFrameDefault") => InterpreterFrame::Evaluator,
+            frame if frame.function.contains("+0x") => InterpreterFrame::Unnamed,
+            frame => (processes.intern_frame(NamedFrame { frame, is_runtime: true }))
+                .map_or(InterpreterFrame::Unnamed, InterpreterFrame::Named),
+        };
+        Some(*self.interpreter_frames.entry(code).or_insert_with(name))
+    }
+}
+
+/// A frame in one of the standard library's extension modules, as the runtime's.
+fn as_standard_module(code: Code, processes: &mut Processes) -> Option<Code> {
+    let Code::File { binary, .. } = code else { return None };
+    let path = &processes.binary(binary).name;
+    let module = path.contains("/lib-dynload/").then(|| file_name(path).split('.').next())??;
+    let frame = bare_frame(format!("[module {module}]"), Some(path));
+    processes.intern_frame(NamedFrame { is_runtime: true, ..frame })
+}
+
+fn marker(name: &str, is_runtime: bool, processes: &mut Processes) -> Option<Code> {
+    processes.intern_frame(NamedFrame { is_runtime, ..bare_frame(name.into(), None) })
+}
+
+pub fn is_threading(file: &str) -> bool {
+    file_name(file) == "threading.py" && is_standard_library(file)
+}
+
+fn is_standard_library(file: &str) -> bool {
+    let is_installed = ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder));
+    file.starts_with("<frozen ") || (is_installed && !file.contains("-packages/"))
+}

@@ -1,0 +1,143 @@
+//! Go's `sync.Mutex` and `RWMutex`, for which goroutines wait without blocking a thread.
+//!
+//! Two uprobes in each Go process send every sleep and wake-up on the runtime's semaphores.
+
+mod budget;
+mod queues;
+mod uprobes;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use aya::Ebpf;
+use rperf_common::cpu::Loss;
+use rperf_common::go::SemaphoreEvent;
+use rustc_hash::FxHashMap;
+
+pub use self::uprobes::configure;
+use self::uprobes::Uprobes;
+use self::watch::Watch;
+use super::open_waits::BlockedThread;
+use super::options::Options;
+use super::totals::Totals;
+use crate::kernel;
+use crate::output::text::file_name;
+use crate::probes::Ring;
+use crate::process::SpaceId;
+use crate::recorder::Session;
+
+/// While a Go process is watched, so that its budget is kept to.
+const DRAIN_EVERY: Duration = Duration::from_millis(50);
+const MOST_PROCESSES: usize = 64;
+
+const CHANNELS: &str = "goroutines that wait on channels or a sync.Cond are not counted; Go's block profile shows them";
+
+pub struct Goroutines {
+    options: Options,
+    ring: Ring,
+    /// `None` for a process that cannot be watched.
+    processes: FxHashMap<SpaceId, (u32, Option<Watch>)>,
+    /// Those that were stuck when their process ended.
+    stuck: Vec<BlockedThread>,
+    ring_losses: u64,
+    stopped_at_ns: Option<u64>,
+    pub warnings: BTreeSet<String>,
+}
+
+impl Goroutines {
+    pub fn open(ebpf: &mut Ebpf, options: Options) -> Result<Self> {
+        let ring = Ring::take(ebpf, "GO_EVENTS")?;
+        let (processes, stuck, warnings) = Default::default();
+        Ok(Self { options, ring, processes, stuck, ring_losses: 0, stopped_at_ns: None, warnings })
+    }
+
+    fn watches(&mut self) -> impl Iterator<Item = &mut Watch> {
+        self.processes.values_mut().filter_map(|(_, watch)| watch.as_mut())
+    }
+
+    /// Waits until it is time for a drain. Safe to cancel.
+    pub async fn due(&self) {
+        match self.processes.is_empty() {
+            true => std::future::pending().await,
+            false => drop(tokio::time::timeout(DRAIN_EVERY, self.ring.wanted()).await),
+        }
+    }
+
+    pub fn drain(&mut self, session: &mut Session, totals: &mut Totals) {
+        let Self { ring, processes, stopped_at_ns, .. } = self;
+        ring.drain(|record| {
+            let Ok(event) = bytemuck::try_from_bytes::<SemaphoreEvent>(record) else { return };
+            let space = session.processes.space_of(event.pid, event.time_ns);
+            if let Some((_, Some(watch))) = processes.get_mut(&space)
+                && stopped_at_ns.is_none_or(|end| event.time_ns <= end)
+            {
+                watch.take_in(event, session, totals);
+            }
+        });
+        if self.stopped_at_ns.is_none() {
+            self.forget_ended(session, totals);
+            self.watch_new(session);
+            self.keep_watching(session, totals);
+        }
+    }
+
+    fn forget_ended(&mut self, session: &mut Session, totals: &mut Totals) {
+        let ended = self.processes.extract_if(|space, (pid, _)| !session.processes.is_current(*pid, *space));
+        for watch in ended.filter_map(|(_, (_, watch))| watch) {
+            self.stuck.extend(watch.end(kernel::now(), totals));
+        }
+    }
+
+    fn watch_new(&mut self, session: &mut Session) {
+        let Session { runtimes, processes, .. } = session;
+        for (pid, space, go) in runtimes.go_processes() {
+            if self.processes.contains_key(&space) || !processes.is_current(pid, space) {
+                continue;
+            }
+            let (binary, has_room) = (processes.binary(go.binary), self.watches().count() < MOST_PROCESSES);
+            let watch = has_room.then(|| go.probe_sites(processes)).flatten().and_then(|sites| {
+                let table = sites.table.and_then(|table| processes.address_in(pid, go.binary, table));
+                let uprobes = Uprobes::new(pid, binary.elf()?.file.clone(), sites);
+                Some(Watch::new((pid, space), uprobes, table, &self.options))
+            });
+            self.warnings.insert(match watch {
+                Some(_) => CHANNELS.into(),
+                None if has_room => unseen(&binary.name, "its version of Go is not known"),
+                None => unseen(&binary.name, &format!("{MOST_PROCESSES} Go processes are watched already")),
+            });
+            self.processes.insert(space, (pid, watch));
+        }
+    }
+
+    fn keep_watching(&mut self, session: &mut Session, totals: &mut Totals) {
+        let cpus = session.probes.iter().flat_map(|probes| probes.cpus.iter());
+        let losses = cpus.map(|cpu| cpu.lost[Loss::SampleRingFull as usize].get()).sum();
+        let has_lost = std::mem::replace(&mut self.ring_losses, losses) != losses;
+        for (pid, slot) in self.processes.values_mut() {
+            if let Some(Err(error)) = slot.as_mut().map(|watch| watch.go_on(has_lost, session, totals)) {
+                *slot = None;
+                if std::fs::read_link(format!("/proc/{pid}/exe")).is_ok() {
+                    self.warnings.insert(unseen(&format!("process {pid}"), &format!("{error:#}")));
+                }
+            }
+        }
+    }
+
+    pub fn stop(&mut self, now_ns: u64) {
+        self.stopped_at_ns = Some(now_ns);
+        self.watches().for_each(|watch| watch.uprobes.detach());
+    }
+
+    /// Completes the totals of the `period_ns` up to `now_ns`, and returns who is waiting still.
+    pub fn blocked(&mut self, now_ns: u64, period_ns: u64, totals: &mut Totals) -> Vec<BlockedThread> {
+        let mut blocked = std::mem::take(&mut self.stuck);
+        self.watches().for_each(|watch| blocked.extend(watch.end_period(now_ns, period_ns, totals)));
+        blocked
+    }
+}
+
+fn unseen(program: &str, why: &str) -> String {
+    format!("the Go locks of {} are not seen: {why}; Go's mutex profile shows them", file_name(program))
+}

@@ -1,0 +1,263 @@
+//! One Go process: its waits while the uprobes are in, and an estimate of those while they are out.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use anyhow::Result;
+use rperf_common::go::{MOST_FRAMES, SemaphoreEvent};
+use rperf_common::lock::kind;
+use rustc_hash::FxHashMap;
+
+use super::budget::Budget;
+use super::queues::{Lock, Queues, Sleeper};
+use super::uprobes::Uprobes;
+use crate::kernel::{self, memory};
+use crate::process::{LATEST, SpaceId, Stack};
+use crate::recorder::Session;
+use crate::runtimes::go::semaphores;
+use crate::runtimes::go::waits::{self, SemaphoreUse};
+use crate::runtimes::native::waits::{Class, LockType, Use};
+use crate::sources::locks::open_waits::BlockedThread;
+use crate::sources::locks::options::Options;
+use crate::sources::locks::totals::{Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight, comm_words};
+use crate::target::name_of;
+
+const MOST_REMEMBERED: usize = 16_384;
+const MOST_RECENT: usize = 32_768;
+const MOST_BLOCKED: usize = 256;
+/// A shorter wait that the end of its process cuts off is no sign of trouble.
+const STUCK_AFTER_NS: u64 = 400_000_000;
+
+/// Waiting that a stack suffered or caused.
+struct Finding {
+    lock: Rc<Lock>,
+    role: Role,
+    sample: StackSample,
+}
+
+enum State {
+    New,
+    Watching,
+    /// The recent findings, which took `window_ns`, stand for the time from `since_ns` on.
+    Paused { since_ns: u64, window_ns: u64 },
+}
+
+pub struct Watch {
+    pid: u32,
+    space: SpaceId,
+    options: Options,
+    pub uprobes: Uprobes,
+    /// The address of `runtime.semtable`.
+    table: Option<u64>,
+    state: State,
+    budget: Budget,
+    queues: Queues,
+    /// Since the budget was last full.
+    recent: Vec<Finding>,
+    recent_since_ns: u64,
+    stacks: FxHashMap<Box<[u64]>, (Stack, Option<SemaphoreUse>)>,
+    /// By semaphore.
+    locks: FxHashMap<(u64, LockType), Rc<Lock>>,
+}
+
+impl Watch {
+    pub fn new((pid, space): (u32, SpaceId), uprobes: Uprobes, table: Option<u64>, options: &Options) -> Self {
+        let (budget, queues, recent, stacks, locks) = Default::default();
+        let (options, state) = (options.clone(), State::New);
+        Self { pid, space, options, uprobes, table, state, budget, queues, recent, recent_since_ns: 0, stacks, locks }
+    }
+
+    /// Puts the uprobes in when the budget allows. `has_lost` says that events may be missing.
+    pub fn go_on(&mut self, has_lost: bool, session: &mut Session, totals: &mut Totals) -> Result<()> {
+        match self.state {
+            State::Watching if has_lost => self.end_all_waits(kernel::now(), totals),
+            State::New => self.uprobes.attach(&mut session.probes()?.ebpf)?,
+            State::Paused { .. } if self.budget.is_full(kernel::now()) && self.uprobes.are_gone() => {
+                self.uprobes.attach(&mut session.probes()?.ebpf)?;
+            }
+            _ => return Ok(()),
+        }
+        let now_ns = kernel::now();
+        self.estimate_until(now_ns, totals);
+        (self.state, self.recent, self.recent_since_ns) = (State::Watching, Vec::new(), now_ns);
+        self.find_sleepers(now_ns, session);
+        Ok(())
+    }
+
+    fn find_sleepers(&mut self, since_ns: u64, session: &mut Session) {
+        let (pid, Some(table)) = (self.pid, self.table) else { return };
+        let list = move || {
+            let memory = File::open(format!("/proc/{pid}/mem")).ok()?;
+            Some(semaphores::sleepers(table, |address, count| {
+                let mut words = vec![0u64; count];
+                let bytes = memory.read_at(bytemuck::cast_slice_mut(&mut words), address);
+                words.truncate(bytes.unwrap_or(0) / 8);
+                words
+            }))
+        };
+        let comm = comm_words(&name_of(pid).unwrap_or_default());
+        for found in memory::guarded(pid, list).unwrap_or_default() {
+            let stack = session.unwind_sleeper(pid, pid, found.registers);
+            let frames = session.runtimes.frames(self.space, &stack, &session.processes);
+            let Some(used_as) = waits::of_goroutine(&frames) else { continue };
+            let thread = ThreadStack { stack, comm };
+            let lock = self.lock(found.semaphore, used_as, &thread, session);
+            self.queues.sleep(found.id, Sleeper { lock, since_ns, was_found: true, thread, tid: 0, cgroup: 0 });
+        }
+    }
+
+    pub fn take_in(&mut self, event: &SemaphoreEvent, session: &mut Session, totals: &mut Totals) {
+        let SemaphoreEvent { time_ns, tid, comm, .. } = *event;
+        let is_quiet = self.budget.is_full(time_ns);
+        let is_affordable = self.budget.spend(time_ns);
+        if !matches!(self.state, State::Watching) {
+            return;
+        }
+        if is_quiet || self.recent.len() >= MOST_RECENT {
+            self.recent.clear();
+            self.recent_since_ns = self.recent_since_ns.max(time_ns);
+        }
+        let cgroup = if self.options.by_cgroup { event.cgroup } else { 0 };
+        if event.semaphore != 0 {
+            if let (stack, Some(used_as)) = self.stack_of(event, session) {
+                let thread = ThreadStack { stack, comm };
+                let lock = self.lock(event.semaphore, used_as, &thread, session);
+                let sleeper = Sleeper { lock, since_ns: time_ns, was_found: false, thread, tid, cgroup };
+                self.queues.sleep(event.sleeper, sleeper);
+            }
+        } else if let Some((sleeper, weight)) = self.queues.wake(event.sleeper, time_ns) {
+            // A short hold is no cause of the long waits that `--min-wait` asks for.
+            if self.options.holders && weight.ns > self.min_wait_ns() / 2 * weight.waits {
+                let thread = ThreadStack { stack: self.stack_of(event, session).0, comm };
+                let sample = StackSample { thread, tid, cgroup, weight, is_exact: true };
+                self.add(Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample }, time_ns, totals);
+            }
+            self.end_wait(sleeper, time_ns, totals);
+        }
+        if !is_affordable {
+            self.uprobes.detach();
+            self.end_all_waits(time_ns, totals);
+            let window_ns = time_ns.saturating_sub(self.recent_since_ns).max(1);
+            self.state = State::Paused { since_ns: time_ns, window_ns };
+        }
+    }
+
+    fn min_wait_ns(&self) -> u64 {
+        self.options.min_wait.as_nanos() as u64
+    }
+
+    fn stack_of(&mut self, event: &SemaphoreEvent, session: &mut Session) -> (Stack, Option<SemaphoreUse>) {
+        let callers = &event.callers[..event.callers.iter().position(|it| *it == 0).unwrap_or(MOST_FRAMES)];
+        if let Some(known) = self.stacks.get(callers) {
+            return known.clone();
+        }
+        let Session { processes, runtimes, .. } = session;
+        let codes = Vec::from_iter(callers.iter().map(|at| processes.code_at(self.pid, event.time_ns, at - 1)));
+        let used_as = waits::of_goroutine(&runtimes.frames(self.space, &codes, processes));
+        if self.stacks.len() >= MOST_REMEMBERED {
+            self.stacks.clear();
+        }
+        self.stacks.entry(callers.into()).or_insert((processes.intern_stack(&codes), used_as)).clone()
+    }
+
+    fn lock(&mut self, semaphore: u64, used_as: SemaphoreUse, waiter: &ThreadStack, session: &mut Session) -> Rc<Lock> {
+        if self.locks.len() >= MOST_REMEMBERED {
+            self.locks.clear();
+        }
+        let (pid, SemaphoreUse { lock_type, offset }) = (self.pid, used_as);
+        let describe = || {
+            let address = semaphore.wrapping_sub(offset);
+            let side = if lock_type == LockType::Read { kind::READ } else { 0 };
+            let used_as = Use { class: Class::Lock(lock_type), ..Use::UNKNOWN };
+            Rc::new(Lock {
+                identity: Identity { address, kind: kind::FUTEX | kind::OF_RUNTIME | side, pid },
+                futex: Futex::new(used_as, session.processes.data_at(pid, LATEST, address), waiter.clone()),
+            })
+        };
+        self.locks.entry((semaphore, lock_type)).or_insert_with(describe).clone()
+    }
+
+    fn end_all_waits(&mut self, now_ns: u64, totals: &mut Totals) {
+        self.queues.clear().for_each(|sleeper| self.end_wait(sleeper, now_ns, totals));
+    }
+
+    fn end_wait(&mut self, sleeper: Sleeper, now_ns: u64, totals: &mut Totals) {
+        let Sleeper { lock, since_ns, thread, tid, cgroup, .. } = sleeper;
+        let weight = Weight { waits: 1, ns: now_ns.saturating_sub(since_ns) };
+        if weight.ns >= self.min_wait_ns() {
+            let sample = StackSample { thread, tid, cgroup, weight, is_exact: true };
+            self.add(Finding { lock, role: Role::Waiter, sample }, now_ns, totals);
+        }
+    }
+
+    fn add(&mut self, mut finding: Finding, now_ns: u64, totals: &mut Totals) {
+        finding.add_to(totals, &finding.sample);
+        let Weight { waits, ns } = &mut finding.sample.weight;
+        *ns = now_ns.saturating_sub(self.recent_since_ns).saturating_mul(*waits).min(*ns);
+        self.recent.push(finding);
+    }
+
+    /// Repeats the recent findings as often as their window fits into the pause so far.
+    fn estimate_until(&mut self, now_ns: u64, totals: &mut Totals) {
+        let State::Paused { since_ns, window_ns } = &mut self.state else { return };
+        let pause_ns = now_ns.saturating_sub(std::mem::replace(since_ns, now_ns));
+        let mut carried = [*window_ns / 2; 2];
+        for finding in &self.recent {
+            let carried = &mut carried[finding.role as usize];
+            *carried += pause_ns;
+            let times = *carried / *window_ns;
+            *carried %= *window_ns;
+            let Weight { waits, ns } = finding.sample.weight;
+            let weight = Weight { waits: waits * times, ns: ns * times };
+            if times > 0 {
+                finding.add_to(totals, &StackSample { weight, is_exact: false, ..finding.sample.clone() });
+            }
+        }
+    }
+
+    /// Adds what the last `period_ns` lack, and returns the goroutines that have waited longest.
+    pub fn end_period(&mut self, now_ns: u64, period_ns: u64, totals: &mut Totals) -> Vec<BlockedThread> {
+        self.estimate_until(now_ns, totals);
+        let mut blocked = Vec::new();
+        for Sleeper { lock, since_ns, was_found, thread, tid, .. } in self.queues.sleepers() {
+            let waited_ns = now_ns.saturating_sub(*since_ns);
+            if waited_ns < self.min_wait_ns() {
+                continue;
+            }
+            let sums = totals.lock(lock.identity);
+            (sums.futex, sums.is_sampled) = (Some(lock.futex.clone()), true);
+            let tid = if self.options.by_thread { *tid } else { 0 };
+            sums.leave_open(tid, thread.comm, waited_ns.min(period_ns), Some(thread.clone()));
+            blocked.push(BlockedThread {
+                identity: lock.identity,
+                pid: self.pid,
+                tid: 0,
+                waited_ns,
+                before_start: *was_found,
+                stack: ThreadStack { comm: comm_words("goroutine"), ..thread.clone() },
+                used_as: Some(lock.futex.used_as),
+                owner: None,
+            });
+        }
+        blocked.sort_by_key(|goroutine| std::cmp::Reverse(goroutine.waited_ns));
+        blocked.truncate(MOST_BLOCKED);
+        blocked
+    }
+
+    /// For a process that has ended. Returns the goroutines that were stuck.
+    pub fn end(mut self, now_ns: u64, totals: &mut Totals) -> Vec<BlockedThread> {
+        let mut blocked = self.end_period(now_ns, u64::MAX, totals);
+        blocked.retain(|goroutine| goroutine.waited_ns >= STUCK_AFTER_NS);
+        blocked
+    }
+}
+
+impl Finding {
+    fn add_to(&self, totals: &mut Totals, sample: &StackSample) {
+        match self.role {
+            Role::Waiter => totals.add_sampled_wait(self.lock.identity, &self.lock.futex, sample),
+            Role::Holder => totals.add_stack(self.lock.identity.id(), Role::Holder, sample),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! How much slower Go and Python programs run while their locks are watched.
+
+use std::process::Command;
+
+use anyhow::Result;
+use rperf_tests::{DEBIAN_GO, DEBIAN_PYTHON, go_workload, printed_figure, python_workload};
+
+use super::Bench;
+use super::measure::{interleave, median, usage};
+use super::table::{Row, Target};
+
+pub const PACKAGES: &[&str] = &["golang-go", "python3"];
+
+const ROUNDS: usize = 7;
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let go = go_workload(DEBIAN_GO, &["-ldflags=-s -w"])?.display().to_string();
+    for (what, mode, most) in [
+        ("lock on Go, one sync.Mutex", "mutex", 1.05),
+        ("lock on Go, millions of contended locks a second", "storm", 1.1),
+    ] {
+        slowdown(bench, what, &[go.clone(), mode.into()], most)?;
+    }
+    for (what, mode) in
+        [("lock on Python, the GIL", "gil"), ("lock on Python, one threading.Lock", "lock")]
+    {
+        slowdown(bench, what, &python_workload(DEBIAN_PYTHON, mode)?, 1.05)?;
+    }
+    Ok(())
+}
+
+/// By the workload's own clock, which leaves out rperf's start and its report.
+fn slowdown(bench: &mut Bench, what: &str, workload: &[String], most: f64) -> Result<()> {
+    let elapsed_ms =
+        |command: &mut Command| Ok(printed_figure(&usage(command)?.stderr, "elapsed")? / 1e6);
+    let mut watched = || elapsed_ms(bench.rperf("lock --").args(workload));
+    let mut alone = || elapsed_ms(Command::new(&workload[0]).args(&workload[1..]));
+    let [measured, peer] =
+        interleave(ROUNDS, [&mut watched, &mut alone])?.map(|runs| median(&runs, |ms| *ms));
+    let target = Target::AtMost(most);
+    bench.record(Row { what, unit: "ms", measured, peer_name: "without rperf", peer, target });
+    Ok(())
+}
