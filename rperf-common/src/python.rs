@@ -105,7 +105,10 @@ impl<F: Fn(u64) -> u64> ReadWord for F {}
 impl Interpreter {
     #[inline(always)]
     pub fn threads(&self, read: &impl ReadWord) -> ThreadCursor {
-        ThreadCursor { next_interpreter: read.field(self.runtime, self.runtime_interpreters), thread: 0 }
+        ThreadCursor {
+            next_interpreter: read.field(self.runtime, self.runtime_interpreters),
+            thread: 0,
+        }
     }
 
     /// False at the end of the list.
@@ -131,9 +134,8 @@ impl Interpreter {
     #[inline(always)]
     fn gil(&self, read: &impl ReadWord) -> u64 {
         match self.runtime_gil {
-            ABSENT => {
-                read.field(read.field(self.runtime, self.runtime_interpreters), self.interpreter_gil)
-            }
+            ABSENT => read
+                .field(read.field(self.runtime, self.runtime_interpreters), self.interpreter_gil),
             offset => self.runtime.wrapping_add(offset.into()),
         }
     }

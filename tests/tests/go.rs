@@ -10,7 +10,8 @@ use rperf_tests::*;
 use crate::lock::{attached, number, report_of, rows, sum, total, watched_process};
 
 const STRIPPED: &str = "-ldflags=-s -w";
-const BUILDS: [(&str, &[&str]); 2] = [(DEBIAN_GO, &[STRIPPED]), (NEWEST_GO, &[STRIPPED, "-buildmode=pie"])];
+const BUILDS: [(&str, &[&str]); 2] =
+    [(DEBIAN_GO, &[STRIPPED]), (NEWEST_GO, &[STRIPPED, "-buildmode=pie"])];
 
 fn line(marker: &str) -> Result<String> {
     source_line(&go_source(), marker)
@@ -28,7 +29,9 @@ fn of_program(report: &Value) -> Vec<Value> {
 }
 
 pub fn has_warning(report: &Value, part: &str) -> bool {
-    rows(report, "warnings").iter().any(|warning| warning.as_str().is_some_and(|it| it.contains(part)))
+    rows(report, "warnings")
+        .iter()
+        .any(|warning| warning.as_str().is_some_and(|it| it.contains(part)))
 }
 
 fn a_mutex_agrees_with_the_block_profile(go: &str, flags: &[&str]) -> Result<()> {
@@ -64,7 +67,10 @@ fn readers_of_a_global_rwmutex_blame_its_writer() -> Result<()> {
     for go in [DEBIAN_GO, NEWEST_GO] {
         let report = report_of("--user", &go_workload(go, &[])?, "rwmutex")?;
         let lock = &report["locks"][0];
-        assert_eq!((&lock["name"], &lock["type"]), (&json!("main.catalog.guard"), &json!("rwlock:R")));
+        assert_eq!(
+            (&lock["name"], &lock["type"]),
+            (&json!("main.catalog.guard"), &json!("rwlock:R"))
+        );
         assert_eq!(lock["waiters"][0]["source"], line("reader takes")?);
         assert_eq!(lock["holders"][0]["source"], line("reload releases")?);
     }
@@ -75,7 +81,10 @@ e2e!(wait_groups_and_channels_are_no_locks);
 fn wait_groups_and_channels_are_no_locks() -> Result<()> {
     let report = report_of("--user", &go_workload(DEBIAN_GO, &[STRIPPED])?, "idle")?;
     assert_eq!(of_program(&report), [] as [Value; 0]);
-    assert!(has_warning(&report, "channels") && sum(rows(&report, "idle"), total) > 0, "{report:#}");
+    assert!(
+        has_warning(&report, "channels") && sum(rows(&report, "idle"), total) > 0,
+        "{report:#}"
+    );
     Ok(())
 }
 
@@ -86,8 +95,13 @@ fn goroutines_that_were_stuck_before_the_start_trip_the_gate() -> Result<()> {
         let program = Command::new(go_workload(go, flags)?).arg("deadlock").start()?;
         program.wait_for("stuck")?;
         let flags = format!("-p {} -d 0.8 --fail-if possible_deadlock", program.pid());
-        let report = rperf(&format!("lock --user --format json {flags}")).start()?.finish()?.exited_with(3)?.json()?;
-        let sources: Vec<_> = rows(&report, "blocked").iter().map(|it| it["source"].clone()).collect();
+        let report = rperf(&format!("lock --user --format json {flags}"))
+            .start()?
+            .finish()?
+            .exited_with(3)?
+            .json()?;
+        let sources: Vec<_> =
+            rows(&report, "blocked").iter().map(|it| it["source"].clone()).collect();
         assert_eq!(sources, vec![line("transfer is stuck")?; 2]);
     }
     Ok(())

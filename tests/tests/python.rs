@@ -28,17 +28,27 @@ fn the_gil_is_blamed_on_its_holders(python: &str) -> Result<()> {
     assert_eq!(gil["holders"][0]["function"], "score_rows", "{gil:#}");
     let under = |caller: &str| {
         let caller = json!(format!("unequal_holders.<locals>.{caller}"));
-        sum(rows(gil, "holders"), |it| if rows(it, "stack").contains(&caller) { total(it) } else { 0 }) as f64
+        sum(
+            rows(gil, "holders"),
+            |it| if rows(it, "stack").contains(&caller) { total(it) } else { 0 },
+        ) as f64
     };
     let (long, short) = (under("long_part"), under("short_part"));
-    assert!((1.7..6.0).contains(&(long / short)) && long + short > 0.7 * total(gil) as f64, "{gil:#}");
+    assert!(
+        (1.7..6.0).contains(&(long / short)) && long + short > 0.7 * total(gil) as f64,
+        "{gil:#}"
+    );
     Ok(())
 }
 
 fn a_lock_has_its_line(command: &[String]) -> Result<()> {
     let report = report_of(command)?;
     let lock = &report["locks"][0];
-    assert_eq!((&lock["name"], &lock["type"]), (&json!("Index.add_blocks()"), &json!("mutex")), "{report:#}");
+    assert_eq!(
+        (&lock["name"], &lock["type"]),
+        (&json!("Index.add_blocks()"), &json!("mutex")),
+        "{report:#}"
+    );
     assert_eq!(lock["waiters"][0]["source"], line("add takes")?);
     assert_eq!(lock["holders"][0]["source"], line("add takes")?);
     Ok(())
@@ -56,7 +66,11 @@ fn a_deadlock_trips_the_gate(python: &str) -> Result<()> {
     let program = Command::new(python).args(arguments).start()?;
     program.wait_for("stuck")?;
     let flags = format!("-p {} -d 0.6 --fail-if possible_deadlock", program.pid());
-    let report = rperf(&format!("lock --user --format json {flags}")).start()?.finish()?.exited_with(3)?.json()?;
+    let report = rperf(&format!("lock --user --format json {flags}"))
+        .start()?
+        .finish()?
+        .exited_with(3)?
+        .json()?;
     let sources: Vec<_> = rows(&report, "blocked").iter().map(|it| it["source"].clone()).collect();
     assert_eq!(sources, vec![line("transfer is stuck")?; 2]);
     Ok(())
@@ -91,7 +105,8 @@ fn so_has_python_3_14() -> Result<()> {
 
 e2e!(python_in_a_pid_namespace_is_seen);
 fn python_in_a_pid_namespace_is_seen() -> Result<()> {
-    let unshare = [needs_program("unshare")?.display().to_string(), "--pid".into(), "--fork".into()];
+    let unshare =
+        [needs_program("unshare")?.display().to_string(), "--pid".into(), "--fork".into()];
     a_lock_has_its_line(&[unshare, python_workload(DEBIAN_PYTHON, "rlock")?].concat())
 }
 

@@ -6,7 +6,11 @@ use xshell::{Shell, cmd};
 use crate::{debian, ebpf};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    debian::install(sh, "linting", &["eslint", "flake8", "git", "golang-go", "mypy", "node-typescript", "shellcheck"])?;
+    debian::install(
+        sh,
+        "linting",
+        &["eslint", "flake8", "git", "golang-go", "mypy", "node-typescript", "shellcheck"],
+    )?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path rperf-ebpf/Cargo.toml").run()?;
 

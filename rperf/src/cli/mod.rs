@@ -18,6 +18,7 @@ mod serve;
 mod stat;
 mod target;
 mod top;
+mod why;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Account for every core that a program could have used, and name what to fix
+    Why(Box<why::Args>),
     /// Run a command on 1, 2, 4 and more CPUs, and measure its speedup
     Scale(Box<scale::Args>),
     /// Find the locks that threads wait for, and the code that held them
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
 fn run() -> Result<Status> {
     let words = ids::with_flags(Cli::command, std::env::args_os().collect());
     match Cli::parse_from(words).command {
+        Command::Why(args) => args.run(),
         Command::Scale(args) => args.run(),
         Command::Lock(args) => args.run(),
         Command::C2c(args) => args.run(),

@@ -15,7 +15,6 @@ pub mod plan;
 #[cfg(test)]
 mod snippets;
 pub mod spin;
-#[cfg_attr(not(test), expect(dead_code))]
 pub mod stream;
 mod x86;
 

@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod btf;
 pub mod child;
+pub mod cpu_time;
 pub mod id_list;
 pub mod kallsyms;
 pub mod limits;

@@ -5,6 +5,7 @@ pub mod c2c;
 pub mod lock;
 pub mod scale;
 pub mod stat;
+pub mod why;
 
 use crate::output::Report;
 
@@ -16,6 +17,7 @@ pub trait PerKind {
 /// Every kind that can be reopened, compared and gated.
 pub fn all<T: PerKind>() -> Vec<T> {
     vec![
+        T::of::<why::Report>(),
         T::of::<lock::Report>(),
         T::of::<c2c::report::Report>(),
         T::of::<scale::Report>(),

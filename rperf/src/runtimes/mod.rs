@@ -81,7 +81,9 @@ impl Runtimes {
     }
 
     pub fn go_processes(&self) -> impl Iterator<Item = (u32, SpaceId, &go::Go)> {
-        self.detected.iter().filter_map(|(space, (pid, runtime))| Some((*pid, *space, runtime.as_go()?)))
+        self.detected
+            .iter()
+            .filter_map(|(space, (pid, runtime))| Some((*pid, *space, runtime.as_go()?)))
     }
 
     fn of(&mut self, space: SpaceId) -> &mut dyn Runtime {

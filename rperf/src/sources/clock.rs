@@ -25,6 +25,8 @@ use crate::target::Target;
 /// A tick costs a virtual machine ten microseconds or more. The rate is just off a round number,
 /// so that it does not keep step with the target's own timers.
 pub const USUAL_FREQUENCY: u32 = 997;
+/// Half of that, where each tick copies a stack.
+pub const PERIOD_WITH_STACKS: Duration = Duration::from_micros(2003);
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// How long the reader may be kept off the CPU before samples are lost.
 const RING_HOLDS: Duration = Duration::from_millis(500);
@@ -40,18 +42,15 @@ pub struct Options {
 }
 
 /// A tick of the clock, or the hit of a watchpoint that runs [`load_program`]'s program.
-#[allow(dead_code)]
 pub struct ClockSample {
     /// The registers are the kernel's if the thread was there, which only a tick with a stack shows.
     pub registers: RegisterSample,
     pub context: Option<ThreadContext>,
 }
 
-#[allow(dead_code)]
 pub struct ThreadContext {
     /// Leaf first: the kernel's frames, if any, and then the user's.
     pub stack: Stack,
-    pub comm: [u64; 2],
     /// The number and the first argument.
     pub system_call: Option<(i64, u64)>,
 }
@@ -120,6 +119,12 @@ impl Clock {
     }
 }
 
+/// Whether a tick of [`PERIOD_WITH_STACKS`] at `time` is left after halving the ticks so many times.
+/// The probe chooses the ticks that copy a stack in the same way.
+pub fn is_kept(time: u64, halvings: u32) -> bool {
+    (time / PERIOD_WITH_STACKS.as_nanos() as u64).trailing_zeros() >= halvings
+}
+
 /// How many ticks have found the target in the kernel.
 pub fn kernel_samples(session: &Session) -> u64 {
     session.probes.iter().flat_map(|probes| &*probes.cpus).map(|cpu| cpu.kernel_samples.get()).sum()
@@ -166,7 +171,7 @@ fn context_of(
 ) -> ThreadContext {
     let user = session.unwind(&whole.user);
     if !is_kernel(architecture.instruction_pointer(&whole.sample.registers)) {
-        return ThreadContext { stack: user, comm: whole.user.comm, system_call: None };
+        return ThreadContext { stack: user, system_call: None };
     }
     let kernel = whole.kernel_frames.iter().take_while(|address| is_kernel(**address));
     // All but the leaf are return addresses, and a call may be its function's last instruction.
@@ -174,7 +179,6 @@ fn context_of(
     let frames: Vec<_> = kernel.chain(user.iter().copied()).collect();
     ThreadContext {
         stack: session.processes.intern_stack(&frames),
-        comm: whole.user.comm,
         system_call: (whole.system_call >= 0).then_some((whole.system_call, whole.argument)),
     }
 }
@@ -185,6 +189,8 @@ fn open_events(cpus: &[u32], period: Duration, program: &ProgramFd) -> Result<Ve
     attr.sample_period = period.as_nanos() as u64;
     attr.set_disabled(1);
     attr.set_exclude_idle(1);
+    // Or it would be stopped and started for each thread that has a pinned event of its own.
+    attr.set_pinned(1);
     let open = |cpu: &u32| {
         let event = PerfEvent::open(&attr, Place::Cpu(*cpu), None)?;
         event.attach_program(program.as_fd()).map(|()| event)

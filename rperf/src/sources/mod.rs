@@ -5,3 +5,5 @@ pub mod counters;
 pub mod locks;
 pub mod memory;
 pub mod perf_data;
+pub mod profile;
+pub mod scheduler;

@@ -52,7 +52,9 @@ impl Symbols {
     pub fn explain(&self, header: &mut Header) {
         let mut worst = BTreeMap::new();
         for (code, frames) in &self.frames {
-            if let Code::File { binary, offset } = *code {
+            if let Code::File { binary, offset } = *code
+                && self.go_frames(binary, offset).is_none()
+            {
                 let gap = worst.entry(binary).or_default();
                 *gap = self.gap(binary, offset, frames).max(*gap);
             }

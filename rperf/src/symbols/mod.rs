@@ -79,7 +79,11 @@ impl Symbols {
     /// Go's own tables have all that its debug info has on code, and stripping leaves them.
     fn go_frames(&self, id: BinaryId, offset: u64) -> Option<Vec<NamedFrame>> {
         let (binary, mut tables) = (self.snapshot.binary(id), self.go_tables.borrow_mut());
-        tables.entry(id).or_insert_with(|| go::Tables::read(binary)).as_ref()?.frames(binary, offset)
+        tables
+            .entry(id)
+            .or_insert_with(|| go::Tables::read(binary))
+            .as_ref()?
+            .frames(binary, offset)
     }
 
     fn debug_info(&self, binary: BinaryId) -> Option<Rc<DebugInfo>> {

@@ -48,7 +48,7 @@ impl Symbols {
         match code {
             Code::File { binary, offset } => self.go_frames(binary, offset).unwrap_or_else(|| {
                 frames_in(self.snapshot.binary(binary), self.debug_info(binary).as_deref(), offset)
-}),
+            }),
             Code::Kernel(address) => {
                 let name = self.kernel().function_at(address).map(|symbol| symbol.name.into());
                 vec![bare_frame(name.unwrap_or_else(|| format!("{address:#x}")), Some("[kernel]"))]

@@ -32,7 +32,7 @@ pub struct Spin {
     exit: Option<Condition>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// Takes a test-and-set, compare-and-swap, ticket or queue lock.
     Acquire,

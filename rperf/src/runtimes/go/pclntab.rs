@@ -209,7 +209,8 @@ impl Pclntab {
         for step in 0..MOST_STEPS {
             let change = varint(&mut bytes).filter(|change| *change != 0 || step == 0)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            end = end.checked_add(u64::from(varint(&mut bytes)?) * u64::from(self.module.quantum))?;
+            end =
+                end.checked_add(u64::from(varint(&mut bytes)?) * u64::from(self.module.quantum))?;
             if address < end {
                 return value.try_into().ok();
             }

@@ -43,7 +43,9 @@ pub(super) fn find(tables: &Pclntab) -> Option<ProbeSites> {
     };
     let (code, start) = code_of(RELEASE)?;
     // It is the first variable without an initial value whose address the function takes.
-    let table = addresses_taken(&code, start).into_iter().find(|at| tables.image.file_offset(*at).is_none());
+    let table = addresses_taken(&code, start)
+        .into_iter()
+        .find(|at| tables.image.file_offset(*at).is_none());
     Some(ProbeSites { queue: only_call(ACQUIRE, QUEUE)?, ready: only_call(RELEASE, READY)?, table })
 }
 
@@ -56,7 +58,8 @@ fn instructions(code: &[u8], start: u64) -> impl Iterator<Item = iced_x86::Instr
 
 #[cfg(target_arch = "x86_64")]
 fn calls_to(code: &[u8], start: u64, callee: u64) -> Vec<u64> {
-    let calls = instructions(code, start).filter(|it| it.is_call_near() && it.near_branch_target() == callee);
+    let calls = instructions(code, start)
+        .filter(|it| it.is_call_near() && it.near_branch_target() == callee);
     calls.map(|call| call.ip()).collect()
 }
 
@@ -90,7 +93,8 @@ fn calls_to(code: &[u8], start: u64, callee: u64) -> Vec<u64> {
 fn addresses_taken(code: &[u8], start: u64) -> Vec<u64> {
     let pair = |((page, address), (add, _)): ((u32, u64), (u32, u64))| {
         let pages = i64::from((page << 8) as i32 >> 13) << 2 | i64::from(page >> 29 & 3);
-        let taken = (address & !0xfff).wrapping_add_signed(pages << 12) | u64::from(add >> 10 & 0xfff);
+        let taken =
+            (address & !0xfff).wrapping_add_signed(pages << 12) | u64::from(add >> 10 & 0xfff);
         (page & 0x9f00_0000 == 0x9000_0000 && add & 0xffc0_0000 == 0x9100_0000).then_some(taken)
     };
     instructions(code, start).zip(instructions(code, start).skip(1)).filter_map(pair).collect()

@@ -51,7 +51,11 @@ pub fn sleepers(table: u64, read: impl Fn(u64, usize) -> Vec<u64>) -> Vec<Sleepe
         pending.extend(CHILDREN.map(|word| (words[word], hash, None)));
         pending.extend(NEXT.map(|word| (words[word], hash, Some(semaphore))));
         if let [sp, ip] = read(words[GOROUTINE].wrapping_add(SAVED_REGISTERS), 2)[..] {
-            found.push(Sleeper { id, semaphore, registers: UserRegisters { ip, sp, fp: 0, lr: 0 } });
+            found.push(Sleeper {
+                id,
+                semaphore,
+                registers: UserRegisters { ip, sp, fp: 0, lr: 0 },
+            });
         }
     }
     found
@@ -64,7 +68,8 @@ mod tests {
     use super::*;
 
     fn ids(memory: &[u64]) -> Vec<u64> {
-        let read = |at: u64, words| memory.iter().skip(at as usize / 8).take(words).copied().collect();
+        let read =
+            |at: u64, words| memory.iter().skip(at as usize / 8).take(words).copied().collect();
         let mut ids: Vec<_> = sleepers(0, read).iter().map(|sleeper| sleeper.id / 8).collect();
         ids.sort_unstable();
         ids

@@ -13,7 +13,10 @@ const ACTIVITIES: [(&str, Activity); 4] = [
         Activity::Collector,
     ),
     ("semacquire1 semrelease1", Activity::Lock),
-    ("schedule park_m mcall goschedImpl ready wakep startm stopm sysmon templateThread", Activity::Scheduler),
+    (
+        "schedule park_m mcall goschedImpl ready wakep startm stopm sysmon templateThread",
+        Activity::Scheduler,
+    ),
 ];
 
 /// A semaphore's part in a lock of package `sync`.
@@ -40,7 +43,9 @@ pub fn of_goroutine(frames: &[NamedFrame]) -> Option<SemaphoreUse> {
     let is_mutex = has(library, "sync.(*Mutex).lockSlow");
     let (lock_type, offset) = match is_mutex {
         _ if has(library, "sync.(*RWMutex).RLock") => (LockType::Read, 12),
-        _ if has(library, "sync.(*RWMutex).Lock") => (LockType::Write, if is_mutex { 4 } else { 8 }),
+        _ if has(library, "sync.(*RWMutex).Lock") => {
+            (LockType::Write, if is_mutex { 4 } else { 8 })
+        }
         true if has(library, "sync.(*Once).doSlow") => (LockType::Once, 4),
         true => (LockType::Mutex, 4),
         false => return None,
@@ -62,7 +67,8 @@ pub fn of_thread(frames: &[NamedFrame]) -> Option<Use> {
 }
 
 pub fn activity(frames: &[NamedFrame]) -> Activity {
-    let is_locking = || ["sync.(*Mutex).lockSlow", "sync.(*Mutex).unlockSlow"].iter().any(|it| has(frames, it));
+    let is_locking =
+        || ["sync.(*Mutex).lockSlow", "sync.(*Mutex).unlockSlow"].iter().any(|it| has(frames, it));
     match ACTIVITIES.iter().find(|(functions, _)| has_of_runtime(frames, functions)) {
         Some((_, activity)) => *activity,
         None if is_locking() => Activity::Lock,

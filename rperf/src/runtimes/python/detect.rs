@@ -20,7 +20,11 @@ use crate::runtimes::native::Native;
 use crate::runtimes::native::waits::Use;
 use crate::runtimes::runtime::{FutexWait, Runtime};
 
-pub fn detect(pid: u32, processes: &mut Processes, probes: &mut Probes) -> Option<Box<dyn Runtime>> {
+pub fn detect(
+    pid: u32,
+    processes: &mut Processes,
+    probes: &mut Probes,
+) -> Option<Box<dyn Runtime>> {
     let id = processes.binaries_of(pid, LATEST).find(|id| is_interpreter(processes.binary(*id)))?;
     let binary = processes.binary(id);
     let unread = |why: &str| -> Option<Box<dyn Runtime>> {
@@ -55,7 +59,8 @@ fn is_interpreter(binary: &Binary) -> bool {
 fn initial_value<T: Pod>(binary: &Binary, variable: &str) -> Option<T> {
     let (elf, address) = (binary.elf()?, binary.symbols().variable_named(variable)?);
     let offset = elf.sections.iter().find_map(|section| {
-        let into = address.checked_sub(Some(section.sh_addr.get(Le)).filter(|start| *start != 0)?)?;
+        let into =
+            address.checked_sub(Some(section.sh_addr.get(Le)).filter(|start| *start != 0)?)?;
         section.sh_offset.get(Le).checked_add(into).filter(|_| into < section.sh_size.get(Le))
     })?;
     Some(bytemuck::pod_read_unaligned(&elf.file.read(offset, size_of::<T>() as u64)?))
@@ -66,7 +71,8 @@ fn layout_of(binary: &Binary) -> Option<Layout> {
 }
 
 fn open_heap(pid: u32, id: BinaryId, mut layout: Layout, processes: &Processes) -> Option<Heap> {
-    let address = |name| processes.address_in(pid, id, processes.binary(id).symbols().variable_named(name)?);
+    let address =
+        |name| processes.address_in(pid, id, processes.binary(id).symbols().variable_named(name)?);
     let namespace = fs::metadata(format!("/proc/{pid}/ns/pid")).ok()?;
     layout.interpreter.runtime = address("_PyRuntime")?;
     layout.interpreter.pid_namespace = [namespace.dev(), namespace.ino()];

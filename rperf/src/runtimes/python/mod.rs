@@ -32,7 +32,9 @@ struct Python {
     has_tasks: bool,
 }
 
-fn interpreters(probes: &mut Probes) -> Option<HashMap<&mut MapData, u32, [u8; size_of::<Interpreter>()]>> {
+fn interpreters(
+    probes: &mut Probes,
+) -> Option<HashMap<&mut MapData, u32, [u8; size_of::<Interpreter>()]>> {
     HashMap::try_from(probes.ebpf.map_mut("INTERPRETERS")?).ok()
 }
 

@@ -70,7 +70,8 @@ impl CodeObject {
         let line = self.line(frame, objects);
         let earlier = locations(&self.line_table, self.first_line)
             .filter(|it| it.line == line && it.units.start <= unit);
-        let names = earlier.filter_map(|it| Some(instruction(it.units.start)?[1] >> objects.method_shift));
+        let names =
+            earlier.filter_map(|it| Some(instruction(it.units.start)?[1] >> objects.method_shift));
         names.filter(|name| *name == get || Some(*name) == self.acquire).last() == Some(get)
     }
 }
@@ -128,7 +129,8 @@ impl Heap {
         let names: Vec<_> = (0..self.length(names).min(256) as u32)
             .map(|index| self.text(self.field(names, objects.tuple_items + 8 * index)))
             .collect();
-        let index = |name| names.iter().position(|it| it.as_deref() == Some(name)).map(|at| at as u8);
+        let index =
+            |name| names.iter().position(|it| it.as_deref() == Some(name)).map(|at| at as u8);
         let size = index("get").map_or(0, |_| self.length(code).saturating_mul(2));
         let object = CodeObject {
             function: self.text(self.field(code, objects.code_name))?,
@@ -155,7 +157,8 @@ impl Heap {
             return None;
         }
         let data = if state & ASCII != 0 { objects.ascii_text } else { objects.other_text };
-        let bytes = self.bytes(object, data, self.length(object).min(LONGEST_TEXT) * width as u64)?;
+        let bytes =
+            self.bytes(object, data, self.length(object).min(LONGEST_TEXT) * width as u64)?;
         let character = |bytes: &[u8]| {
             let value = bytes.iter().rfold(0, |value, byte| value << 8 | u32::from(*byte));
             char::from_u32(value).unwrap_or(char::REPLACEMENT_CHARACTER)
@@ -220,13 +223,15 @@ mod tests {
             fingerprint: fingerprint ^ fingerprint_change,
         };
         let code = heap.code_object(frame)?;
-        let (line, calls_get) = (code.line(frame, &layout.objects), code.calls_get(frame, &layout.objects));
+        let (line, calls_get) =
+            (code.line(frame, &layout.objects), code.calls_get(frame, &layout.objects));
         Some((code.function, code.file, line, calls_get))
     }
 
     #[test]
     fn a_frame_is_named_only_while_its_code_object_lives() {
-        let expected = |line, calls_get| Some(("größe".into(), "a.py".into(), Some(line), calls_get));
+        let expected =
+            |line, calls_get| Some(("größe".into(), "a.py".into(), Some(line), calls_get));
         assert_eq!(position(&memory(), 0, 0), expected(7, false));
         assert_eq!(position(&memory(), 2, 0), expected(8, true));
         assert_eq!(position(&memory(), 2, 1), None);

@@ -52,14 +52,24 @@ impl Stacks {
     pub fn new(pid: u32, heap: Heap, interpreter: BinaryId, interpreter_path: Arc<str>) -> Self {
         let (code_objects, python_frames, interpreter_frames) = Default::default();
         let heap = Arc::new(heap);
-        Self { pid, heap, interpreter, interpreter_path, code_objects, python_frames, interpreter_frames }
+        Self {
+            pid,
+            heap,
+            interpreter,
+            interpreter_path,
+            code_objects,
+            python_frames,
+            interpreter_frames,
+        }
     }
 
     pub fn of_sleeper(&self, tid: u32) -> Vec<RawFrame> {
         let heap = self.heap.clone();
         let read = move || {
             let ids = Process::new(tid as i32).ok()?.status().ok()?.nspid;
-            Some(heap.frames_of(ids.and_then(|ids| ids.last().copied()).map_or(tid, |id| id as u32)))
+            Some(
+                heap.frames_of(ids.and_then(|ids| ids.last().copied()).map_or(tid, |id| id as u32)),
+            )
         };
         memory::guarded(self.pid, read).unwrap_or_default()
     }
@@ -76,10 +86,12 @@ impl Stacks {
         if self.python_frames.len().max(self.interpreter_frames.len()) > MOST_REMEMBERED {
             (self.code_objects, self.python_frames, self.interpreter_frames) = Default::default();
         }
-        let kinds: Vec<_> = native.iter().map(|code| self.interpreter_frame(*code, processes)).collect();
+        let kinds: Vec<_> =
+            native.iter().map(|code| self.interpreter_frame(*code, processes)).collect();
         let may_wait = !is_on_gil && kinds.first() == Some(&None);
         let mut runs = self.runs(python, may_wait, processes).into_iter();
-        let (first, last) = (kinds.iter().position(Option::is_some), kinds.iter().rposition(Option::is_some));
+        let (first, last) =
+            (kinds.iter().position(Option::is_some), kinds.iter().rposition(Option::is_some));
         let (mut merged, mut is_in_python) = (Vec::new(), false);
         for (at, (code, kind)) in native.iter().zip(kinds).enumerate() {
             if is_on_gil && at == first.unwrap_or(native.len() - 1) {
@@ -104,7 +116,12 @@ impl Stacks {
     }
 
     /// The named frames, split after each that C code entered.
-    fn runs(&mut self, frames: &[RawFrame], may_wait: bool, processes: &mut Processes) -> Vec<Vec<Code>> {
+    fn runs(
+        &mut self,
+        frames: &[RawFrame],
+        may_wait: bool,
+        processes: &mut Processes,
+    ) -> Vec<Vec<Code>> {
         // From 3.12 an entry is a frame of its own, with no code of the program's.
         let has_shims = self.heap.layout.interpreter.least_entry_mark > 1;
         let is_shown = |frame: &&RawFrame| !(has_shims && frame.is_entry());
@@ -137,14 +154,19 @@ impl Stacks {
                 let heap = heap.clone();
                 memory::guarded(*pid, move || heap.code_object(raw))
             };
-            let object = code_objects.entry((raw.code_object(), raw.fingerprint)).or_insert_with(read).as_ref()?;
+            let object = code_objects
+                .entry((raw.code_object(), raw.fingerprint))
+                .or_insert_with(read)
+                .as_ref()?;
             let (file, objects) = (&object.file, &heap.layout.objects);
             let frame = Frame {
                 function: object.function.clone(),
                 source: object.line(raw, objects).map(|line| format!("{}:{line}", file_name(file))),
                 dso: Some(file.clone()),
             };
-            let mut intern = |is_runtime| processes.intern_frame(NamedFrame { frame: frame.clone(), is_runtime });
+            let mut intern = |is_runtime| {
+                processes.intern_frame(NamedFrame { frame: frame.clone(), is_runtime })
+            };
             Some(PythonFrame {
                 code: intern(is_threading(file))?,
                 as_library: is_standard_library(file).then(|| intern(true)).flatten(),
@@ -154,10 +176,16 @@ impl Stacks {
     }
 
     /// `None` for a frame of another binary.
-    fn interpreter_frame(&mut self, code: Code, processes: &mut Processes) -> Option<InterpreterFrame> {
+    fn interpreter_frame(
+        &mut self,
+        code: Code,
+        processes: &mut Processes,
+    ) -> Option<InterpreterFrame> {
         matches!(code, Code::File { binary, .. } if binary == self.interpreter).then_some(())?;
         let name = || match symbol_frame(processes, code).frame {
-            frame if frame.function.starts_with("_PyEval_EvalFrameDefault") => InterpreterFrame::Evaluator,
+            frame if frame.function.starts_with("_PyEval_EvalFrameDefault") => {
+                InterpreterFrame::Evaluator
+            }
             frame if frame.function.contains("+0x") => InterpreterFrame::Unnamed,
             frame => (processes.intern_frame(NamedFrame { frame, is_runtime: true }))
                 .map_or(InterpreterFrame::Unnamed, InterpreterFrame::Named),
@@ -184,6 +212,7 @@ pub fn is_threading(file: &str) -> bool {
 }
 
 fn is_standard_library(file: &str) -> bool {
-    let is_installed = ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder));
+    let is_installed =
+        ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder));
     file.starts_with("<frozen ") || (is_installed && !file.contains("-packages/"))
 }

@@ -60,7 +60,8 @@ impl Futexes {
                 (Some(_), role::HOLDER) => return,
                 (Some(stack), role::WAITER) if *blames_holders && !stack.is_empty() => {
                     let comm = comm_words(&session.processes.thread_name(pid).unwrap_or_default());
-                    let holder = StackSample { thread: ThreadStack { stack, comm }, tid: 0, ..sample };
+                    let holder =
+                        StackSample { thread: ThreadStack { stack, comm }, tid: 0, ..sample };
                     totals.add_stack(raw.lock, Role::Holder, &holder);
                 }
                 _ => {}

@@ -125,7 +125,10 @@ impl Locks {
         };
         Ok(Self {
             totals: Totals::new(options.by_thread),
-            goroutines: measured.user.then(|| Goroutines::open(&mut probes.ebpf, options.clone())).transpose()?,
+            goroutines: measured
+                .user
+                .then(|| Goroutines::open(&mut probes.ebpf, options.clone()))
+                .transpose()?,
             options,
             tables: Tables::open(&probes.ebpf)?,
             postgres: measured.user.then(|| PostgresProbes::open(&probes.ebpf)).transpose()?,
@@ -149,7 +152,9 @@ impl Locks {
         if let Some(futexes) = &mut self.futexes {
             futexes.drain(session, &mut self.totals);
         }
-        self.goroutines.iter_mut().for_each(|goroutines| goroutines.drain(session, &mut self.totals));
+        self.goroutines
+            .iter_mut()
+            .for_each(|goroutines| goroutines.drain(session, &mut self.totals));
     }
 
     fn collect(&mut self, session: &mut Session) -> bool {

@@ -141,7 +141,8 @@ impl Examiner<'_> {
             let Identity { address, kind, .. } = wait.identity;
             let waited_ns = now_ns.checked_sub(wait.start_ns)?;
             let sleeper = sleepers.get(&wait.tid).and_then(|sleeper| {
-                let sleeps_elsewhere = wait.origin == origin::REFUSED || kind & kind::OF_RUNTIME != 0;
+                let sleeps_elsewhere =
+                    wait.origin == origin::REFUSED || kind & kind::OF_RUNTIME != 0;
                 let call = FutexCall { address, kind, ..sleeper.call };
                 match sleeps_elsewhere {
                     true => Some(FutexSleeper { call, ..*sleeper }),

@@ -15,7 +15,8 @@ pub fn find(blocked: &[Blocked]) -> Vec<Deadlock> {
     let long = blocked
         .iter()
         .filter(|thread| thread.scope == Scope::User && thread.waited_ns >= CYCLE_AFTER_NS);
-    let threads: BTreeMap<u32, &Blocked> = long.clone().map(|thread| (thread.tid, thread)).collect();
+    let threads: BTreeMap<u32, &Blocked> =
+        long.clone().map(|thread| (thread.tid, thread)).collect();
     let (mut seen, mut deadlocks) = (BTreeSet::new(), Vec::new());
     for start in threads.values() {
         let owner = |thread: &&Blocked| threads.get(&thread.owner.as_ref()?.tid).copied();

@@ -29,7 +29,10 @@ pub fn deadlocks(report: &Report, style: Style) -> String {
         };
         let line = |(index, (thread, lock)): (usize, (&Thread, &String))| {
             let mut line = format!("{thread} waits for {lock}");
-            let waiting = report.blocked.iter().find(|blocked| blocked.tid == thread.tid && blocked.lock == *lock);
+            let waiting = report
+                .blocked
+                .iter()
+                .find(|blocked| blocked.tid == thread.tid && blocked.lock == *lock);
             line.extend(
                 waiting
                     .map(place)

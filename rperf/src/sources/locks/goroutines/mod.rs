@@ -16,8 +16,8 @@ use rperf_common::cpu::Loss;
 use rperf_common::go::SemaphoreEvent;
 use rustc_hash::FxHashMap;
 
-pub use self::uprobes::configure;
 use self::uprobes::Uprobes;
+pub use self::uprobes::configure;
 use self::watch::Watch;
 use super::open_waits::BlockedThread;
 use super::options::Options;
@@ -84,7 +84,9 @@ impl Goroutines {
     }
 
     fn forget_ended(&mut self, session: &mut Session, totals: &mut Totals) {
-        let ended = self.processes.extract_if(|space, (pid, _)| !session.processes.is_current(*pid, *space));
+        let ended = self
+            .processes
+            .extract_if(|space, (pid, _)| !session.processes.is_current(*pid, *space));
         for watch in ended.filter_map(|(_, (_, watch))| watch) {
             self.stuck.extend(watch.end(kernel::now(), totals));
         }
@@ -96,16 +98,21 @@ impl Goroutines {
             if self.processes.contains_key(&space) || !processes.is_current(pid, space) {
                 continue;
             }
-            let (binary, has_room) = (processes.binary(go.binary), self.watches().count() < MOST_PROCESSES);
+            let (binary, has_room) =
+                (processes.binary(go.binary), self.watches().count() < MOST_PROCESSES);
             let watch = has_room.then(|| go.probe_sites(processes)).flatten().and_then(|sites| {
-                let table = sites.table.and_then(|table| processes.address_in(pid, go.binary, table));
+                let table =
+                    sites.table.and_then(|table| processes.address_in(pid, go.binary, table));
                 let uprobes = Uprobes::new(pid, binary.elf()?.file.clone(), sites);
                 Some(Watch::new((pid, space), uprobes, table, &self.options))
             });
             self.warnings.insert(match watch {
                 Some(_) => CHANNELS.into(),
                 None if has_room => unseen(&binary.name, "its version of Go is not known"),
-                None => unseen(&binary.name, &format!("{MOST_PROCESSES} Go processes are watched already")),
+                None => unseen(
+                    &binary.name,
+                    &format!("{MOST_PROCESSES} Go processes are watched already"),
+                ),
             });
             self.processes.insert(space, (pid, watch));
         }
@@ -116,7 +123,9 @@ impl Goroutines {
         let losses = cpus.map(|cpu| cpu.lost[Loss::SampleRingFull as usize].get()).sum();
         let has_lost = std::mem::replace(&mut self.ring_losses, losses) != losses;
         for (pid, slot) in self.processes.values_mut() {
-            if let Some(Err(error)) = slot.as_mut().map(|watch| watch.go_on(has_lost, session, totals)) {
+            if let Some(Err(error)) =
+                slot.as_mut().map(|watch| watch.go_on(has_lost, session, totals))
+            {
                 *slot = None;
                 if std::fs::read_link(format!("/proc/{pid}/exe")).is_ok() {
                     self.warnings.insert(unseen(&format!("process {pid}"), &format!("{error:#}")));
@@ -131,13 +140,22 @@ impl Goroutines {
     }
 
     /// Completes the totals of the `period_ns` up to `now_ns`, and returns who is waiting still.
-    pub fn blocked(&mut self, now_ns: u64, period_ns: u64, totals: &mut Totals) -> Vec<BlockedThread> {
+    pub fn blocked(
+        &mut self,
+        now_ns: u64,
+        period_ns: u64,
+        totals: &mut Totals,
+    ) -> Vec<BlockedThread> {
         let mut blocked = std::mem::take(&mut self.stuck);
-        self.watches().for_each(|watch| blocked.extend(watch.end_period(now_ns, period_ns, totals)));
+        self.watches()
+            .for_each(|watch| blocked.extend(watch.end_period(now_ns, period_ns, totals)));
         blocked
     }
 }
 
 fn unseen(program: &str, why: &str) -> String {
-    format!("the Go locks of {} are not seen: {why}; Go's mutex profile shows them", file_name(program))
+    format!(
+        "the Go locks of {} are not seen: {why}; Go's mutex profile shows them",
+        file_name(program)
+    )
 }

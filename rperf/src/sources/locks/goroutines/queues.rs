@@ -68,7 +68,8 @@ impl Queues {
         let lock = sleeper.lock.identity.id();
         let queue = self.queues.get_mut(&lock)?;
         queue.sleepers -= 1;
-        queue.unblamed_since = queue.unblamed_since.saturating_sub(sleeper.since_ns.max(queue.released_ns).into());
+        queue.unblamed_since =
+            queue.unblamed_since.saturating_sub(sleeper.since_ns.max(queue.released_ns).into());
         if queue.sleepers == 0 {
             self.queues.remove(&lock);
         }

@@ -49,7 +49,9 @@ impl Uprobes {
         let path = format!("/proc/self/fd/{}", self.file.as_fd().as_raw_fd());
         let scope = UProbeScope::OneProcess(self.pid.try_into()?);
         // In this order, no sleep is seen whose end is not.
-        for (name, offset) in [("rperf_go_wake", self.sites.ready), ("rperf_go_sleep", self.sites.queue)] {
+        for (name, offset) in
+            [("rperf_go_wake", self.sites.ready), ("rperf_go_sleep", self.sites.queue)]
+        {
             let link = with_program(ebpf, name, |program: &mut UProbe| {
                 if program.fd().is_err() {
                     program.load()?;
@@ -64,7 +66,8 @@ impl Uprobes {
 
     /// On other threads, since the kernel waits for RCU grace periods.
     pub fn detach(&mut self) {
-        let close = |link| thread::Builder::new().name("rperf-detach".into()).spawn(move || drop(link));
+        let close =
+            |link| thread::Builder::new().name("rperf-detach".into()).spawn(move || drop(link));
         self.detaching.retain(|thread| !thread.is_finished());
         self.detaching.extend(self.links.drain(..).flat_map(close));
     }

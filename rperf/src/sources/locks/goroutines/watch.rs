@@ -20,7 +20,9 @@ use crate::runtimes::go::waits::{self, SemaphoreUse};
 use crate::runtimes::native::waits::{Class, LockType, Use};
 use crate::sources::locks::open_waits::BlockedThread;
 use crate::sources::locks::options::Options;
-use crate::sources::locks::totals::{Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight, comm_words};
+use crate::sources::locks::totals::{
+    Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight, comm_words,
+};
 use crate::target::name_of;
 
 const MOST_REMEMBERED: usize = 16_384;
@@ -40,7 +42,10 @@ enum State {
     New,
     Watching,
     /// The recent findings, which took `window_ns`, stand for the time from `since_ns` on.
-    Paused { since_ns: u64, window_ns: u64 },
+    Paused {
+        since_ns: u64,
+        window_ns: u64,
+    },
 }
 
 pub struct Watch {
@@ -62,18 +67,43 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new((pid, space): (u32, SpaceId), uprobes: Uprobes, table: Option<u64>, options: &Options) -> Self {
+    pub fn new(
+        (pid, space): (u32, SpaceId),
+        uprobes: Uprobes,
+        table: Option<u64>,
+        options: &Options,
+    ) -> Self {
         let (budget, queues, recent, stacks, locks) = Default::default();
         let (options, state) = (options.clone(), State::New);
-        Self { pid, space, options, uprobes, table, state, budget, queues, recent, recent_since_ns: 0, stacks, locks }
+        Self {
+            pid,
+            space,
+            options,
+            uprobes,
+            table,
+            state,
+            budget,
+            queues,
+            recent,
+            recent_since_ns: 0,
+            stacks,
+            locks,
+        }
     }
 
     /// Puts the uprobes in when the budget allows. `has_lost` says that events may be missing.
-    pub fn go_on(&mut self, has_lost: bool, session: &mut Session, totals: &mut Totals) -> Result<()> {
+    pub fn go_on(
+        &mut self,
+        has_lost: bool,
+        session: &mut Session,
+        totals: &mut Totals,
+    ) -> Result<()> {
         match self.state {
             State::Watching if has_lost => self.end_all_waits(kernel::now(), totals),
             State::New => self.uprobes.attach(&mut session.probes()?.ebpf)?,
-            State::Paused { .. } if self.budget.is_full(kernel::now()) && self.uprobes.are_gone() => {
+            State::Paused { .. }
+                if self.budget.is_full(kernel::now()) && self.uprobes.are_gone() =>
+            {
                 self.uprobes.attach(&mut session.probes()?.ebpf)?;
             }
             _ => return Ok(()),
@@ -103,7 +133,10 @@ impl Watch {
             let Some(used_as) = waits::of_goroutine(&frames) else { continue };
             let thread = ThreadStack { stack, comm };
             let lock = self.lock(found.semaphore, used_as, &thread, session);
-            self.queues.sleep(found.id, Sleeper { lock, since_ns, was_found: true, thread, tid: 0, cgroup: 0 });
+            self.queues.sleep(
+                found.id,
+                Sleeper { lock, since_ns, was_found: true, thread, tid: 0, cgroup: 0 },
+            );
         }
     }
 
@@ -123,7 +156,8 @@ impl Watch {
             if let (stack, Some(used_as)) = self.stack_of(event, session) {
                 let thread = ThreadStack { stack, comm };
                 let lock = self.lock(event.semaphore, used_as, &thread, session);
-                let sleeper = Sleeper { lock, since_ns: time_ns, was_found: false, thread, tid, cgroup };
+                let sleeper =
+                    Sleeper { lock, since_ns: time_ns, was_found: false, thread, tid, cgroup };
                 self.queues.sleep(event.sleeper, sleeper);
             }
         } else if let Some((sleeper, weight)) = self.queues.wake(event.sleeper, time_ns) {
@@ -131,7 +165,11 @@ impl Watch {
             if self.options.holders && weight.ns > self.min_wait_ns() / 2 * weight.waits {
                 let thread = ThreadStack { stack: self.stack_of(event, session).0, comm };
                 let sample = StackSample { thread, tid, cgroup, weight, is_exact: true };
-                self.add(Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample }, time_ns, totals);
+                self.add(
+                    Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample },
+                    time_ns,
+                    totals,
+                );
             }
             self.end_wait(sleeper, time_ns, totals);
         }
@@ -147,21 +185,37 @@ impl Watch {
         self.options.min_wait.as_nanos() as u64
     }
 
-    fn stack_of(&mut self, event: &SemaphoreEvent, session: &mut Session) -> (Stack, Option<SemaphoreUse>) {
-        let callers = &event.callers[..event.callers.iter().position(|it| *it == 0).unwrap_or(MOST_FRAMES)];
+    fn stack_of(
+        &mut self,
+        event: &SemaphoreEvent,
+        session: &mut Session,
+    ) -> (Stack, Option<SemaphoreUse>) {
+        let callers =
+            &event.callers[..event.callers.iter().position(|it| *it == 0).unwrap_or(MOST_FRAMES)];
         if let Some(known) = self.stacks.get(callers) {
             return known.clone();
         }
         let Session { processes, runtimes, .. } = session;
-        let codes = Vec::from_iter(callers.iter().map(|at| processes.code_at(self.pid, event.time_ns, at - 1)));
+        let codes = Vec::from_iter(
+            callers.iter().map(|at| processes.code_at(self.pid, event.time_ns, at - 1)),
+        );
         let used_as = waits::of_goroutine(&runtimes.frames(self.space, &codes, processes));
         if self.stacks.len() >= MOST_REMEMBERED {
             self.stacks.clear();
         }
-        self.stacks.entry(callers.into()).or_insert((processes.intern_stack(&codes), used_as)).clone()
+        self.stacks
+            .entry(callers.into())
+            .or_insert((processes.intern_stack(&codes), used_as))
+            .clone()
     }
 
-    fn lock(&mut self, semaphore: u64, used_as: SemaphoreUse, waiter: &ThreadStack, session: &mut Session) -> Rc<Lock> {
+    fn lock(
+        &mut self,
+        semaphore: u64,
+        used_as: SemaphoreUse,
+        waiter: &ThreadStack,
+        session: &mut Session,
+    ) -> Rc<Lock> {
         if self.locks.len() >= MOST_REMEMBERED {
             self.locks.clear();
         }
@@ -172,7 +226,11 @@ impl Watch {
             let used_as = Use { class: Class::Lock(lock_type), ..Use::UNKNOWN };
             Rc::new(Lock {
                 identity: Identity { address, kind: kind::FUTEX | kind::OF_RUNTIME | side, pid },
-                futex: Futex::new(used_as, session.processes.data_at(pid, LATEST, address), waiter.clone()),
+                futex: Futex::new(
+                    used_as,
+                    session.processes.data_at(pid, LATEST, address),
+                    waiter.clone(),
+                ),
             })
         };
         self.locks.entry((semaphore, lock_type)).or_insert_with(describe).clone()
@@ -211,13 +269,21 @@ impl Watch {
             let Weight { waits, ns } = finding.sample.weight;
             let weight = Weight { waits: waits * times, ns: ns * times };
             if times > 0 {
-                finding.add_to(totals, &StackSample { weight, is_exact: false, ..finding.sample.clone() });
+                finding.add_to(
+                    totals,
+                    &StackSample { weight, is_exact: false, ..finding.sample.clone() },
+                );
             }
         }
     }
 
     /// Adds what the last `period_ns` lack, and returns the goroutines that have waited longest.
-    pub fn end_period(&mut self, now_ns: u64, period_ns: u64, totals: &mut Totals) -> Vec<BlockedThread> {
+    pub fn end_period(
+        &mut self,
+        now_ns: u64,
+        period_ns: u64,
+        totals: &mut Totals,
+    ) -> Vec<BlockedThread> {
         self.estimate_until(now_ns, totals);
         let mut blocked = Vec::new();
         for Sleeper { lock, since_ns, was_found, thread, tid, .. } in self.queues.sleepers() {

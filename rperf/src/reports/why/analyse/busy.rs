@@ -1,0 +1,59 @@
+//! Charges the CPU time that was not useful: spinning, system calls for waiting, and cache lines.
+
+use super::grid::Grid;
+use super::ledger::{Account, Ledger};
+use super::roots::Roots;
+use crate::reports::why::report::Loss;
+use crate::reports::why::timeline::{Occupation, Primitive};
+
+/// The CPU time that each of the subject's samples stands for.
+pub fn sample_ns(roots: &Roots, cpu_ns: f64) -> f64 {
+    let timeline = roots.waits.timeline;
+    let even_share = cpu_ns / roots.waits.samples().count().max(1) as f64;
+    if timeline.samples_everything { even_share } else { even_share.min(timeline.sample_ns as f64) }
+}
+
+/// The idle cores must have been charged already.
+pub fn charge(roots: &Roots, grid: Grid, cpu_ns: f64, ledger: &mut Ledger) {
+    let (resources, each_ns) = (&roots.waits.timeline.resources, sample_ns(roots, cpu_ns));
+    let account_of = |id: usize| match resources[id].primitive {
+        Primitive::Pause => Account::Pause(id),
+        _ => roots.account_of(id),
+    };
+    let mut work_ns = cpu_ns;
+    for (_, sample) in roots.waits.samples() {
+        let (account, loss) = match sample.occupation {
+            Occupation::Work => continue,
+            Occupation::Spinning(id) => (account_of(id), Loss::Spinning),
+            // Waking a thread for each request is a cost of switching, and no wait for that thread.
+            Occupation::Calling(id)
+                if roots.behaviours[id].is_turn
+                    || ledger.accounts.contains_key(&account_of(id)) =>
+            {
+                (account_of(id), Loss::InKernel)
+            }
+            Occupation::Calling(_) | Occupation::Switching => (Account::Scheduling, Loss::InKernel),
+            Occupation::Shootdown => (Account::Shootdown, Loss::InKernel),
+        };
+        let charges = ledger.charge(account, loss, Some(grid.nearest(sample.time)), each_ns);
+        match account {
+            Account::Shootdown => charges.add_culprit((sample.site, None), each_ns),
+            _ => charges.add_waiter(sample.site, each_ns),
+        }
+        work_ns -= each_ns;
+    }
+    for (index, line) in roots.waits.subject.shared_lines.iter().enumerate() {
+        let owner = line.resource.map(account_of).filter(|it| ledger.accounts.contains_key(it));
+        let ns = (line.cost_ns as f64).min(work_ns.max(0.0));
+        let charges =
+            ledger.charge(owner.unwrap_or(Account::SharedLine(index)), Loss::CacheLines, None, ns);
+        let all = line.sites.iter().map(|(_, weight)| *weight).sum::<u64>().max(1) as f64;
+        for (site, weight) in &line.sites {
+            charges.add_waiter(*site, ns * *weight as f64 / all);
+            if owner.is_none() {
+                charges.add_culprit((*site, None), ns * *weight as f64 / all);
+            }
+        }
+        work_ns -= ns;
+    }
+}

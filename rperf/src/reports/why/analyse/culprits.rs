@@ -1,0 +1,86 @@
+//! Finds the code that ran while an account was charged, and what kind of cause that makes it.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::grid::Grid;
+use super::ledger::Charges;
+use super::peers::{self, Routine};
+use super::roots::Roots;
+use crate::reports::why::report::{Kind, Loss};
+use crate::reports::why::timeline::{Primitive, ResourceId, Sample};
+
+/// A short wait is seen at a sample, but seldom at the nearest instant too. It then counts as
+/// this share of the account's mean.
+const LEAST_WEIGHT: f64 = 0.5;
+
+/// Samples by index, with weights that add up to one.
+pub type Weighted = Vec<(usize, f64)>;
+
+fn normalised(samples: impl Iterator<Item = (usize, f64)>, share: f64) -> Weighted {
+    let samples = Vec::from_iter(samples.filter(|(_, weight)| *weight > 0.0));
+    let all: f64 = samples.iter().map(|(_, weight)| weight).sum();
+    samples.into_iter().map(|(index, weight)| (index, share * weight / all)).collect()
+}
+
+/// What the sleepers and spinners of a resource waited for, by how many cores that cost.
+pub fn of_resource(roots: &Roots, grid: Grid, id: ResourceId, charges: &Charges) -> Weighted {
+    let samples = &roots.waits.timeline.samples;
+    let least = LEAST_WEIGHT * charges.total() / charges.over_time.len().max(1) as f64;
+    let weigh = |index: &usize| {
+        let charged = charges.over_time.get(&grid.nearest(samples[*index].time));
+        (*index, charged.copied().unwrap_or(0.0).max(least))
+    };
+    let (slept_for, spun_for) = (&roots.waits.usage[id].awaited, &roots.behaviours[id].spun_for);
+    let spinning = if spun_for.is_empty() { 0.0 } else { charges.of(Loss::Spinning) };
+    let sleeping =
+        if slept_for.is_empty() { 0.0 } else { charges.total() - charges.of(Loss::Spinning) };
+    let shares = [(slept_for, sleeping), (spun_for, spinning)].into_iter();
+    let shares = shares.filter(|(_, ns)| *ns > 0.0);
+    shares
+        .flat_map(|(awaited, ns)| normalised(awaited.iter().map(weigh), ns / (sleeping + spinning)))
+        .collect()
+}
+
+/// Everything that ran while cores were left over.
+pub fn of_phase(roots: &Roots, grid: Grid, charges: &Charges) -> Weighted {
+    let timeline = roots.waits.timeline;
+    let weigh = |(index, sample): (usize, &Sample)| {
+        let charged = charges.over_time.get(&grid.nearest(sample.time))?;
+        Some((index, charged / timeline.samples_around(sample.time).len().max(1) as f64))
+    };
+    normalised(roots.waits.work().filter_map(weigh), 1.0)
+}
+
+/// The kind of cause that each culprit makes. `resource` is what others waited on, if anything.
+pub fn kinds(roots: &Roots, resource: Option<ResourceId>, culprits: &Weighted) -> Vec<Kind> {
+    let (waits, timeline) = (&roots.waits, roots.waits.timeline);
+    let waiters = resource.map_or(&waits.subject.threads, |id| &waits.usage[id].waiters);
+    let waiters_work = waits.work().filter(|(_, sample)| waiters.contains(&sample.tid));
+    // A thread that only ever polls waits for nobody's work in particular.
+    let only_polls = resource.is_some_and(|id| {
+        let is_barrier = timeline.resources[id].primitive == Primitive::Barrier;
+        !is_barrier && waiters_work.clone().count() * 100 < waits.usage[id].spins.len()
+    });
+    if only_polls {
+        return vec![Kind::Spin; culprits.len()];
+    }
+    let blamed = FxHashSet::from_iter(culprits.iter().map(|(index, _)| *index));
+    let together = waiters_work.filter(|(index, _)| !blamed.contains(index));
+    let routine = Routine::of(timeline, together.map(|(_, sample)| sample));
+    let mut is_producer = FxHashMap::default();
+    let kind = |(index, _): &(usize, f64)| {
+        let sample = &timeline.samples[*index];
+        let produces =
+            || resource.is_some() && peers::works_alongside(waits, sample.tid, (waiters, &routine));
+        if routine.includes(timeline.path(sample)) {
+            Kind::Imbalance
+        } else if *is_producer.entry(sample.tid).or_insert_with(produces) {
+            Kind::Producer
+        } else if peers::runs_in_parallel(timeline, sample) {
+            Kind::TooFewThreads
+        } else {
+            Kind::Serial
+        }
+    };
+    culprits.iter().map(kind).collect()
+}

@@ -1,0 +1,255 @@
+//! The why report: where the target's cores × time went.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::report::counter::Counter;
+use crate::report::{Header, Site};
+use crate::reports::{c2c, lock};
+
+pub const SCHEMA: &str = "rperf.why/1";
+
+/// Core time in nanoseconds.
+pub type Budget = BTreeMap<Kind, u64>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub header: Header,
+    /// The CPUs that the target may run on.
+    pub cores: u32,
+    pub verdict: String,
+    /// It sums to `cores` × `duration_ns`.
+    pub budget_ns: Budget,
+    /// Worst first, and the minor ones last.
+    pub causes: Vec<Cause>,
+    /// The budget of each of some equal parts of the run, in order.
+    pub timeline: Vec<Slice>,
+    pub threads: Vec<ThreadShare>,
+    /// Who waits for whom, by thread name.
+    pub dependencies: Vec<Dependency>,
+    /// The processes or cgroups of a machine, by the cores that they lose.
+    pub ranking: Vec<Ranked>,
+    /// Where the CPU time went, whether it was useful or not.
+    pub on_cpu: Vec<Hotspot>,
+    /// At how many instants every thread's state was known.
+    pub instants: u64,
+    /// Of the CPU clock.
+    pub samples: u64,
+    pub counters: Vec<Counter>,
+    pub lock: Option<lock::Report>,
+    pub c2c: Option<c2c::report::Report>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Work,
+    Lock,
+    FalseSharing,
+    TrueSharing,
+    Serial,
+    Imbalance,
+    Producer,
+    Io,
+    Sleep,
+    Kernel,
+    Spin,
+    Scheduling,
+    Quota,
+    OtherProcesses,
+    Steal,
+    TooFewThreads,
+    NoDemand,
+    Unexplained,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub kind: Kind,
+    pub name: String,
+    /// What a lock is built from, such as `mutex` or `semaphore`.
+    #[serde(rename = "type")]
+    pub primitive: Option<String>,
+    /// Lost on average.
+    pub cores: f64,
+    pub core_ns: u64,
+    /// How `core_ns` was lost.
+    pub parts_ns: BTreeMap<Loss, u64>,
+    pub minor: bool,
+    pub gain: Option<Gain>,
+    /// The code that ran while others lost time.
+    pub culprits: Vec<Blame>,
+    /// Where they lost it.
+    pub waiters: Vec<Blame>,
+    pub fix: String,
+}
+
+/// A way to lose a core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    Idle,
+    Spinning,
+    /// Going to sleep, waking others, and other work of the kernel.
+    InKernel,
+    CacheLines,
+    /// Something outside the target had it.
+    Taken,
+}
+
+/// How many times as fast the target would be. It is an estimate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gain {
+    pub low: f64,
+    pub likely: f64,
+    pub high: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blame {
+    #[serde(flatten)]
+    pub site: Site,
+    pub core_ns: u64,
+    /// For a culprit that was itself asleep: what for.
+    pub waits_for: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slice {
+    pub duration_ns: u64,
+    pub budget_ns: Budget,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadShare {
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: String,
+    pub running_ns: u64,
+    pub ready_ns: u64,
+    pub asleep_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub waiter: String,
+    pub waker: String,
+    /// The lock, or whatever else is waited on.
+    pub on: String,
+    /// The cores that this left idle.
+    pub core_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranked {
+    pub name: String,
+    pub pid: Option<u32>,
+    pub cgroup: Option<String>,
+    pub cores: u32,
+    pub budget_ns: Budget,
+    /// To the causes that are worth fixing.
+    pub lost_ns: u64,
+    /// The first of those.
+    pub kind: Option<Kind>,
+    /// What to run next.
+    pub command: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hotspot {
+    #[serde(flatten)]
+    pub site: Site,
+    pub samples: u64,
+    pub cpu_ns: u64,
+    /// The part of `cpu_ns` in spin loops, and that on loads which stream through memory.
+    pub spinning_ns: u64,
+    pub streaming_ns: u64,
+}
+
+impl Kind {
+    /// As JSON spells them, in the order of the variants.
+    pub const NAMES: [&str; 18] = [
+        "work",
+        "lock",
+        "false-sharing",
+        "true-sharing",
+        "serial",
+        "imbalance",
+        "producer",
+        "io",
+        "sleep",
+        "kernel",
+        "spin",
+        "scheduling",
+        "quota",
+        "other-processes",
+        "steal",
+        "too-few-threads",
+        "no-demand",
+        "unexplained",
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+impl Cause {
+    pub fn new(kind: Kind, name: impl Into<String>) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            primitive: None,
+            cores: 0.0,
+            core_ns: 0,
+            parts_ns: BTreeMap::new(),
+            minor: true,
+            gain: None,
+            culprits: Vec::new(),
+            waiters: Vec::new(),
+            fix: String::new(),
+        }
+    }
+
+    /// Its kind and name, as they read in a sentence.
+    pub fn label(&self) -> String {
+        let name = &self.name;
+        match self.kind {
+            Kind::Lock => format!("lock {name}"),
+            Kind::FalseSharing => format!("false sharing of {name}"),
+            Kind::TrueSharing => format!("true sharing of {name}"),
+            Kind::Serial => format!("serial code in {name}"),
+            Kind::Imbalance => format!("uneven work in {name}"),
+            Kind::Producer => format!("the producer {name}"),
+            Kind::Io => format!("waiting for {name}"),
+            Kind::Sleep => format!("sleeping in {name}"),
+            Kind::Spin => format!("spinning on {name}"),
+            Kind::Quota => format!("the CPU quota of {name}"),
+            Kind::OtherProcesses => format!("other processes ({name})"),
+            _ => name.clone(),
+        }
+    }
+}
+
+impl Report {
+    /// Core time as an average number of cores.
+    pub fn in_cores(&self, core_ns: u64) -> f64 {
+        core_ns as f64 / self.header.duration_ns.max(1) as f64
+    }
+
+    pub fn cores_of(&self, kind: Kind) -> f64 {
+        self.in_cores(self.budget_ns.get(&kind).copied().unwrap_or(0))
+    }
+}
+
+/// A number of cores, with the digits that mean something.
+pub fn cores(number: f64) -> String {
+    match number {
+        ..0.005 if number > 0.0 => "<0.01".into(),
+        ..0.095 => format!("{number:.2}"),
+        ..99.95 => format!("{number:.1}"),
+        _ => format!("{number:.0}"),
+    }
+}

@@ -1,0 +1,75 @@
+//! A cause's sites as people read them: summed by function, with the program's own line beside a
+//! library's.
+
+use std::cmp::Reverse;
+
+use super::report::Blame;
+use crate::output::text::file_name;
+use crate::report::Site;
+
+/// The blames of one function, which the largest of them stands for.
+pub struct Function<'a> {
+    pub site: &'a Site,
+    pub waits_for: Option<&'a str>,
+    pub core_ns: u64,
+}
+
+/// `blames` and the result are largest first.
+pub fn by_function(blames: &[Blame]) -> Vec<Function<'_>> {
+    let mut functions = Vec::<Function>::new();
+    for Blame { site, core_ns, waits_for } in blames {
+        let waits_for = waits_for.as_deref();
+        let is_same = |known: &&mut Function| {
+            known.waits_for == waits_for
+                && own_function(known.site) == own_function(site)
+                && library_call(known.site) == library_call(site)
+        };
+        match functions.iter_mut().find(is_same) {
+            Some(known) => known.core_ns = known.core_ns.saturating_add(*core_ns),
+            None => functions.push(Function { site, waits_for, core_ns: *core_ns }),
+        }
+    }
+    functions.sort_by_key(|function| Reverse(function.core_ns));
+    functions
+}
+
+fn source(site: &Site, depth: usize) -> Option<&str> {
+    site.stack_sources.get(depth)?.as_deref()
+}
+
+/// The depth of the site's function, or of the nearest caller that has a line if it has none.
+fn own_depth(site: &Site) -> Option<usize> {
+    let depth = site.stack.iter().position(|function| Some(function) == site.function.as_ref())?;
+    Some((depth..site.stack.len()).find(|at| source(site, *at).is_some()).unwrap_or(depth))
+}
+
+pub fn own_function(site: &Site) -> Option<&str> {
+    own_depth(site).map(|depth| site.stack[depth].as_str()).or(site.function.as_deref())
+}
+
+/// The function of a library that the program's own code called there, if it has a name.
+pub fn library_call(site: &Site) -> Option<&str> {
+    let depth = own_depth(site)?.checked_sub(1)?;
+    Some(site.stack[depth].as_str())
+        .filter(|name| source(site, depth).is_none() && !name.contains("0x"))
+}
+
+/// Such as `fdatasync < flush_log wal.c:12 < flusher wal.c:17`.
+pub fn describe(site: &Site) -> String {
+    let Some(depth) = own_depth(site) else {
+        return site.function.clone().unwrap_or("[no stack]".into());
+    };
+    let frame = |at: usize| match source(site, at) {
+        Some(line) => format!("{} {}", site.stack[at], file_name(line)),
+        None => site.stack[at].clone(),
+    };
+    let caller = Some(depth + 1).filter(|at| {
+        *at < site.stack.len() && (source(site, *at).is_some() || source(site, depth).is_none())
+    });
+    let frames = library_call(site)
+        .map(String::from)
+        .into_iter()
+        .chain([frame(depth)])
+        .chain(caller.map(frame));
+    Vec::from_iter(frames).join(" < ")
+}

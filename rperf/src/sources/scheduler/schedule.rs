@@ -1,0 +1,107 @@
+//! The runs and waits of one period, as far as they contain a point of the grid.
+
+use std::ops::Range;
+
+use rperf_common::scheduler::spans_grid;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// `P` says where a thread slept.
+#[derive(Clone, Debug)]
+pub struct Schedule<P> {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub window: Range<u64>,
+    /// The grid's points are the multiples of two to this power.
+    pub grid_shift: u32,
+    pub runs: Vec<Run>,
+    pub waits: Vec<Wait<P>>,
+    pub threads: FxHashMap<u32, Thread>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub tid: u32,
+    pub cpu: u32,
+    pub start: u64,
+    pub end: u64,
+    pub is_target: bool,
+}
+
+/// A thread of the target was asleep from `start` to `woken`, and ready from there to `end`.
+#[derive(Clone, Debug)]
+pub struct Wait<P> {
+    pub tid: u32,
+    pub start: u64,
+    pub woken: u64,
+    pub end: u64,
+    /// `None` if it was ready all along.
+    pub point: Option<P>,
+    pub waker: Waker,
+    /// The time of a clock sample that fell into the wait, on the waker's CPU; or zero.
+    pub sampled_at: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waker {
+    /// Of the target, or not.
+    Thread(u32),
+    /// Deferred work of an interrupt, such as receiving from the network.
+    Softirq,
+    /// A timer or a device.
+    Interrupt,
+    /// It had not been woken when the period ended.
+    Nobody,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Thread {
+    pub pid: u32,
+    pub comm: [u64; 2],
+    /// Of version 2. Zero if it is not known.
+    pub cgroup: u64,
+    pub is_target: bool,
+}
+
+/// How long the target's threads were on a CPU. It is exact, and not sampled by the grid.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuTime {
+    /// From switch to switch.
+    pub run_ns: u64,
+    /// What the kernel charged for that, which leaves out steal time.
+    pub cpu_ns: u64,
+}
+
+impl<P> Schedule<P> {
+    pub fn starting(at: u64, grid_shift: u32) -> Self {
+        let (runs, waits, threads) = Default::default();
+        Self { window: at..at, grid_shift, runs, waits, threads }
+    }
+
+    /// Halves the grid's resolution, and drops what is then no longer needed.
+    pub fn coarsen(&mut self, is_sample_kept: impl Fn(u64) -> bool) {
+        self.grid_shift += 1;
+        let spans = |start, end| spans_grid(start, end, self.grid_shift.into());
+        self.runs.retain(|run| spans(run.start, run.end));
+        self.waits.retain(|wait| {
+            spans(wait.start, wait.end) || (wait.sampled_at != 0 && is_sample_kept(wait.sampled_at))
+        });
+        let mut named = FxHashSet::from_iter(self.runs.iter().map(|run| run.tid));
+        for wait in &self.waits {
+            named.insert(wait.tid);
+            if let Waker::Thread(tid) = wait.waker {
+                named.insert(tid);
+            }
+        }
+        self.threads.retain(|tid, _| named.contains(tid));
+    }
+
+    /// `convert` is given the thread too.
+    pub fn map_points<Q>(self, mut convert: impl FnMut(u32, &P) -> Q) -> Schedule<Q> {
+        let Self { window, grid_shift, runs, waits, threads } = self;
+        let converted = |wait: &Wait<P>| {
+            let Wait { tid, start, woken, end, waker, sampled_at, .. } = *wait;
+            let point = wait.point.as_ref().map(|point| convert(tid, point));
+            Wait { tid, start, woken, end, point, waker, sampled_at }
+        };
+        Schedule { window, grid_shift, runs, waits: waits.iter().map(converted).collect(), threads }
+    }
+}
