@@ -1,5 +1,6 @@
 //! `rperf lock` on an application's own locks, built without frame pointers.
 
+mod cores;
 mod libraries;
 mod misleading;
 mod turns;

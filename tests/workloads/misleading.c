@@ -19,7 +19,7 @@ static void run(void *(*body)(void *), long count) {
 
 // Two unrelated locks are taken through one pair of functions, whose names do not give them away.
 OWN_FRAME void grab(pthread_mutex_t *lock) { CHECK(!pthread_mutex_lock(lock)); }
-OWN_FRAME void let_go(pthread_mutex_t *lock) { CHECK(!pthread_mutex_unlock(lock)); }
+OWN_FRAME void let_go(pthread_mutex_t *lock) { if (pthread_mutex_unlock(lock)) abort(); }
 OWN_FRAME void cache_lookup(void) { grab(cache), usleep(2400), let_go(cache), usleep(100); }
 OWN_FRAME void log_append(void) { grab(journal), usleep(2000), let_go(journal), usleep(100); }
 

@@ -60,6 +60,8 @@ pub const REQUEUE_SLOTS: u32 = 1024;
 pub struct Wakeup {
     pub task: Shared<u64>,
     pub time_ns: Shared<u64>,
+    /// The id of what it waited for.
+    pub lock: Shared<u64>,
 }
 
 /// A sleeper that the kernel has moved from a futex of its own to a mutex.
@@ -114,6 +116,8 @@ pub struct FutexSample {
     pub waited_ns: u64,
     /// How long before this wait or wake the thread's last [`Wakeup`] was.
     pub awake_ns: u64,
+    /// For a wake, the `lock` of that `Wakeup`.
+    pub last_lock: u64,
     /// Zero unless cgroups are told apart.
     pub cgroup: u64,
     pub role: u32,

@@ -5,7 +5,7 @@ use rperf_common::lock::{FutexCall, FutexSample, role};
 
 use super::maps::FUTEX_SAMPLES;
 use super::probe::Probe;
-use super::record;
+use super::{record, wakeups};
 use crate::budget::Weight;
 use crate::user_stack;
 
@@ -30,6 +30,7 @@ pub fn send(probe: &Probe, call: &FutexCall, event: &Event, weight: &Weight) -> 
     (sample.call, sample.lock, sample.role) = (*call, lock, role);
     (sample.waits, sample.waited_ns, sample.is_exact) = (weight.waits, weight.ns, weight.is_exact);
     (sample.awake_ns, sample.cgroup) = (awake_ns, record::cgroup());
+    sample.last_lock = wakeups::last_lock();
     user_stack::copy(&mut sample.stack);
     entry.submit(user_stack::wakeup(&FUTEX_SAMPLES, role == role::INTRODUCTION));
     true

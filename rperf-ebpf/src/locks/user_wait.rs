@@ -200,7 +200,7 @@ fn sample(probe: &Probe, call: &FutexCall, lock: u64, waited_ns: u64, now: u64) 
     let (known, mut awake_ns) = (known(lock), u64::MAX);
     if known != lock && call.value & HAS_WAITERS | call.kind & kind::REQUEUED == 0 {
         awake_ns = (now - waited_ns).wrapping_sub(wakeups::last());
-        wakeups::note(now);
+        wakeups::note(now, lock);
     }
     let event = Event { lock, awake_ns: hidden(probe.cpu, awake_ns), role: role::WAITER };
     let (purpose, allowance) = budget_for(known, [Purpose::UserWaiter, Purpose::IdleWaiter]);

@@ -12,19 +12,30 @@ fn slot(task: u64) -> Option<&'static Wakeup> {
     WAKEUPS.get(home_slot(key_of(task, 0), WAKEUP_SLOTS))
 }
 
+#[inline(always)]
+fn own() -> Option<&'static Wakeup> {
+    let task = task::current();
+    slot(task).filter(|slot| slot.task.get() == task)
+}
+
 /// Of the running thread; zero if it is not known.
 #[inline(never)]
 pub fn last() -> u64 {
-    let task = task::current();
-    slot(task).filter(|slot| slot.task.get() == task).map_or(0, |slot| slot.time_ns.get())
+    own().map_or(0, |wakeup| wakeup.time_ns.get())
 }
 
 #[inline(never)]
-pub fn note(time_ns: u64) {
+pub fn last_lock() -> u64 {
+    own().map_or(0, |wakeup| wakeup.lock.get())
+}
+
+#[inline(never)]
+pub fn note(time_ns: u64, lock: u64) {
     let task = task::current();
     if let Some(slot) = slot(task) {
         slot.task.set(task);
         slot.time_ns.set(time_ns);
+        slot.lock.set(lock);
     }
 }
 
@@ -52,6 +63,6 @@ pub fn follow_requeue(wait: &Wait) {
         wait.kind.set(kind::FUTEX | kind::REQUEUED);
         wait.start_ns.set(start.max(slot.signalled_ns.get()));
         wait.queue.set(0);
-        note(wait.start_ns.get());
+        note(wait.start_ns.get(), 0);
     }
 }

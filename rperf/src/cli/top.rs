@@ -13,7 +13,8 @@ use crate::live::top;
 use crate::output::destination::Stream;
 use crate::output::values;
 use crate::reports::lock::flags::ScopeArgs;
-use crate::reports::lock::{Field, Options, View, parse_type};
+use crate::reports::lock::report::Kind;
+use crate::reports::lock::{Field, Options, View};
 use crate::target::TargetSpec;
 
 /// What `top` and `serve` watch.
@@ -46,8 +47,8 @@ pub struct Args {
     #[arg(short = 'L', long, value_name = "LOCK,..", value_delimiter = ',')]
     lock_filter: Vec<String>,
     /// Only these types, such as mutex,rwsem:W
-    #[arg(short = 'Y', long, value_name = "TYPE,..", value_delimiter = ',', value_parser = parse_type)]
-    type_filter: Vec<String>,
+    #[arg(short = 'Y', long, value_name = "TYPE,..", value_delimiter = ',', value_parser = Kind::parse)]
+    type_filter: Vec<Kind>,
     /// This many rows in the report that is printed at the end
     #[arg(short = 'E', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     entries: Option<u32>,

@@ -3,14 +3,14 @@
 pub mod serve;
 pub mod top;
 
-use crate::reports::lock::report::{Lock, Scope, class_of};
+use crate::reports::lock::report::{Kind, Lock, Scope, class_of};
 
 /// What a lock is known by from one interval to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Identity {
     name: String,
     scope: Scope,
-    kind: String,
+    kind: Kind,
 }
 
 impl Identity {
@@ -24,7 +24,7 @@ impl Identity {
 #[cfg(test)]
 fn example(locks: &[(&str, &[u64])]) -> crate::reports::lock::Report {
     let lock = |(name, waits): &(&str, &[u64])| {
-        let mut lock = Lock { name: name.to_string(), kind: "mutex".into(), ..Lock::default() };
+        let mut lock = Lock { name: name.to_string(), kind: Kind::Mutex, ..Lock::default() };
         waits.iter().for_each(|ns| lock.figures.add_waits(*ns, 1));
         lock.figures.settle();
         lock

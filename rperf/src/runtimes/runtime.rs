@@ -4,8 +4,10 @@ use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 
 use super::go::Go;
-use super::native::frames::symbol_frame;
-use super::native::waits::Use;
+use super::native::Native;
+use super::native::frames::{add_library_calls, symbol_frame};
+use super::native::library::is_runtime_library;
+use super::native::waits::{self, Use};
 use crate::probes::Probes;
 use crate::process::{Code, NamedFrame, Processes};
 
@@ -55,6 +57,21 @@ pub trait Runtime {
     /// For the source that watches goroutines.
     fn as_go(&self) -> Option<&Go> {
         None
+    }
+}
+
+/// The other runtimes build on this one.
+impl Runtime for Native {
+    fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
+        let UserStack { pid, time_ns, registers, .. } = *stack;
+        let mut frames =
+            processes.unwind(pid, time_ns, registers, stack.bytes(), is_runtime_library);
+        add_library_calls(&mut frames, processes);
+        frames
+    }
+
+    fn classify(&self, wait: &FutexWait) -> Use {
+        waits::classify(wait.frames, wait.kind, wait.value, wait.variable)
     }
 }
 

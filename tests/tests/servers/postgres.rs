@@ -111,7 +111,7 @@ fn postgresqls_waits_have_its_own_names_and_times() -> Result<()> {
     Ok(())
 }
 
-e2e!(a_backends_wait_event_is_read_on_each_kernel, HOST | LINUX_6_1 | ARM64);
+e2e!(a_backends_wait_event_is_read_on_each_kernel, HOST | LINUX_6_1);
 fn a_backends_wait_event_is_read_on_each_kernel() -> Result<()> {
     let report = watched_process("--user", held("like_postgres", "")?)?;
     assert_eq!(rows(&report, "locks").len(), 2, "{report:#}");

@@ -5,7 +5,7 @@ use std::path::Path;
 use rperf_tests::*;
 
 use super::is_in;
-use crate::lock::{named, report_of, rows, sum, total};
+use crate::lock::{report_of, rows, sum, total};
 
 /// The report of a workload that runs on a stripped glibc of 2.43 or later.
 fn on_newer_glibc(program: &str, arguments: &str) -> Result<Value> {
@@ -61,7 +61,8 @@ fn abseils_mutex_is_a_lock_and_its_notification_is_not() -> Result<()> {
     needs(Path::new("/usr/include/absl").exists(), "Abseil's headers")?;
     let report = report_of("--user", &workload("abseil/waits")?, "")?;
     assert_eq!(rows(&report, "locks").len(), 1, "{report:#}");
-    assert!(is_in(&named(&report, "update()")?["holders"][0], "update"), "{report:#}");
+    assert_eq!(report["locks"][0]["name"], "guard");
+    assert!(is_in(&report["locks"][0]["holders"][0], "update"), "{report:#}");
     assert!(types(&report, "idle").contains(&"future".into()), "{report:#}");
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! The flags that choose how a lock report is shown.
 
-use super::parse_type;
-use super::report::{Grouping, Scope};
+use super::report::{Grouping, Kind, Scope};
 use super::view::{Field, View};
 use crate::output::values;
 use crate::sources::locks::Options;
@@ -63,8 +62,8 @@ pub struct ViewArgs {
     #[arg(short = 'L', long, value_name = "LOCK,..", value_delimiter = ',')]
     lock_filter: Vec<String>,
     /// Only these types, such as mutex,rwsem:W
-    #[arg(short = 'Y', long, value_name = "TYPE,..", value_delimiter = ',', value_parser = parse_type)]
-    type_filter: Vec<String>,
+    #[arg(short = 'Y', long, value_name = "TYPE,..", value_delimiter = ',', value_parser = Kind::parse)]
+    type_filter: Vec<Kind>,
     /// Only locks with a waiter whose stack has one of these functions
     #[arg(short = 'S', long, value_name = "FUNCTION,..", value_delimiter = ',')]
     callstack_filter: Vec<String>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::analyse::Analysis;
-use super::report::{Lock, Report, SCHEMA, Scope};
+use super::report::{Kind, Lock, Report, SCHEMA, Scope};
 use crate::recorder::{Due, Recorder, Session, Source};
 use crate::sources::locks::{Locks, Options, blind_spots};
 use crate::target;
@@ -71,7 +71,7 @@ impl LiveLocks {
             if kernel_locks.clone().next().is_some() && symbols.kernel().is_empty() {
                 header.warn("the kernel hides its symbols, so its locks have no names; set kernel.kptr_restrict to 1, or grant CAP_SYSLOG");
             }
-            analysis.has_seen_spinlock |= kernel_locks.any(|lock| lock.kind == "spinlock");
+            analysis.has_seen_spinlock |= kernel_locks.any(|lock| lock.kind == Kind::Spinlock);
             if measured.has_silent_spinlocks && !analysis.has_seen_spinlock {
                 header.warn(blind_spots::SILENT_SPINLOCKS);
             }

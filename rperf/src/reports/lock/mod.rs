@@ -1,9 +1,9 @@
 //! `rperf lock`: what threads wait for, and who made them wait.
 
 mod analyse;
+mod cost;
 mod findings;
 pub mod flags;
-pub mod kinds;
 pub mod live;
 pub mod name;
 mod output;
@@ -16,7 +16,6 @@ pub mod table;
 mod view;
 mod watch;
 
-pub use self::kinds::parse_type;
 pub use self::report::Report;
 pub use self::view::{Field, View};
 pub use crate::sources::locks::Options;

@@ -1,11 +1,12 @@
 //! What to call a lock, and the site of a stack.
 
-use crate::process::NamedFrame;
+use crate::process::{Code, NamedFrame};
 use crate::report::Site;
 use crate::runtimes::kernel;
 use crate::runtimes::native::library::{is_lock_type, is_private_field};
 use crate::runtimes::native::sites;
-use crate::symbols::Variable;
+use crate::sources::locks::totals::Futex;
+use crate::symbols::{Symbols, Variable};
 
 /// A symbol without a type that is no larger than this is taken to be the lock itself.
 const LARGEST_LOCK: u64 = 64;
@@ -37,4 +38,25 @@ pub fn after_variable(variable: &Variable) -> String {
         (None, [symbol]) if symbol.size <= LARGEST_LOCK => symbol.path.clone(),
         (None, _) => variable.name(),
     }
+}
+
+/// The type and field of a lock on the heap or on a stack, such as `Cache.guard`.
+pub fn after_type(futex: &Futex, symbols: &mut Symbols) -> Option<String> {
+    let stack = &futex.waiter.stack;
+    let object = if futex.used_as.is_parker {
+        // The futex is the thread's, and the lock is what the program passed to the library.
+        let is_programs =
+            |code: &Code| !symbols.stack_frames(&[*code]).iter().all(sites::is_locking_library);
+        let call = stack.iter().position(is_programs)?;
+        let is_lock = |object: &Variable| {
+            object.steps.iter().flat_map(|step| &step.type_name).any(|it| is_lock_type(it))
+        };
+        symbols.argument_object(&stack[call..]).filter(is_lock)?
+    } else {
+        symbols.futex_object(stack)?
+    };
+    // Unrelated locks have the same type, and the same wrapper.
+    let outermost = &object.steps.first()?.path;
+    (!is_lock_type(outermost) && !sites::is_wrapper_type(outermost))
+        .then(|| after_variable(&object))
 }

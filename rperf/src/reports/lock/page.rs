@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::cost;
 use super::profiles::waiters_and_holders;
 use super::report::{Blame, Blocked, Deadlock, Grouping, Histogram, Lock, Report, Thread};
 use super::table::cell;
@@ -24,6 +25,7 @@ pub fn page(report: &Report, view: &View) -> Page {
         @for deadlock in &report.deadlocks { (cycle(deadlock)) }
         section {
             @if let Some(summary) = crate::sources::counters::summary(&report.counters) { p { (Text(&summary)) } }
+            @for remark in cost::remarks(report, view.shows_all(report)) { p { (Text(&remark)) } }
             @if report.min_wait_ns > 0 { p { "Waits under " (duration(report.min_wait_ns)) " are left out." } }
             @if view.is_filtered() { p { "Only the locks that pass the filters are shown." } }
             @if report.locks.is_empty() { p { "No contention was found." } }

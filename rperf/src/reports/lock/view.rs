@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::kinds;
-use super::report::{Figures, Grouping, Lock, Report, Scope, class_of, group, parts_of};
+use super::report::{Figures, Grouping, Kind, Lock, Report, Scope, class_of, group, parts_of};
 use crate::exit::bail_usage;
 use crate::output::pattern::nearest;
 use crate::report::Address;
@@ -64,7 +63,7 @@ pub struct View {
     pub entries: Option<usize>,
     pub scope: Option<Scope>,
     /// A lock is shown if it passes each filter that is not empty.
-    pub types: Vec<String>,
+    pub types: Vec<Kind>,
     pub locks: Vec<String>,
     pub callers: Vec<String>,
     pub histogram: bool,
@@ -79,11 +78,10 @@ pub struct View {
 }
 
 impl View {
-    fn admits(&self, scope: Scope, kind: &str, name: &str, address: Option<Address>) -> bool {
+    fn admits(&self, scope: Scope, kind: &Kind, name: &str, address: Option<Address>) -> bool {
         let is_this_lock = |wanted: &String| names(wanted, name, address);
         self.scope.is_none_or(|wanted| wanted == scope)
-            && (self.types.is_empty()
-                || self.types.iter().any(|wanted| kinds::is_of_type(kind, wanted)))
+            && (self.types.is_empty() || self.types.iter().any(|wanted| kind.is_of(wanted)))
             && (self.locks.is_empty() || self.locks.iter().any(is_this_lock))
     }
 
@@ -116,6 +114,15 @@ impl View {
 
     pub fn is_filtered(&self) -> bool {
         !(self.types.is_empty() && self.locks.is_empty() && self.callers.is_empty())
+    }
+
+    /// Whether no wait for a lock of user space's is left out.
+    pub fn shows_all(&self, report: &Report) -> bool {
+        let is_cut = self.entries.is_some_and(|most| report.locks.len() >= most);
+        !self.is_filtered()
+            && !is_cut
+            && report.min_wait_ns == 0
+            && report.traced.contains(&Scope::User)
     }
 
     /// Fails if what it asks for was not recorded.
@@ -175,6 +182,7 @@ impl View {
             blocked,
             deadlocks: report.deadlocks.clone(),
             counters: report.counters.clone(),
+            cpu: report.cpu,
         }
     }
 }
@@ -183,6 +191,15 @@ impl View {
 fn names(wanted: &str, name: &str, address: Option<Address>) -> bool {
     let bare = |name: &str| name.trim().trim_start_matches('&').trim_end_matches("()").to_owned();
     let is_address = address.is_some() && Address::try_from(wanted.to_owned()).ok() == address;
-    let (wanted, name) = (bare(kinds::lock_alias(wanted)), bare(name));
+    let (wanted, name) = (bare(lock_alias(wanted)), bare(name));
     is_address || wanted == name || wanted == class_of(&name)
+}
+
+/// rperf's name for a lock that perf calls otherwise.
+fn lock_alias(name: &str) -> &str {
+    match name.trim() {
+        "rq_lock" => "&rq->__lock",
+        "zone_lock" => "&zone->lock",
+        other => other,
+    }
 }

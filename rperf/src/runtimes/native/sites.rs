@@ -23,6 +23,8 @@ const PRIMITIVES: &str = "lock unlock trylock relock rdlock wrlock timedlock rwl
     wunlock runlock locker spinlock mutex mtx latch cond condvar condition cv sem sema semaphore \
     futex monitor critical flock lwlock pgsemaphore rwmutex baton acquire release wait await";
 
+const NOUNS: &str = "mutex mtx cond rwlock prlock spinlock sem sema semaphore";
+
 /// The words that a wrapper's name has beside those, and that tell nothing of the program.
 const FILLERS: &str = "enter leave exit take give get put drop blocking state set timed \
     timedwait post signal broadcast notify wake wakeup all one try read write reader writer shared \
@@ -69,6 +71,15 @@ fn says_primitive(function: &str) -> bool {
     words.iter().any(|word| is_one_of(word, PRIMITIVES)) || words.has(&["thread set state"])
 }
 
+/// Whether a type's name says that it is only a lock, a guard of one, or a pointer to one.
+pub fn is_wrapper_type(name: &str) -> bool {
+    let own = path_of(name).pop().unwrap_or_default();
+    let words = Words::of(&own);
+    words.iter().last().is_some_and(|word| is_one_of(word, PRIMITIVES))
+        || words.has(&["arc inner"])
+        || is_wrapper(&own)
+}
+
 /// Whether a function's name, with that of its class, speaks of locking and of nothing else.
 /// `port::Mutex::Lock` does, and `Cache::Lock` and `lock_account` do not.
 fn is_wrapper(function: &str) -> bool {
@@ -80,7 +91,11 @@ fn is_wrapper(function: &str) -> bool {
     let is_method_of_primitive = matches!(&path[..], [.., class, method]
         if Words::of(class).iter().last().is_some_and(|word| is_one_of(word, PRIMITIVES))
             && (says_nothing_else(method) || method.trim_start_matches('~') == class));
-    is_method_of_primitive || (says_primitive(&name) && says_nothing_else(&name))
+    // C has a prefix in place of a class: `psi_cond_timedwait`.
+    let words: Vec<_> = Words::of(&name).iter().map(String::from).collect();
+    let is_prefixed = matches!(&words[..], [_, noun, verbs @ ..]
+        if is_one_of(noun, NOUNS) && !verbs.is_empty() && verbs.iter().all(|verb| is_generic(verb)));
+    is_method_of_primitive || is_prefixed || (says_primitive(&name) && says_nothing_else(&name))
 }
 
 #[cfg(test)]
@@ -103,7 +118,7 @@ mod tests {
             "rocksdb::port::Mutex::Lock rocksdb::MutexLock::MutexLock",
             "rocksdb::port::CondVar::Wait rocksdb::InstrumentedCondVar::WaitInternal",
             "folly::DistributedMutex<T>::lock __guard",
-            "uv_mutex_lock",
+            "uv_mutex_lock psi_cond_timedwait",
             "PGSemaphoreLock LWLockAcquire",
             "parking_lot_core::park helper parking_lot::RawMutex::lock_slow",
         ] {

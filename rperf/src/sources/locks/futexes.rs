@@ -13,7 +13,9 @@ use super::turns::Turns;
 use crate::probes::Ring;
 use crate::process::LATEST;
 use crate::recorder::Session;
+use crate::runtimes::native::library::is_runtime_library;
 use crate::runtimes::native::waits::Use;
+use crate::target::Scope;
 
 pub struct Futexes {
     pub ring: Ring,
@@ -71,7 +73,10 @@ impl Futexes {
                     Some(known) if known.futex.used_as.is_parker => {
                         return parkers.add_waker(known, sample, time, &session.processes, totals);
                     }
-                    Some(known) => turns.add_wake(known, &sample, raw, &session.processes),
+                    Some(known) => {
+                        let wakers_own = classified.get(raw.last_lock);
+                        turns.add_wake(known, wakers_own, &sample, raw, &session.processes);
+                    }
                     None => {}
                 }
                 return totals.add_stack(raw.lock, Role::Holder, &sample);
@@ -113,5 +118,21 @@ impl Futexes {
         self.classified.label(session, totals);
         self.parkers.flush(totals);
         self.turns.promote(totals, &session.processes);
+    }
+}
+
+/// Reads what unwinding needs of a running program now. Its first stacks come in a burst, which
+/// would overflow the ring meanwhile.
+pub fn read_program(session: &mut Session) {
+    let Scope::Processes(family) = &session.target.scope else { return };
+    let (processes, Some(&pid)) = (&mut session.processes, family.named.first()) else { return };
+    processes.space_of(pid, LATEST);
+    for (index, binary) in processes.binaries_of(pid, LATEST).enumerate() {
+        // The program lies below its libraries.
+        let binary = processes.binary(binary);
+        if index == 0 || is_runtime_library(&binary.name) {
+            binary.unwind_table();
+            binary.symbols();
+        }
     }
 }

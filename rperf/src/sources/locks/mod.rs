@@ -3,6 +3,7 @@
 mod aliases;
 pub mod blind_spots;
 mod classified;
+pub mod cpu_use;
 pub mod figures;
 mod futexes;
 mod goroutines;
@@ -25,6 +26,7 @@ use anyhow::Result;
 use rperf_common::cpu::state;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+use self::cpu_use::{CpuMeter, CpuUse};
 use self::futexes::Futexes;
 use self::goroutines::Goroutines;
 pub use self::open_waits::BlockedThread;
@@ -63,6 +65,7 @@ pub struct Period {
     pub totals: Totals,
     pub blocked: Vec<BlockedThread>,
     pub measured: Measured,
+    pub cpu: Option<CpuUse>,
     pub warnings: Vec<String>,
     pub lost: Vec<(&'static str, u64)>,
 }
@@ -77,6 +80,8 @@ pub struct Locks {
     spin_counters: Option<SpinCounters>,
     pub totals: Totals,
     pub measured: Measured,
+    /// `None` for the whole system.
+    cpu_meter: Option<CpuMeter>,
     next_harvest: Instant,
     stopped_at_ns: Option<u64>,
     warnings: Vec<String>,
@@ -100,6 +105,7 @@ impl Locks {
         );
         let user = wants_user.then(|| {
             session.follow_processes()?;
+            futexes::read_program(session);
             let tracepoints = programs::attach_user(session.probes()?, cpus[0])?;
             Ok((Futexes::open(&mut session.probes()?.ebpf, options.holders)?, tracepoints))
         });
@@ -136,6 +142,7 @@ impl Locks {
             _futex_tracepoints: futex_tracepoints,
             spin_counters,
             measured,
+            cpu_meter: None,
             next_harvest: Instant::now() + HARVEST_EVERY,
             stopped_at_ns: None,
             warnings,
@@ -198,6 +205,7 @@ impl Locks {
     /// `Recorder::finish`, while a blocked thread is still there.
     pub async fn take(&mut self, session: &mut Session, period: Duration) -> Period {
         let now_ns = self.stopped_at_ns.unwrap_or_else(kernel::now);
+        let cpu = self.cpu_meter.as_mut().and_then(|meter| meter.take(period));
         let mut lost = Vec::new();
         if self.stopped_at_ns.is_some() {
             let give_up = Instant::now() + SPIN_PATIENCE;
@@ -227,7 +235,7 @@ impl Locks {
             );
         }
         let totals = self.take_totals(session);
-        Period { totals, blocked, measured: self.measured, warnings, lost }
+        Period { totals, blocked, measured: self.measured, cpu, warnings, lost }
     }
 }
 
@@ -240,6 +248,8 @@ impl Source for Locks {
             self.examiner(session).sleepers();
             self.postgres.iter().for_each(PostgresProbes::forget_events);
         }
+        let is_named = !matches!(session.target.scope, Scope::System);
+        self.cpu_meter = is_named.then(|| CpuMeter::start(&session.target));
         Ok(())
     }
 
@@ -266,6 +276,7 @@ impl Source for Locks {
         self.futexes.iter_mut().for_each(|futexes| futexes.turns.look());
         if Instant::now() >= self.next_harvest {
             self.follow_postgres(session);
+            self.cpu_meter.iter_mut().for_each(|meter| meter.poll(&session.target));
             self.tables.retire();
             self.next_harvest = Instant::now() + HARVEST_EVERY;
         }

@@ -1,8 +1,8 @@
 //! Names a thread that was still waiting at the end.
 
 use crate::report::Address;
-use crate::reports::lock::report::{Blocked, Scope, Thread};
-use crate::reports::lock::{kinds, name};
+use crate::reports::lock::name;
+use crate::reports::lock::report::{Blocked, Kind, Scope, Thread};
 use crate::runtimes::native::waits::{Class, Use, classify};
 use crate::sources::locks::BlockedThread;
 use crate::symbols::Symbols;
@@ -15,8 +15,8 @@ pub fn name(thread: BlockedThread, lock: String, symbols: &mut Symbols) -> Optio
         |known| if known == Use::UNKNOWN { classify(&frames, how, 0, None) } else { known };
     let used_as = thread.used_as.map(with_debug_info);
     let (scope, kind) = match used_as.map(|used_as| used_as.class) {
-        None => (Scope::Kernel, kinds::kernel_type(how)),
-        Some(class @ Class::Lock(_)) => (Scope::User, class.type_name().into()),
+        None => (Scope::Kernel, Kind::of_kernel(how)),
+        Some(class @ Class::Lock(_)) => (Scope::User, class.into()),
         Some(_) => return None,
     };
     Some(Blocked {

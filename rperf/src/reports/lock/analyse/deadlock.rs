@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::reports::lock::report::{Blocked, Deadlock, Scope, Thread};
-use crate::runtimes::native::waits::LockType;
+use crate::reports::lock::report::{Blocked, Deadlock, Kind, Scope, Thread};
 
 /// Owners are read one after another, so a cycle of short waits may never have existed at once.
 const CYCLE_AFTER_NS: u64 = 50_000_000;
@@ -42,7 +41,7 @@ fn suspects<'a>(threads: impl Iterator<Item = &'a Blocked>) -> impl Iterator<Ite
         threads.filter(|thread| thread.owner.is_none() && thread.waited_ns >= SUSPECT_AFTER_NS)
     {
         // Another program may hold a file's lock for as long as it likes.
-        if thread.kind == LockType::File.name() {
+        if thread.kind == Kind::File {
             continue;
         }
         // An rwlock's readers and writers sleep on the two halves of one word.

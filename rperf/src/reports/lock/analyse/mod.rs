@@ -131,6 +131,7 @@ impl Analysis {
             unclassified: rows(&mut self.unclassified),
             blocked,
             deadlocks,
+            cpu: period.cpu,
             ..Report::default()
         }
     }
@@ -153,15 +154,14 @@ fn own_futex(lock: &UnnamedLock) -> Option<&Futex> {
     lock.futex.as_ref().filter(|_| lock.identity.has_address())
 }
 
-fn name_of(lock: &UnnamedLock, symbols: &Symbols) -> String {
+fn name_of(lock: &UnnamedLock, symbols: &mut Symbols) -> String {
     let (taker, kind) = (Some(&lock.taker.0), lock.parts.first().map_or("lock", |part| &part.kind));
     let own = match &lock.futex {
         Some(Futex { name: Some(name), .. }) => Some(name.to_string()),
-        Some(futex) => futex
-            .used_as
-            .name
-            .map(String::from)
-            .or_else(|| Some(name::after_variable(&symbols.variable(&own_futex(lock)?.data)?))),
+        Some(futex) => futex.used_as.name.map(String::from).or_else(|| {
+            let global = own_futex(lock).and_then(|futex| symbols.variable(&futex.data));
+            global.map(|it| name::after_variable(&it)).or_else(|| name::after_type(futex, symbols))
+        }),
         None if lock.identity.is_futex() => None,
         None => {
             kernel::lock_name(lock.identity.address, kind, lock.detail, taker, symbols.kernel())

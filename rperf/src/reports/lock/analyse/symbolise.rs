@@ -9,8 +9,10 @@ use rustc_hash::FxHashMap;
 use super::readers;
 use super::shares::{self, Share};
 use crate::report::{Address, Site};
-use crate::reports::lock::report::{Blame, Figures, Lock, Scope, Thread, Total, merge_blames};
-use crate::reports::lock::{kinds, name};
+use crate::reports::lock::name;
+use crate::reports::lock::report::{
+    Blame, Figures, Kind, Lock, Scope, Thread, Total, merge_blames,
+};
 use crate::runtimes::native::waits::{Class, LockType, Use, classify};
 use crate::sources::locks::totals::{
     Futex, Identity, LockTotals, Role, StackTotals, Subtotal, ThreadStack, Weight, thread_name,
@@ -92,8 +94,8 @@ impl Symboliser<'_> {
         comm: [u64; 2],
     ) -> Lock {
         let (scope, kind) = match identity.is_futex() {
-            true => (Scope::User, class.type_name().into()),
-            false => (Scope::Kernel, kinds::kernel_type(identity.kind)),
+            true => (Scope::User, class.into()),
+            false => (Scope::Kernel, Kind::of_kernel(identity.kind)),
         };
         let thread =
             Thread { tid: if tid == INTERRUPT { 0 } else { tid }, comm: Some(thread_name(comm)) };

@@ -3,8 +3,8 @@
 use rperf_common::lock::kind::MUTEX;
 use rustc_hash::FxHashMap;
 
-use super::Task;
 use super::tally::{Label, Tally, Wait};
+use super::task::Task;
 use crate::sources::perf_data::sample::Sample;
 use crate::sources::perf_data::tracepoints::Tracepoint;
 

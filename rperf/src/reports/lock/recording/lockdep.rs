@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Task;
 use super::tally::{Label, PartId, Tally, Wait};
+use super::task::Task;
 use crate::sources::perf_data::sample::Sample;
 use crate::sources::perf_data::tracepoints::Tracepoint;
 

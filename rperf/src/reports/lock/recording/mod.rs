@@ -3,6 +3,7 @@
 mod contention;
 mod lockdep;
 mod tally;
+mod task;
 
 use std::path::Path;
 
@@ -14,20 +15,6 @@ use self::tally::Tally;
 use super::report::{Grouping, Report, SCHEMA, Scope, group};
 use crate::sources::perf_data;
 use crate::sources::perf_data::Source;
-use crate::sources::perf_data::sample::Sample;
-
-/// A thread. Every CPU's idle task has the id 0, so the CPU tells those apart.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Task {
-    tid: u32,
-    idle_on: Option<u32>,
-}
-
-impl Task {
-    fn of(sample: &Sample) -> Self {
-        Self { tid: sample.tid, idle_on: sample.cpu.filter(|_| sample.tid == 0) }
-    }
-}
 
 /// Reads what `perf lock record` wrote. `kallsyms` is a copy of the recorded `/proc/kallsyms`.
 pub fn read(source: Source, kallsyms: Option<&Path>) -> Result<Report> {

@@ -8,15 +8,14 @@ use rustc_hash::FxHashMap;
 
 use crate::process::is_kernel;
 use crate::report::{Address, Header};
-use crate::reports::lock::kinds::kernel_type;
 use crate::reports::lock::name::after_function;
-use crate::reports::lock::report::{Blame, Figures, Holds, Lock, Thread, Total, merge_blames};
+use crate::reports::lock::report::{
+    Blame, Figures, Holds, Kind, Lock, Thread, Total, merge_blames,
+};
 use crate::runtimes::kernel::{lock_name, site};
 use crate::sources::perf_data::sample::Sample;
 use crate::symbols::Symbols;
 
-/// Lockdep's events tell a lock's name, but not its type.
-const UNKNOWN_TYPE: &str = "unknown";
 /// A thread takes these as it leaves its CPU and releases them as it returns, which is no hold.
 const HELD_WHILE_SWITCHING: [&[u8]; 3] = [b"&rq->__lock", b"&ctx->lock", b"rcu_read_lock"];
 
@@ -162,8 +161,8 @@ impl Part {
             }
         };
         let (name, kind) = match &self.label {
-            Label::Flags(flags) => (String::new(), kernel_type(*flags)),
-            Label::Name(name) => (String::from_utf8_lossy(name).into(), UNKNOWN_TYPE.into()),
+            Label::Flags(flags) => (String::new(), Kind::of_kernel(*flags)),
+            Label::Name(name) => (String::from_utf8_lossy(name).into(), Kind::Unknown),
         };
         Lock {
             name,

@@ -1,12 +1,17 @@
 //! The lock report: everything that was learned, already named.
 
+pub mod kind;
+mod lock;
 mod rows;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::kind::Kind;
+pub use self::lock::{Blame, Lock, Scope, Thread, Total};
 pub use self::rows::{Grouping, class_of, group, merge_blames, parts_of};
 use crate::report::counter::Counter;
 use crate::report::{Address, Header, Site};
+pub use crate::sources::locks::cpu_use::CpuUse;
 pub use crate::sources::locks::figures::{Figures, Holds, Open};
 pub use crate::sources::locks::histogram::Histogram;
 
@@ -21,7 +26,7 @@ pub struct Report {
     /// Shorter waits were left out.
     pub min_wait_ns: u64,
     pub locks: Vec<Lock>,
-    /// Waits that are no contention: condition variables, joins, parked pools.
+    /// Waits for no lock: condition variables, joins, parked pools. Their holders are their wakers.
     pub idle: Vec<Lock>,
     /// Futex waits of which neither is known.
     pub unclassified: Vec<Lock>,
@@ -29,61 +34,9 @@ pub struct Report {
     pub blocked: Vec<Blocked>,
     pub deadlocks: Vec<Deadlock>,
     pub counters: Vec<Counter>,
-}
-
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Scope {
-    #[default]
-    Kernel,
-    User,
-}
-
-/// A row of the report, or a part of one. A detail is `None` where it was not recorded, or
-/// differs between the parts.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lock {
-    pub name: String,
-    pub scope: Scope,
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub address: Option<Address>,
-    /// The process of a user lock.
-    pub pid: Option<u32>,
-    pub thread: Option<Thread>,
-    pub cgroup: Option<String>,
-    #[serde(flatten)]
-    pub figures: Figures,
-    pub waiters: Vec<Blame>,
-    pub holders: Vec<Blame>,
-    /// What the row is the sum of, so that a saved report can be grouped in another way.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub parts: Vec<Lock>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Thread {
-    pub tid: u32,
-    pub comm: Option<String>,
-}
-
-/// The waiting that a site suffered, or caused.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Blame {
-    #[serde(flatten)]
-    pub site: Site,
-    /// `None` if several threads of that name were here.
-    pub tid: Option<u32>,
-    pub contended: u64,
-    pub wait_ns: Total,
-    pub estimated: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Total {
-    pub total: u64,
+    /// `None` for the whole system, and in a recording of perf's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<CpuUse>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,7 +44,7 @@ pub struct Blocked {
     pub lock: String,
     pub scope: Scope,
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: Kind,
     pub address: Address,
     pub pid: u32,
     pub tid: u32,
@@ -115,15 +68,6 @@ pub struct Deadlock {
     pub confirmed: bool,
 }
 
-impl Scope {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Kernel => "kernel",
-            Self::User => "user",
-        }
-    }
-}
-
 impl Report {
     /// Adds another recording, as if it had followed this one.
     pub fn merge(&mut self, other: Self) {
@@ -133,6 +77,7 @@ impl Report {
             &other.counters,
             self.header.duration_ns,
         );
+        self.cpu = self.cpu.zip(other.cpu).map(|(ours, theirs)| ours.plus(theirs));
         self.traced.extend(other.traced);
         self.traced.sort();
         self.traced.dedup();
@@ -153,13 +98,5 @@ impl Report {
         self.blocked.extend(other.blocked);
         self.blocked.sort_by_key(|thread| std::cmp::Reverse(thread.waited_ns));
         self.deadlocks.extend(other.deadlocks);
-    }
-}
-
-impl std::fmt::Display for Thread {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(self.comm.as_deref().unwrap_or("thread"))?;
-        // An interrupt has no id, and neither has a goroutine.
-        if self.tid == 0 { Ok(()) } else { write!(out, " ({})", self.tid) }
     }
 }

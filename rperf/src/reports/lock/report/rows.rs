@@ -4,7 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Blame, Lock};
+use super::kind::Kind;
+use super::lock::{Blame, Lock};
 use crate::report::Site;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,9 +17,6 @@ pub enum Grouping {
     Thread,
     Cgroup,
 }
-
-/// The type of a row that sums locks of several types.
-const MIXED: &str = "mixed";
 
 pub fn parts_of(rows: impl IntoIterator<Item = Lock>) -> Vec<Lock> {
     let parts = |row: Lock| if row.parts.is_empty() { vec![row] } else { parts_of(row.parts) };
@@ -88,7 +86,7 @@ fn sum(parts: &[Lock]) -> Lock {
     let mut row = Lock {
         name: common(parts, |part| &part.name).unwrap_or_else(|| class_of(&parts[0].name)),
         scope: parts[0].scope,
-        kind: common(parts, |part| &part.kind).unwrap_or_else(|| MIXED.into()),
+        kind: common(parts, |part| &part.kind).unwrap_or(Kind::Mixed),
         address: common(parts, |part| &part.address).flatten(),
         pid: common(parts, |part| &part.pid).flatten(),
         thread: common(parts, |part| &part.thread).flatten(),

@@ -4,14 +4,13 @@ use super::details;
 use crate::output::style::Style;
 use crate::output::text::paragraph;
 use crate::output::units;
-use crate::reports::lock::report::{Lock, Report};
+use crate::reports::lock::report::{Kind, Lock, Report};
 use crate::reports::lock::view::View;
-use crate::runtimes::native::waits::IdleKind;
 
 const USUAL_DETAILS: usize = 5;
 
 /// With any other primitive, a program may wait for a lock that rperf has not recognised.
-const NEVER_CONTENTION: [IdleKind; 3] = [IdleKind::Join, IdleKind::Barrier, IdleKind::Pool];
+const NEVER_CONTENTION: [Kind; 3] = [Kind::Join, Kind::Barrier, Kind::Pool];
 
 pub fn details(report: &Report, view: &View, style: Style) -> Vec<String> {
     let shown = report.idle.iter().take(view.entries.unwrap_or(USUAL_DETAILS));
@@ -19,7 +18,7 @@ pub fn details(report: &Report, view: &View, style: Style) -> Vec<String> {
 }
 
 pub fn summary(report: &Report, view: &View, style: Style) -> String {
-    let is_certain = |row: &&Lock| NEVER_CONTENTION.iter().any(|kind| kind.name() == row.kind);
+    let is_certain = |row: &&Lock| NEVER_CONTENTION.contains(&row.kind);
     let (certain, likely): (Vec<_>, Vec<_>) = report.idle.iter().partition(is_certain);
     let hint = if view.idle { "" } else { " --idle shows where, and who woke them." };
     let lines = [

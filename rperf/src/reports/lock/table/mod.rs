@@ -5,6 +5,7 @@ pub mod details;
 pub mod distribution;
 mod idle;
 
+use super::cost;
 use super::report::{Grouping, Lock, Report, Scope};
 use super::view::{Field, View};
 use crate::output::style::Style;
@@ -72,6 +73,7 @@ fn title(report: &Report, view: &View, style: Style) -> String {
         format!("Lock contention in {}, {}", header.target, units::duration(header.duration_ns));
     title.extend(header.host.cpus.map(|cpus| format!(", {}", units::counted(cpus.into(), "CPU"))));
     let mut notes: Vec<_> = counters::summary(&report.counters).into_iter().collect();
+    notes.extend(cost::remarks(report, view.shows_all(report)));
     if report.min_wait_ns > 0 {
         notes.push(format!("Waits under {} are left out.", units::duration(report.min_wait_ns)));
     }
@@ -140,7 +142,7 @@ fn rows(locks: &[Lock], view: &View, style: Style) -> String {
     if has_user && view.grouping == Grouping::Class {
         labels.push((Column::Word("scope"), |row| row.scope.as_str().into()));
     }
-    labels.push((Column::Word("type"), |row| row.kind.clone()));
+    labels.push((Column::Word("type"), |row| row.kind.to_string()));
     let columns = labels
         .iter()
         .map(|label| label.0)

@@ -43,7 +43,7 @@ impl Resources {
         let mut resources = Self::default();
         // The worst come first, and so are entered last.
         for row in locks.iter().flat_map(|report| report.locks.iter().rev()) {
-            let named = (row.name.clone(), row.kind.clone());
+            let named = (row.name.clone(), row.kind.to_string());
             for part in row.parts.iter().chain([row]) {
                 if let (Some(pid), Some(address)) = (part.pid, part.address) {
                     resources.by_address.insert((pid, address.0), named.clone());

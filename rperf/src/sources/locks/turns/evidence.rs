@@ -8,6 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The share of the waiting that those who take turns must have ended.
 const LEAST_SHARE: f64 = 0.55;
+/// At least this part of the waits' time is taken to come before the wake, and not after it.
+const ASLEEP: f64 = 0.7;
 const LEAST_WAKES: u64 = 3;
 const MOST_THREADS: usize = 1024;
 /// A thread that waits again within this part of its next wait's length was woken in vain.
@@ -91,9 +93,10 @@ impl Evidence {
         {
             waiter.has_several_wakers |= *waiter.waker.get_or_insert(wake.waker) != wake.waker;
         }
-        // A wait may have lasted for a turn of each of the others.
+        // A wait may have lasted for a turn of each of the others, and each took as long again to wake.
         let (threads, each_ns) = (self.waiters.len().max(2) as f64, wake.each_ns.max(1) as f64);
-        let held_ns = wake.weight_ns as f64 * (wake.awake_ns as f64 * threads / each_ns).min(1.0);
+        let held_ns =
+            wake.weight_ns as f64 * (2.0 * wake.awake_ns as f64 * threads / each_ns).min(1.0);
         // At a barrier the other thread has worked for a part of that time too.
         let ran_alone = threads == 2.0 && (wake.awake_ns as f64) < 1.3 * each_ns;
         let waker = self.wakers.entry(wake.waker).or_default();
@@ -125,7 +128,7 @@ impl Evidence {
                 ns + waker.held_ns + if is_herd { waker.broadcast_ns } else { 0.0 },
             )
         });
-        wakes >= LEAST_WAKES && held_ns > LEAST_SHARE * self.waited_ns.max(self.woken_ns)
+        wakes >= LEAST_WAKES && held_ns > LEAST_SHARE * self.woken_ns.max(ASLEEP * self.waited_ns)
     }
 
     /// Whether the thread that the others wait behind is often just waiting for events.

@@ -74,9 +74,11 @@ impl Turns {
         });
     }
 
+    /// `wakers_own` is what the waker itself waited for last.
     pub fn add_wake(
         &mut self,
         known: &Known,
+        wakers_own: Option<&Known>,
         wake: &StackSample,
         raw: &FutexSample,
         processes: &Processes,
@@ -91,12 +93,15 @@ impl Turns {
             Handoff::InOneFunction if raw.call.value > 1 => WakeKind::Broadcast,
             Handoff::InOneFunction | Handoff::Unknown => WakeKind::Other,
         };
+        // A holder may wait for other things meanwhile.
+        let mut site_of = |it: &Known| self.site_of(&it.futex.waiter.stack, processes);
+        let was_elsewhere = wakers_own.is_some_and(|own| site_of(own) != site_of(known));
         let wake = Wake {
             waker: wake.tid,
             waiter: known.tid,
             weight_ns: wake.weight.ns,
             each_ns: wake.weight.ns / wake.weight.waits.max(1),
-            awake_ns: raw.awake_ns,
+            awake_ns: if was_elsewhere { u64::MAX } else { raw.awake_ns },
             kind,
         };
         self.update(known, processes, |evidence| evidence.add_wake(&wake));
@@ -119,11 +124,15 @@ impl Turns {
         }
     }
 
-    fn groups_of(&mut self, futex: &Futex, stack: &Stack, processes: &Processes) -> [Group; 2] {
-        let site = *self.sites.entry(stack.clone()).or_insert_with(|| {
+    fn site_of(&mut self, stack: &Stack, processes: &Processes) -> [Option<Code>; 2] {
+        *self.sites.entry(stack.clone()).or_insert_with(|| {
             let at = handoff::site_index(stack, processes);
             [stack.get(at).copied(), stack.get(at + 1).copied()]
-        });
+        })
+    }
+
+    fn groups_of(&mut self, futex: &Futex, stack: &Stack, processes: &Processes) -> [Group; 2] {
+        let site = self.site_of(stack, processes);
         let is_condvar = futex.used_as.class == Class::Idle(IdleKind::Condvar);
         // glibc's has two futexes, in the halves of one word.
         let data =
