@@ -6,6 +6,7 @@ pub mod clock;
 pub mod cpu;
 pub mod go;
 pub mod histogram;
+pub mod jvm;
 pub mod key;
 pub mod lock;
 pub mod pid_namespace;

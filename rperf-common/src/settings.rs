@@ -37,6 +37,7 @@ pub struct Settings {
 pub struct Layout {
     pub task_comm: u32,
     pub task_state: u32,
+    pub task_thread_pointer: u32,
     pub task_cfs_rq: u32,
     pub task_preempt_count: u32,
     /// From a CPU's run queue to its preemption count, where that is not in the task; signed.

@@ -10,6 +10,7 @@ mod budget;
 mod clock;
 mod cpu;
 mod go;
+mod jvm;
 mod locks;
 mod memory;
 mod opaque;

@@ -14,6 +14,7 @@
 
 mod files;
 mod go_and_python;
+mod java;
 mod needs;
 pub mod perf_data;
 mod place;
@@ -24,6 +25,7 @@ mod workload;
 pub use anyhow::{Context, Result, bail, ensure};
 pub use files::{checkout, fixture, rperf_path, shared, target, temp_dir};
 pub use go_and_python::*;
+pub use java::{JAVA, NEWEST_JAVA, java, java_command};
 pub use needs::{needs, needs_cpus, needs_guest, needs_program, needs_root, skip, which};
 pub use place::*;
 pub use process::{Finished, Run, Running, rperf, rperf_as_nobody, wait_until};

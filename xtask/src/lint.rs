@@ -9,7 +9,16 @@ pub fn run(sh: &Shell) -> Result<()> {
     debian::install(
         sh,
         "linting",
-        &["eslint", "flake8", "git", "golang-go", "mypy", "node-typescript", "shellcheck"],
+        &[
+            "checkstyle",
+            "eslint",
+            "flake8",
+            "git",
+            "golang-go",
+            "mypy",
+            "node-typescript",
+            "shellcheck",
+        ],
     )?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path rperf-ebpf/Cargo.toml").run()?;
@@ -36,6 +45,9 @@ pub fn run(sh: &Shell) -> Result<()> {
         cmd!(sh, "/usr/bin/python3 -m flake8 --max-line-length 110 {script}").run()?;
         cmd!(sh, "/usr/bin/python3 -m mypy --strict --cache-dir target/mypy {script}").run()?;
     }
+
+    // javac's own warnings are denied where the tests compile these.
+    cmd!(sh, "checkstyle -c tests/workloads/java/checkstyle.xml tests/workloads/java").run()?;
 
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
     ebpf::clippy(sh)

@@ -8,6 +8,7 @@ mod dist;
 mod ebpf;
 mod guest;
 mod install;
+mod jdk;
 mod lint;
 mod paths;
 mod sudo;

@@ -28,6 +28,13 @@ pub mod kind {
     pub const FILE: u32 = 1 << 10;
     /// A wait for a condition variable that was moved to its mutex.
     pub const REQUEUED: u32 = 1 << 11;
+    /// Its address is that of a Java lock, and its value is the lock's class.
+    pub const JAVA: u32 = 3 << 12;
+    pub const JAVA_MONITOR: u32 = 1 << 12;
+    /// One of the JDK's locks in `java.util.concurrent`.
+    pub const JAVA_LOCK: u32 = 2 << 12;
+    /// A condition, a semaphore or a program's own synchronizer, which may be a lock.
+    pub const JAVA_SYNCHRONIZER: u32 = 3 << 12;
     /// Its address is PostgreSQL's number for a wait event.
     pub const POSTGRES: u32 = 1 << 14;
     /// Its address is a lock of Go's or Python's, whose waiters sleep elsewhere.

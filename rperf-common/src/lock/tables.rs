@@ -122,6 +122,8 @@ pub struct Wait {
     /// One of `origin`.
     pub origin: Shared<u32>,
     pub padding: Shared<u32>,
+    /// When its system call timed out, if the thread is expected to make another. Otherwise zero.
+    pub timed_out_ns: Shared<u64>,
     pub owner_comm: Shared<[u64; 2]>,
     /// Zero while it does not spin.
     pub spin_start_ns: Shared<u64>,

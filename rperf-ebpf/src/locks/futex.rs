@@ -9,10 +9,11 @@ use rperf_common::lock::*;
 use super::maps::{ALIASES, LOCK_SETTINGS};
 use super::probe::Probe;
 use super::tracepoint::{PASS_ON, field};
-use super::{postgres, queue, user_wait, wait_event, wakeups};
+use super::user_wait::ETIMEDOUT;
+use super::{postgres, queue, rechecks, user_wait, wait_event, wakeups};
 use crate::cpu::{SETTINGS, now};
 use crate::opaque::hidden;
-use crate::{python, scope, setting, task};
+use crate::{jvm, python, scope, setting, task};
 
 const EDEADLK: i64 = -35;
 
@@ -26,12 +27,18 @@ pub fn rperf_futex_in(context: TracePointContext) -> u32 {
     if !may_be_sibling && !scope::has_current() {
         return PASS_ON;
     }
+    let value = field(&context, 2) as u32;
+    let mut word =
+        FutexCall { address: field(&context, 0), kind: futex_kind(operation, value), value };
+    let is_java = jvm::translate(&mut word, is_futex_wait(operation));
+    if is_java && rechecks::resume(&word, is_futex_wait(operation)) {
+        return PASS_ON;
+    }
     Probe::run(context.as_ptr(), Family::Futex, |probe| {
         // Read again, since what a closure captures takes room on the BPF stack.
         let context = TracePointContext::new(probe.context);
-    let (address, operation, value) =
-        (field(&context, 0), field(&context, 1) as u32, field(&context, 2) as u32);
-    let word = FutexCall { address, kind: futex_kind(operation, value), value };
+        let (address, operation, value) =
+            (field(&context, 0), field(&context, 1) as u32, field(&context, 2) as u32);
         use command::{REQUEUE, UNLOCK_PI, WAIT_BITSET, WAKE, WAKE_BITSET};
         if let Some(left_over) = user_wait::current() {
             let is_refused = left_over.wait.origin.get() == origin::REFUSED;
@@ -104,6 +111,10 @@ pub fn rperf_futex_out(context: TracePointContext) -> u32 {
     }
     match user_wait::current() {
         Some(slot) if result == EDEADLK => slot.wait.origin.set(origin::REFUSED),
+        Some(slot) if slot.wait.timed_out_ns.get() != 0 => {}
+        Some(slot) if result == ETIMEDOUT && rechecks::is_expected(slot.wait) => {
+            slot.wait.timed_out_ns.set(now());
+        }
         Some(slot) => {
             Probe::run(context.as_ptr(), Family::Futex, |probe| user_wait::end(probe, slot, result))
         }

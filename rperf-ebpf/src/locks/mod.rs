@@ -11,6 +11,7 @@ mod maps;
 mod postgres;
 mod probe;
 mod queue;
+mod rechecks;
 mod record;
 mod site;
 mod sleepers;

@@ -20,7 +20,7 @@ use crate::task::{self, Ids};
 use crate::user_stack::SavedRegisters;
 
 const EAGAIN: i64 = -11;
-const ETIMEDOUT: i64 = -110;
+pub const ETIMEDOUT: i64 = -110;
 /// In the futex of a robust or priority-inheriting mutex, and of musl's.
 const HAS_WAITERS: u32 = 1 << 31;
 
@@ -120,6 +120,7 @@ fn open(probe: &Probe, task: u64, ids: Ids, call: &FutexCall, queue: u64) -> Opt
     wait.tid.set(ids.tid);
     wait.queue.set(0);
     wait.origin.set(origin::SEEN);
+    wait.timed_out_ns.set(0);
     wait.start_ns.set(now());
     if setting!(LOCK_SETTINGS.wakers) != 0 && !queue::join(queue, lock, wait) && known(lock) == lock
     {

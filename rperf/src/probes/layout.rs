@@ -10,12 +10,19 @@ const IN_INTERRUPT: u32 = 0x00ff_0100;
 /// The same, in kernels that also count there how often interrupts were disabled.
 const IN_INTERRUPT_WITH_DISABLE_COUNT: u32 = 0x7f00_0100;
 
+/// Where a task keeps the register that leads to its thread-local storage.
+const THREAD_POINTER: &str = match cfg!(target_arch = "aarch64") {
+    true => "task_struct.thread.uw.tp_value",
+    false => "task_struct.thread.fsbase",
+};
+
 pub fn layout(btf: &Btf) -> Result<Layout> {
     let at = |path| btf.offset(path).unwrap_or(ABSENT);
     let counts_disabling = btf.has_function("_raw_spin_lock_irq_disable");
     Ok(Layout {
         task_comm: btf.required_offset("task_struct.comm")?,
         task_state: btf.required_offset("task_struct.__state")?,
+        task_thread_pointer: btf.required_offset(THREAD_POINTER)?,
         task_cfs_rq: at("task_struct.se.cfs_rq"),
         task_preempt_count: at("task_struct.thread_info.preempt_count"),
         rq_to_preempt_count: rq_to_preempt_count(btf).unwrap_or(ABSENT),

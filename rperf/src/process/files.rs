@@ -108,6 +108,16 @@ impl RegularFile {
         self.file.metadata().is_ok_and(|file| (file.ctime(), file.ctime_nsec()) <= time)
     }
 
+    pub fn metadata(&self) -> Option<Metadata> {
+        self.file.metadata().ok()
+    }
+
+    /// Up to `most` bytes of a file that is still being added to.
+    pub fn read_appended(&self, offset: u64, most: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; self.metadata()?.size().checked_sub(offset)?.min(most) as usize];
+        self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
     /// `None` past the end or the limit, and once the file has been written to.
     pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         if offset.checked_add(length)? > self.size() {

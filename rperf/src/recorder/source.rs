@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
+use rperf_common::lock::FutexCall;
 use rperf_common::user_stack::{UserRegisters, UserStack};
 
 use super::namer::Namer;
@@ -74,10 +75,15 @@ impl Session {
     }
 
     pub fn unwind(&mut self, stack: &UserStack) -> Stack {
+        self.unwind_in(stack, None)
+    }
+
+    /// `wake` is the call with which the thread wakes another, if it does.
+    pub fn unwind_in(&mut self, stack: &UserStack, wake: Option<&FutexCall>) -> Stack {
         // This reads a process that is new, whose runtime must be known before its first stack.
         self.processes.space_of(stack.pid, stack.time_ns);
         self.detect_runtimes();
-        self.runtimes.unwind(stack, &mut self.processes)
+        self.runtimes.unwind(stack, wake, &mut self.processes)
     }
 
     /// The stack of a thread that is asleep now, with these registers.
@@ -97,9 +103,10 @@ impl Session {
         T: Send + 'static,
         F: FnOnce(&mut Symbols) -> T + Send + 'static,
     {
-        let snapshot = self.processes.snapshot();
+        let (snapshot, jits) = (self.processes.snapshot(), self.runtimes.jits.clone());
         self.namer.run(move |symbols| {
             symbols.update(snapshot);
+            symbols.update_jits(jits);
             job(symbols)
         })
     }

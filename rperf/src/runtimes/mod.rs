@@ -2,6 +2,8 @@
 
 mod async_rust;
 pub mod go;
+pub mod jit;
+mod jvm;
 pub mod kernel;
 pub mod native;
 mod postgres;
@@ -15,6 +17,7 @@ use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 use rustc_hash::FxHashMap;
 
+use self::jit::Jits;
 use self::native::Native;
 use self::native::waits::Use;
 pub use self::runtime::Activity;
@@ -27,7 +30,7 @@ use crate::report::Header;
 type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runtime>>;
 
 /// The first that recognises a process serves it. Any other process is native.
-const DETECTORS: &[Detector] = &[postgres::detect, python::detect, go::detect];
+const DETECTORS: &[Detector] = &[postgres::detect, jvm::detect, python::detect, go::detect];
 
 const MOST_REMEMBERED: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);
@@ -35,6 +38,7 @@ const POLL_EVERY: Duration = Duration::from_millis(20);
 pub struct Runtimes {
     detected: FxHashMap<SpaceId, (u32, Box<dyn Runtime>)>,
     native: Native,
+    pub jits: Jits,
     /// Most waits repeat a stack, and matching names is the dear part of classifying one.
     uses: FxHashMap<(Stack, u32, u32, Option<String>), Use>,
     activities: FxHashMap<Stack, Activity>,
@@ -45,8 +49,16 @@ pub struct Runtimes {
 
 impl Default for Runtimes {
     fn default() -> Self {
-        let (detected, uses, activities, blind_spots) = Default::default();
-        Self { detected, native: Native, uses, activities, next_poll: Instant::now(), blind_spots }
+        let (detected, jits, uses, activities, blind_spots) = Default::default();
+        Self {
+            detected,
+            native: Native,
+            jits,
+            uses,
+            activities,
+            next_poll: Instant::now(),
+            blind_spots,
+        }
     }
 }
 
@@ -76,6 +88,7 @@ impl Runtimes {
 
     /// Drops the runtimes of the processes that have exited or called exec.
     pub fn release_ended(&mut self, processes: &mut Processes) {
+        self.jits.retain(|pid, space| processes.is_current(pid, space));
         let ended = self.detected.extract_if(|space, (pid, _)| !processes.is_current(*pid, *space));
         self.blind_spots.extend(ended.flat_map(|(_, (_, runtime))| runtime.blind_spots()));
     }
@@ -93,11 +106,25 @@ impl Runtimes {
         }
     }
 
-    pub fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Stack {
+    /// `wake` is the call with which the thread wakes another, if it does.
+    pub fn unwind(
+        &mut self,
+        stack: &UserStack,
+        wake: Option<&FutexCall>,
+        processes: &mut Processes,
+    ) -> Stack {
         if async_rust::is_worker(stack.comm) {
             self.blind_spots.insert(async_rust::BLIND_SPOT.into());
         }
-        let frames = self.of(processes.space_of(stack.pid, stack.time_ns)).unwind(stack, processes);
+        let space = processes.space_of(stack.pid, stack.time_ns);
+        let frames = match wake {
+            Some(call) => self.of(space).unwind_waker(stack, call, processes),
+            None => self.of(space).unwind(stack, processes),
+        };
+        let is_generated = |code: &Code| matches!(code, Code::Unknown { .. });
+        if frames.iter().any(is_generated) && !self.detected.contains_key(&space) {
+            self.jits.notice(space, stack.pid);
+        }
         processes.intern_stack(&frames)
     }
 

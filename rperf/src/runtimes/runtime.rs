@@ -19,6 +19,16 @@ pub trait Runtime {
     /// The frames of a copied stack, leaf first.
     fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code>;
 
+    /// The same for a thread that wakes a waiter with `call`, which may tell where it is.
+    fn unwind_waker(
+        &mut self,
+        stack: &UserStack,
+        _call: &FutexCall,
+        processes: &mut Processes,
+    ) -> Vec<Code> {
+        self.unwind(stack, processes)
+    }
+
     /// The functions at `code`, innermost first, as far as they are known without debug info.
     /// Those of the runtime itself have `is_runtime` set.
     fn frames(&self, code: Code, processes: &Processes) -> Vec<NamedFrame> {

@@ -50,6 +50,7 @@ impl Gap {
 impl Symbols {
     /// Adds a warning for each kind of gap in the frames that were asked for so far.
     pub fn explain(&self, header: &mut Header) {
+        self.jits.blind_spots().for_each(|warning| header.warn(warning));
         let mut worst = BTreeMap::new();
         for (code, frames) in &self.frames {
             if let Code::File { binary, offset } = *code

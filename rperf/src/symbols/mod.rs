@@ -26,10 +26,12 @@ use crate::kernel::kallsyms::Kallsyms;
 use crate::output::text::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Snapshot, contained};
 use crate::runtimes::go;
+use crate::runtimes::jit::Jits;
 
 #[derive(Default)]
 pub struct Symbols {
     snapshot: Snapshot,
+    jits: Jits,
     /// Whether kernel addresses are those of the running kernel.
     is_live: bool,
     kernel: OnceCell<Kallsyms>,
@@ -65,6 +67,11 @@ impl Symbols {
         self.go_tables.get_mut().retain(|id, _| is_kept(*id));
         self.frames
             .retain(|code, _| !matches!(code, Code::File { binary, .. } if !is_kept(*binary)));
+    }
+
+    pub fn update_jits(&mut self, jits: Jits) {
+        jits.catch_up();
+        self.jits = jits;
     }
 
     pub fn thread_name(&self, tid: u32) -> Option<String> {

@@ -53,7 +53,10 @@ impl Symbols {
                 let name = self.kernel().function_at(address).map(|symbol| symbol.name.into());
                 vec![bare_frame(name.unwrap_or_else(|| format!("{address:#x}")), Some("[kernel]"))]
             }
-            Code::Unknown { address, .. } => vec![bare_frame(format!("{address:#x}"), None)],
+            Code::Unknown { space, address } => {
+                let generated = self.jits.frame(space, address);
+                vec![generated.unwrap_or_else(|| bare_frame(format!("{address:#x}"), None))]
+            }
             Code::Named(id) => vec![self.snapshot.named_frame(id).clone()],
         }
     }

@@ -1,6 +1,7 @@
 //! Measures rperf beside its peers, in one run.
 
 mod c2c;
+mod java;
 mod lock;
 mod measure;
 mod numa;
@@ -28,6 +29,7 @@ enum Benchmark {
     #[value(alias = "user_lock")]
     UserLock,
     Runtimes,
+    Java,
     C2c,
     Perfdata,
     Stat,
@@ -43,6 +45,7 @@ impl Benchmark {
             Self::Lock => (lock::PACKAGES, lock::run),
             Self::UserLock => (user_lock::PACKAGES, user_lock::run),
             Self::Runtimes => (runtimes::PACKAGES, runtimes::run),
+            Self::Java => (java::PACKAGES, java::run),
             Self::C2c => (c2c::PACKAGES, c2c::run),
             Self::Perfdata => (perfdata::PACKAGES, perfdata::run),
             Self::Stat => (stat::PACKAGES, stat::run),

@@ -35,6 +35,16 @@ fn native(registers: UserRegisters) -> UnwindRegsNative {
     UnwindRegsNative::new(registers.ip, registers.sp, registers.fp)
 }
 
+#[cfg(target_arch = "x86_64")]
+fn frame_pointer(registers: &UnwindRegsNative) -> u64 {
+    registers.bp()
+}
+
+#[cfg(target_arch = "aarch64")]
+fn frame_pointer(registers: &UnwindRegsNative) -> u64 {
+    registers.fp()
+}
+
 #[cfg(target_arch = "aarch64")]
 fn native(registers: UserRegisters) -> UnwindRegsNative {
     // Return addresses may be signed in the bits above a 48-bit address.
@@ -53,27 +63,53 @@ impl Processes {
         stack: &[u8],
         is_library: fn(&str) -> bool,
     ) -> Vec<Code> {
+        let read = |address: u64| {
+            let rest = stack.get(address.wrapping_sub(registers.sp) as usize..);
+            rest.and_then(<[u8]>::first_chunk).map(|word| u64::from_ne_bytes(*word))
+        };
+        let mut frames = Vec::with_capacity(MOST_FRAMES / 4);
+        self.unwind_until((pid, time), registers, &read, is_library, |_| false, &mut frames);
+        frames
+    }
+
+    /// Adds to `frames` until it comes to code that `is_generated`, which its runtime must walk.
+    /// Returns the registers there. Unless `frames` is empty, `at.ip` is a return address.
+    pub fn unwind_until(
+        &mut self,
+        process @ (pid, time): (u32, u64),
+        at: UserRegisters,
+        read: &impl Fn(u64) -> Option<u64>,
+        is_library: fn(&str) -> bool,
+        is_generated: impl Fn(u64) -> bool,
+        frames: &mut Vec<Code>,
+    ) -> Option<UserRegisters> {
         if self.unwind_cache.tail_callers.len().max(self.unwind_cache.described.len())
             > MOST_REMEMBERED
         {
             self.unwind_cache = Cache::default();
         }
-        let read = |address: u64| {
-            let rest = stack.get(address.wrapping_sub(registers.sp) as usize..);
-            rest.and_then(<[u8]>::first_chunk).map(|word| u64::from_ne_bytes(*word))
+        if is_generated(at.ip) {
+            return Some(at);
+        }
+        let mut code = match frames.is_empty() {
+            true => self.code_at(pid, time, at.ip),
+            false => self.call_before(process, at.ip)?,
         };
-        let mut code = self.code_at(pid, time, registers.ip);
-        let (mut frames, mut native) = (Vec::with_capacity(MOST_FRAMES / 4), native(registers));
+        let mut native = native(at);
         frames.push(code);
-        while frames.len() < MOST_FRAMES
-            && let Some(caller) =
-                self.step((pid, time), code, frames.len() == 1, &mut native, &read)
-        {
+        while frames.len() < MOST_FRAMES {
+            let caller = self.step(process, code, frames.len() == 1, &mut native, read)?;
+            if let Code::Unknown { address, .. } = caller
+                && is_generated(address)
+            {
+                let (sp, fp) = (native.sp(), frame_pointer(&native));
+                return Some(UserRegisters { ip: address + 1, sp, fp, lr: 0 });
+            }
             frames.extend_from_slice(&self.tail_callers(code, caller, is_library));
             frames.push(caller);
             code = caller;
         }
-        frames
+        None
     }
 
     /// The call that returns to `address`, if that is in code.

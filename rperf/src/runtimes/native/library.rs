@@ -4,8 +4,11 @@ use super::words::path_of;
 use crate::output::text::file_name;
 
 /// By [`library_name`].
-const LIBRARIES: [&str; 13] = [
+const LIBRARIES: [&str; 16] = [
     "libjvm",
+    "libjava",
+    "libjli",
+    "libnio",
     "libc",
     "libpthread",
     "ld",

@@ -50,8 +50,9 @@ impl Futexes {
             if raw.lock == 0 {
                 return;
             }
+            let stack = session.unwind_in(&raw.stack, (raw.role == role::HOLDER).then_some(call));
             let sample = StackSample {
-                thread: ThreadStack { stack: session.unwind(&raw.stack), comm: raw.stack.comm },
+                thread: ThreadStack { stack, comm: raw.stack.comm },
                 tid,
                 cgroup: raw.cgroup,
                 weight: Weight { waits: raw.waits, ns: raw.waited_ns },

@@ -142,8 +142,8 @@ impl Examiner<'_> {
             let waited_ns = now_ns.checked_sub(wait.start_ns)?;
             let sleeper = sleepers.get(&wait.tid).and_then(|sleeper| {
                 let sleeps_elsewhere =
-                    wait.origin == origin::REFUSED || kind & kind::OF_RUNTIME != 0;
-                let call = FutexCall { address, kind, ..sleeper.call };
+                    wait.origin == origin::REFUSED || kind & (kind::OF_RUNTIME | kind::JAVA) != 0;
+                let call = FutexCall { address, kind, value: wait.value };
                 match sleeps_elsewhere {
                     true => Some(FutexSleeper { call, ..*sleeper }),
                     false => (sleeper.call.address == address).then_some(*sleeper),
@@ -195,7 +195,7 @@ impl Examiner<'_> {
             (Some(sleeper), _) => futexes.examine(sleeper, self.session, self.totals),
             (None, known) => (thread.stack, known.filter(|known| !known.is_parker)?),
         };
-        let owner = sleeper.and_then(|sleeper| owners.of(sleeper, used_as.owner));
+        let owner = sleeper.and_then(|sleeper| owners.of(sleeper, used_as.owner, self.session));
         (!matches!(used_as.class, Class::Idle(_))).then_some(BlockedThread {
             stack,
             used_as: Some(used_as),

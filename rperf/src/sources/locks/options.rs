@@ -96,6 +96,7 @@ impl Configure for Options {
             config.set_length("FUTEX_SAMPLES", mebibytes << 20);
             goroutines::configure(config, btf)?;
             config.set_length("KNOWN", KNOWN_SLOTS);
+            config.set_length("JAVA_PARKED", rperf_common::jvm::PARKED_SLOTS);
             config.set_length("ALIASES", ALIAS_SLOTS);
             config.set_length("WAKEUPS", WAKEUP_SLOTS);
             config.set_length("REQUEUES", REQUEUE_SLOTS);

@@ -7,7 +7,7 @@ use rperf_common::lock::{FutexSleeper, command, kind};
 use rustc_hash::FxHashMap;
 
 use crate::kernel::{bpf, memory};
-use crate::process::{Processes, Stack};
+use crate::process::{LATEST, Processes, Stack};
 use crate::recorder::Session;
 use crate::runtimes::native::frames::bare_frame;
 use crate::runtimes::native::waits::OwnerField;
@@ -38,24 +38,20 @@ pub struct Owners {
 
 impl Owners {
     /// The id and the name of the thread that holds the lock.
-    pub fn of(&mut self, sleeper: &FutexSleeper, field: OwnerField) -> Option<(u32, String)> {
+    pub fn of(
+        &mut self,
+        sleeper: &FutexSleeper,
+        field: OwnerField,
+        session: &mut Session,
+    ) -> Option<(u32, String)> {
         let call = &sleeper.call;
-        const ID_BITS: u32 = (1 << 30) - 1;
-        let address = match field {
-            OwnerField::None => return None,
-            OwnerField::InWord => call.address,
-            OwnerField::GlibcMutex => call.address + 8,
-            // The two futexes are at 8 and 12, and the writer at 24.
-            OwnerField::GlibcRwlock => (call.address & !7) + 16,
+        let own_id = match field {
+            OwnerField::Runtime => {
+                let space = session.processes.space_of(sleeper.pid, LATEST);
+                session.runtimes.owner(space, sleeper)?
+            }
+            _ => stored_owner(sleeper, field)?,
         };
-        let word = memory::read(sleeper.pid, sleeper.tid, address, 4)?.try_into().ok()?;
-        let own_id = u32::from_ne_bytes(word) & ID_BITS;
-        // A plain musl mutex holds this, and no id.
-        let is_inheriting =
-            matches!(call.kind >> kind::COMMAND_SHIFT, command::LOCK_PI | command::LOCK_PI2);
-        if field == OwnerField::InWord && !is_inheriting && own_id == libc::EBUSY as u32 {
-            return None;
-        }
         let tid = if ids_of(sleeper.tid).len() > 1 {
             let innermost = |tid| Some((*ids_of(tid).last()?, tid));
             let list = || threads_of(sleeper.pid).into_iter().filter_map(innermost).collect();
@@ -69,6 +65,27 @@ impl Owners {
             .then_some(())?;
         Some((tid, name_of(tid)?))
     }
+}
+
+fn stored_owner(sleeper: &FutexSleeper, field: OwnerField) -> Option<u32> {
+    let call = &sleeper.call;
+    const ID_BITS: u32 = (1 << 30) - 1;
+    let address = match field {
+        OwnerField::None | OwnerField::Runtime => return None,
+        OwnerField::InWord => call.address,
+        OwnerField::GlibcMutex => call.address + 8,
+        // The two futexes are at 8 and 12, and the writer at 24.
+        OwnerField::GlibcRwlock => (call.address & !7) + 16,
+    };
+    let word = memory::read(sleeper.pid, sleeper.tid, address, 4)?.try_into().ok()?;
+    let own_id = u32::from_ne_bytes(word) & ID_BITS;
+    // A plain musl mutex holds this, and no id.
+    let is_inheriting =
+        matches!(call.kind >> kind::COMMAND_SHIFT, command::LOCK_PI | command::LOCK_PI2);
+    if field == OwnerField::InWord && !is_inheriting && own_id == libc::EBUSY as u32 {
+        return None;
+    }
+    Some(own_id)
 }
 
 /// A thread's ids, from rperf's namespace down to its own.

@@ -37,6 +37,7 @@ pub struct OpenWait {
     pub start_ns: u64,
     /// One of `origin`.
     pub origin: u32,
+    pub value: u32,
     pub owner: Option<(u32, String)>,
 }
 
@@ -167,10 +168,15 @@ impl Tables {
                 pid,
                 tid: wait.tid.get(),
                 start_ns,
+                value: wait.futex_value.get(),
                 origin: if is_futex { wait.origin.get() } else { origin::SEEN },
                 owner: (!is_futex && comm[0] != 0).then(|| (wait.owner_tid.get(), comm_text(comm))),
             };
-            (start_ns != 0 && wait.start_ns.get() == start_ns && key.get() == key_before)
+            let is_asleep = !is_futex || wait.timed_out_ns.get() == 0;
+            (is_asleep
+                && start_ns != 0
+                && wait.start_ns.get() == start_ns
+                && key.get() == key_before)
                 .then_some(open)
         };
         // Nearly all are free, and passing over them here spares a call for each.

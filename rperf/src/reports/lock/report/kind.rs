@@ -83,6 +83,7 @@ kinds! {
         Future = "future",
         Parked = "parked",
         Pool = "pool",
+        Pause = "pause",
         Unclassified = "unclassified",
         Mixed = "mixed",
     }

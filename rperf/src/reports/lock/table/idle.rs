@@ -10,7 +10,7 @@ use crate::reports::lock::view::View;
 const USUAL_DETAILS: usize = 5;
 
 /// With any other primitive, a program may wait for a lock that rperf has not recognised.
-const NEVER_CONTENTION: [Kind; 3] = [Kind::Join, Kind::Barrier, Kind::Pool];
+const NEVER_CONTENTION: [Kind; 4] = [Kind::Join, Kind::Barrier, Kind::Pool, Kind::Pause];
 
 pub fn details(report: &Report, view: &View, style: Style) -> Vec<String> {
     let shown = report.idle.iter().take(view.entries.unwrap_or(USUAL_DETAILS));

@@ -43,6 +43,8 @@ pub enum IdleKind {
     Parked,
     /// A worker of a known thread pool that has no work.
     Pool,
+    /// Stopped by the runtime, mostly for its collector.
+    Pause,
 }
 
 /// Where a lock keeps the id of the thread that holds it.
@@ -53,6 +55,8 @@ pub enum OwnerField {
     InWord,
     GlibcMutex,
     GlibcRwlock,
+    /// Where only the process's runtime can read it.
+    Runtime,
 }
 
 /// How a thread uses the futex that it waits on.
@@ -141,6 +145,7 @@ impl IdleKind {
             Self::Future => "future",
             Self::Parked => "parked",
             Self::Pool => "pool",
+            Self::Pause => "pause",
         }
     }
 }

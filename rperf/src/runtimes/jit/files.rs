@@ -1,0 +1,147 @@
+//! Finds one process's perf map and jitdump file, inside its container, and reads them as they grow.
+
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use procfs::process::{MMapPath, Process};
+
+use super::dump::Dump;
+use super::functions::{Function, Functions, Line};
+use super::perf_map;
+use crate::kernel::memory::guarded;
+use crate::process::files::{RegularFile, Root};
+
+/// Also the longest record or line.
+const CHUNK: u64 = 16 << 20;
+const MOST_CHUNKS_AT_ONCE: usize = 32;
+/// The clock that dates files is coarse, and the time of boot is in whole seconds.
+const CLOCK_SLACK_SECONDS: i64 = 2;
+
+#[derive(Default)]
+pub struct Files {
+    pid: u32,
+    root: Option<Root>,
+    /// Anybody can write to `/tmp`, and a map outlives its process, whose pid comes again. So a
+    /// file must be this user's or root's, and have been written since this second.
+    user: u32,
+    started: i64,
+    map: Option<Growing>,
+    dump: Option<(Growing, Dump)>,
+    /// The kernel's own code in the process, which is in no file either.
+    vdso: Range<u64>,
+    functions: Functions,
+    has_unnamed: bool,
+}
+
+struct Growing {
+    path: PathBuf,
+    file: Option<RegularFile>,
+    taken: u64,
+}
+
+impl Growing {
+    fn new(path: PathBuf) -> Self {
+        Self { path, file: None, taken: 0 }
+    }
+
+    /// `parse` returns how many bytes it has taken in.
+    fn read(&mut self, mut parse: impl FnMut(&[u8]) -> Option<usize>) -> Option<()> {
+        for _ in 0..MOST_CHUNKS_AT_ONCE {
+            let bytes = self.file.as_ref()?.read_appended(self.taken, CHUNK)?;
+            self.taken += parse(&bytes).filter(|taken| *taken > 0)? as u64;
+        }
+        Some(())
+    }
+}
+
+impl Files {
+    pub fn of(pid: u32) -> Self {
+        let mut files = Self::describe(pid).unwrap_or(Self { pid, ..Self::default() });
+        files.look();
+        files
+    }
+
+    fn describe(pid: u32) -> Option<Self> {
+        let process = Process::new(pid as i32).ok()?;
+        let status = process.status().ok()?;
+        let own_pid = status.nstgid.and_then(|ids| ids.last().copied()).unwrap_or(status.tgid);
+        let since_boot = process.stat().ok()?.starttime / procfs::ticks_per_second();
+        Some(Self {
+            pid,
+            root: Root::of(pid),
+            user: status.fuid,
+            started: (procfs::boot_time_secs().ok()? + since_boot) as i64 - CLOCK_SLACK_SECONDS,
+            map: Some(Growing::new(format!("/tmp/perf-{own_pid}.map").into())),
+            ..Self::default()
+        })
+    }
+
+    /// A JIT maps its dump, so that profilers learn where that is.
+    pub fn look(&mut self) {
+        let pid = self.pid;
+        let maps = || guarded(pid, move || Process::new(pid as i32).ok()?.maps().ok());
+        for mapping in self.dump.is_none().then(maps).flatten().into_iter().flatten() {
+            match mapping.pathname {
+                MMapPath::Vdso => self.vdso = mapping.address.0..mapping.address.1,
+                MMapPath::Path(path) => {
+                    let name = path.file_name().unwrap_or_default().to_string_lossy();
+                    if name.starts_with("jit-") && name.ends_with(".dump") {
+                        self.dump = Some((Growing::new(path), Dump::default()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.open();
+    }
+
+    fn open(&mut self) {
+        let is_own = |file: &RegularFile| {
+            let file = file.metadata();
+            file.is_some_and(|file| {
+                [0, self.user].contains(&file.uid()) && file.mtime() >= self.started
+            })
+        };
+        let all = self.map.iter_mut().chain(self.dump.as_mut().map(|(growing, _)| growing));
+        for growing in all.filter(|growing| growing.file.is_none()) {
+            growing.file =
+                self.root.as_ref().and_then(|root| root.open(&growing.path)).filter(is_own);
+        }
+    }
+
+    /// A dump has lines, so a map is read only where there is none. V8 writes both.
+    pub fn catch_up(&mut self) {
+        self.open();
+        let functions = &mut self.functions;
+        match (&mut self.dump, &mut self.map) {
+            (Some((growing, dump)), _) if growing.file.is_some() => {
+                growing.read(|bytes| dump.parse(bytes, functions))
+            }
+            (_, Some(map)) => map.read(|bytes| Some(perf_map::parse(bytes, functions))),
+            _ => None,
+        };
+    }
+
+    pub fn function_at(&mut self, address: u64) -> Option<(&Function, Option<&Line>)> {
+        let found = self.functions.at(address);
+        self.has_unnamed |=
+            found.is_none() && !self.vdso.is_empty() && !self.vdso.contains(&address);
+        found
+    }
+
+    pub fn blind_spot(&self) -> Option<String> {
+        let has_map = self.map.as_ref().is_some_and(|map| map.file.is_some());
+        let cure = match &self.dump {
+            Some(_) => {
+                "its jitdump file does not describe yet; some JITs write it out only at exit"
+            }
+            None if has_map => "its perf map does not describe",
+            None => {
+                "has no names: if it has a JIT, let that write a perf map, as Node does with \
+                 NODE_OPTIONS=--perf-basic-prof"
+            }
+        };
+        self.has_unnamed.then(|| format!("pid {} runs generated code that {cure}", self.pid))
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads a JVM whose every structure is made up, and damaged at random.
+
+use proptest::prelude::*;
+use rperf_common::key::key_of;
+use rperf_common::user_stack::UserRegisters;
+
+use super::classes::Class;
+use super::code_cache::{CodeCache, Content};
+use super::compiled::Compiled;
+use super::heap::Heap;
+use super::memory::Memory;
+use super::methods::Methods;
+use super::threads::{self, ThreadFields};
+use super::vm::Vm;
+use super::walk::{Doing, Walk};
+
+/// Each page is any kind of structure, since each field has an offset of its own in it.
+const PAGE: u64 = 4096;
+const SOURCES: [&str; 7] = [
+    include_str!("classes.rs"),
+    include_str!("code_cache.rs"),
+    include_str!("compiled.rs"),
+    include_str!("heap.rs"),
+    include_str!("methods.rs"),
+    include_str!("threads.rs"),
+    include_str!("vm.rs"),
+];
+/// A field with one of these in its name holds a number, and any other a pointer.
+const NUMBERS: [&str; 9] =
+    ["_len", "_size", "_offset", "_index", "_count", "_flags", "_limit", "_version", "_id"];
+
+/// Every quoted word of the readers. Some are left out, as in another version.
+fn names(seed: u64) -> Vec<&'static str> {
+    let quoted = SOURCES.iter().flat_map(|source| source.split('"').skip(1).step_by(2));
+    let mut names: Vec<_> = quoted.filter(|name| name.is_ascii() && !name.contains(' ')).collect();
+    names.sort_unstable();
+    names.dedup();
+    let is_kept = |(at, _): &(u64, _)| !(key_of(seed, *at) >> 8).is_multiple_of(40);
+    (0..).zip(names).filter(is_kept).map(|(_, name)| name).collect()
+}
+
+/// `damage` in 256 words are wild.
+fn word(names: &[&str], (seed, damage): (u64, u8), address: u64) -> u64 {
+    let random = key_of(seed, address) >> 2;
+    let name = names.get((address % PAGE / 8) as usize).copied().unwrap_or_default();
+    match random >> 8 {
+        wild if (random as u8) < damage => [0, u64::MAX, 1 << 63, wild][wild as usize % 4],
+        _ if name == "Symbol::_body" => u64::from_le_bytes(*b"nmethod\0"),
+        plain if NUMBERS.iter().any(|part| name.contains(part)) => 1 + plain % 7,
+        plain if name.is_empty() && plain % 2 == 0 => plain & 0x0303_0303_0303_0303,
+        plain => (1 + plain % 16) * PAGE,
+    }
+}
+
+/// How many methods could be named.
+fn read_everything(seed: u64, damage: u8) -> usize {
+    let (names, all) = (names(seed), names(seed));
+    let page = move |start: u64| {
+        let word = |at| word(&all, (seed, damage), start + 8 * at).to_le_bytes();
+        (start != 0 && start < 64 * PAGE).then(|| (0..PAGE / 8).flat_map(word).collect())
+    };
+    let vm = &Vm::made_up(Memory::new(page), &names, PAGE);
+    let (mut methods, heap) = (Methods::default(), Heap(Default::default()));
+    let mut named = 0;
+    for at in (1..4).map(|page| page * PAGE) {
+        named += usize::from(methods.get(vm, at).is_some_and(|method| {
+            method.pool.field(vm, 1);
+            method.read_bytecode(vm).is_some()
+        }));
+        Class(at).field_offset(vm, "nmethod");
+        let all = threads::all(vm).unwrap_or_default();
+        threads::monitor_owner(vm, &heap, &all[..all.len().min(8)], at);
+        ThreadFields::read(vm).and_then(|fields| fields.lock_owner(vm, &heap, at));
+        if let Some(compiled) = Compiled::read(vm, &mut methods, at) {
+            assert!(compiled.frames_near(vm, &mut methods, at).len() <= 64);
+            compiled.frames_in_monitor(vm, &mut methods, &[]);
+        }
+        let Some(mut code) = CodeCache::read(vm) else { continue };
+        let blob = code.blob_at(vm, &mut methods, 8 * at);
+        named += usize::from(blob.is_some_and(|blob| matches!(blob.content, Content::Compiled(_))));
+        let (ip, stack) = (code.interpreter.start, &|address| vm.word(address));
+        let (code, methods) = (&mut code, &mut methods);
+        let mut walk = Walk { vm, code, methods, stack, awaited_at: &[], frames: Vec::new() };
+        walk.run(UserRegisters { ip, sp: at, fp: at + PAGE, lr: 0 }, Doing::CallingNative);
+        assert!(walk.frames.len() <= 128 + 64);
+    }
+    named
+}
+
+#[test]
+fn the_made_up_structures_get_as_far_as_names() {
+    assert!((0..8).map(|seed| read_everything(seed, 0)).sum::<usize>() > 4);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 2, ..Default::default() })]
+    #[test]
+    fn damage_costs_only_names(seed: u64, damage in 0..64u8) {
+        read_everything(seed, damage);
+    }
+}

@@ -1,0 +1,159 @@
+//! Names a Java lock after the field that it was taken from, and after its class.
+
+use std::rc::Rc;
+
+use rperf_common::lock::{FutexCall, kind};
+use rustc_hash::FxHashMap;
+
+use super::bytecode::{Origin, origin_of_lock};
+use super::classes::without_package;
+use super::heap::Heap;
+use super::methods::{JavaFrame, Place, Position};
+use super::vm::Vm;
+use crate::process::Code;
+
+const LOCKS: &str = "java.util.concurrent.locks.";
+const CONDITION: &str = "Condition";
+const MOST_REMEMBERED: usize = 8192;
+const MOST_PLACES: usize = 32;
+
+#[derive(Default)]
+pub struct LockNames {
+    /// The frames that have been seen to call a lock.
+    takers: FxHashMap<Code, Taker>,
+    /// By the taker and the lock's class.
+    names: FxHashMap<(Option<Place>, u32), Option<Name>>,
+    /// By their address and class.
+    locks: FxHashMap<(u64, u32), Seen>,
+}
+
+struct Taker {
+    frame: JavaFrame,
+    /// Of the lock that it last waited for. This serves a wait that is known only by the thread's
+    /// own futex: one that began before the probes ran, or that the scheduler's probes report.
+    class: Option<u32>,
+}
+
+#[derive(Clone)]
+enum Name {
+    Variable(Rc<str>),
+    /// After a method that takes it, or after its class alone.
+    Description(Rc<str>),
+}
+
+#[derive(Default)]
+struct Seen {
+    /// Where threads have waited for it.
+    places: Vec<Place>,
+    /// A lock that is passed on as an argument has one only where it is not.
+    variable: Option<Rc<str>>,
+}
+
+impl LockNames {
+    /// Remembers a stack's innermost frame outside the locks' own code.
+    pub fn note(&mut self, frames: Vec<(Code, JavaFrame)>, sleepers_class: Option<u32>) {
+        if self.takers.len().max(self.names.len()).max(self.locks.len()) > MOST_REMEMBERED {
+            *self = Self::default();
+        }
+        let taker = frames.into_iter().find(|(_, frame)| !is_locking(frame));
+        if let Some((code, frame)) = taker {
+            let class = sleepers_class.or(self.takers.get(&code).and_then(|known| known.class));
+            self.takers.insert(code, Taker { frame, class });
+        }
+    }
+
+    pub fn places_of(&self, lock: &FutexCall) -> &[Place] {
+        self.locks.get(&(lock.address, lock.value)).map_or(&[], |seen| &seen.places)
+    }
+
+    pub fn get(
+        &mut self,
+        vm: &Vm,
+        heap: &Heap,
+        call: &FutexCall,
+        stack: &[Code],
+    ) -> Option<Rc<str>> {
+        let taker = stack.iter().find(|code| self.takers.contains_key(code));
+        let mut taker = taker.and_then(|code| self.takers.get_mut(code));
+        let is_own_futex = call.kind & kind::JAVA == 0;
+        let class = if is_own_futex { taker.as_ref()?.class.unwrap_or(0) } else { call.value };
+        taker.iter_mut().for_each(|taker| taker.class = Some(class));
+        let taker = taker.map(|taker| &taker.frame);
+        let look_up = || {
+            let class = heap.class_in_value(class).and_then(|class| class.name(vm));
+            name(vm, taker, class.as_deref().map(short_class))
+        };
+        let place = taker.map(JavaFrame::place);
+        let name = self.names.entry((place, class)).or_insert_with(look_up).clone();
+        let mut alone = Seen::default();
+        let seen = match is_own_futex {
+            true => &mut alone,
+            false => self.locks.entry((call.address, class)).or_default(),
+        };
+        let has_room = seen.places.len() < MOST_PLACES;
+        seen.places.extend(place.filter(|place| has_room && !seen.places.contains(place)));
+        match name {
+            Some(Name::Variable(name)) => Some(seen.variable.insert(name).clone()),
+            Some(Name::Description(name)) => seen.variable.clone().or(Some(name)),
+            None => seen.variable.clone(),
+        }
+    }
+}
+
+fn is_locking(frame: &JavaFrame) -> bool {
+    match (frame.method.class.as_str(), frame.method.name.as_str()) {
+        ("jdk.internal.misc.Unsafe", _) => true,
+        // Conditions wait through these.
+        ("java.util.concurrent.ForkJoinPool", "managedBlock" | "unmanagedBlock") => true,
+        (class, _) => class.starts_with(LOCKS),
+    }
+}
+
+/// The JDK's locks leave the waiting to an inner class.
+fn short_class(class: &str) -> &str {
+    match class.strip_prefix(LOCKS) {
+        Some(name) if name.ends_with("$ConditionObject") => CONDITION,
+        Some(name) => name.split('$').next().unwrap_or(name),
+        None => without_package(class),
+    }
+}
+
+/// `class` is that of the object that a thread waited for.
+fn name(vm: &Vm, taker: Option<&JavaFrame>, class: Option<&str>) -> Option<Name> {
+    let Some(taker) = taker else { return Some(Name::Description(class?.into())) };
+    if let Some(variable) = variable(vm, taker, class) {
+        return Some(Name::Variable(variable.into()));
+    }
+    let (owner, method) = (without_package(&taker.method.class), &taker.method.name);
+    Some(Name::Description(format!("{owner}.{method}() ({})", class?).into()))
+}
+
+fn variable(vm: &Vm, taker: &JavaFrame, class: Option<&str>) -> Option<String> {
+    let (method, owner) = (&taker.method, without_package(&taker.method.class));
+    let field = |index: u16, suffix: &str| {
+        let field = method.pool.field(vm, index.into())?;
+        let declared = field.descriptor.trim_start_matches('[').strip_prefix('L')?;
+        let declared = declared.trim_end_matches(';').rsplit('/').next()?;
+        let class = class.unwrap_or(declared);
+        // A thread that awaited a condition goes on to wait for its lock, which is another field.
+        (declared != CONDITION || class == CONDITION).then_some(())?;
+        Some(format!("{}.{}{suffix} ({class})", without_package(&field.class), field.name))
+    };
+    let origin = match taker.position {
+        Position::Entry if method.is_synchronized() && method.is_static() => {
+            return Some(format!("{owner}.class"));
+        }
+        Position::Entry if method.is_synchronized() => Origin::This,
+        Position::At(bci) => origin_of_lock(&method.read_bytecode(vm)?, bci)?,
+        Position::Entry | Position::Unknown => return None,
+    };
+    match origin {
+        Origin::This if method.is_static() => None,
+        Origin::This => Some(format!("{owner}.this ({})", class.unwrap_or(owner))),
+        Origin::Field(index) | Origin::Through(index) => field(index, ""),
+        Origin::Element(index) => field(index, "[]"),
+        Origin::Constant(index) => {
+            Some(format!("{}.class", without_package(&method.pool.class_name(vm, index.into())?)))
+        }
+    }
+}
