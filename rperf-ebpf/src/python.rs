@@ -77,8 +77,11 @@ fn current_thread(interpreter: &'static Interpreter, tid: u32) -> u64 {
     let mut own = bpf_pidns_info { pid: 0, tgid: 0 };
     let [device, inode] = interpreter.pid_namespace;
     // SAFETY: the helper writes `own` and no more.
-    let failed = unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut own, size_of_val(&own) as u32) };
-    let Some(slot) = PYTHON_THREADS.get(tid % THREAD_SLOTS).filter(|_| failed == 0) else { return 0 };
+    let failed =
+        unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut own, size_of_val(&own) as u32) };
+    let Some(slot) = PYTHON_THREADS.get(tid % THREAD_SLOTS).filter(|_| failed == 0) else {
+        return 0;
+    };
     let last = slot.get();
     if interpreter.is_thread(&word, last, own.pid) {
         return last;
@@ -92,7 +95,8 @@ fn current_thread(interpreter: &'static Interpreter, tid: u32) -> u64 {
 
 extern "C" fn next_thread(_: u64, search: &mut Search) -> u64 {
     let Search { interpreter, cursor, own_tid } = search;
-    let goes_on = interpreter.advance(&word, cursor) && !interpreter.is_thread(&word, cursor.thread, *own_tid);
+    let goes_on = interpreter.advance(&word, cursor)
+        && !interpreter.is_thread(&word, cursor.thread, *own_tid);
     if goes_on { GO_ON } else { STOP }
 }
 

@@ -61,7 +61,9 @@ impl SavedRegisters {
 pub fn read_user<const WORDS: usize>(address: u64) -> [u64; WORDS] {
     let mut words = [0; WORDS];
     // SAFETY: the helper checks the address, and writes `words` and no more.
-    unsafe { bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * WORDS as u32, address as *const _) };
+    unsafe {
+        bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * WORDS as u32, address as *const _)
+    };
     words
 }
 

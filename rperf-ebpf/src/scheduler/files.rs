@@ -26,17 +26,19 @@ macro_rules! offset {
     };
 }
 
+/// The address of a task's open file, or zero.
+#[inline(always)]
+fn file_at(task: u64, number: u64) -> u64 {
+    let table = pointer(pointer(task, offset!(task_files)), offset!(files_table));
+    let is_within = number.wrapping_sub(read::<u32>(table, offset!(table_length)).into()) >> 63;
+    let slot = pointer(table, offset!(table_files)).wrapping_add(8 * number);
+    pointer(slot & is_within.wrapping_neg(), 0)
+}
+
 #[inline(never)]
 pub fn describe(details: &mut CallDetails, task: u64, saved: SavedRegisters) {
-    let table = pointer(pointer(task, offset!(task_files)), offset!(files_table));
-    let length = u64::from(read::<u32>(table, offset!(table_length)));
-    let files = pointer(table, offset!(table_files));
-    // Beyond the table, this reads at a null pointer, which gives zeros from there on.
-    let file_at = |number: u64| {
-        let is_within = number.wrapping_sub(length) >> 63;
-        pointer(files.wrapping_add(8 * number) & is_within.wrapping_neg(), 0)
-    };
-    let file = file_at(u64::from(saved.argument::<0>() as u32));
+    let number = u64::from(saved.argument::<0>() as u32);
+    let file = file_at(task, number);
     details.arguments = [saved.argument::<1>(), saved.argument::<2>()];
     details.inode = pointer(file, offset!(file_inode));
     details.mode = read::<u32>(details.inode, offset!(inode_mode)) & 0xffff;
@@ -44,24 +46,28 @@ pub fn describe(details: &mut CallDetails, task: u64, saved: SavedRegisters) {
     let room = details.name.len() as u32;
     // SAFETY: the helper checks the address, and writes at most `room` bytes.
     unsafe { bpf_probe_read_kernel_str(details.name.as_mut_ptr().cast(), room, name as *const _) };
-
-    let call = saved.system_call() as u32;
-    let polling = volatile(&SCHEDULER_SETTINGS.polling_calls[call as usize / 64 % 8]);
-    details.serves = match call < 512 && polling >> (call % 64) & 1 != 0 {
-        true => (0..FILES_SEARCHED).any(|number| serves(file_at(number))),
-        false => serves(file),
-    }
-    .into();
+    details.serves = rperf_waits_for_requests(task, saved.system_call() as u32, number);
 }
 
-/// Whether a file is a socket that requests come in by.
+/// 1 or 0. It is exported, as is the next, so that the verifier checks it once and not for each
+/// path that leads to it.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn serves(file: u64) -> bool {
-    if file == 0
-        || read::<u32>(pointer(file, offset!(file_inode)), offset!(inode_mode)) & FILE_TYPE
-            != SOCKET
-    {
-        return false;
+pub extern "C" fn rperf_waits_for_requests(task: u64, call: u32, number: u64) -> u32 {
+    let polling = volatile(&SCHEDULER_SETTINGS.polling_calls[call as usize / 64 % 8]);
+    match call < 512 && polling >> (call % 64) & 1 != 0 {
+        true => (0..FILES_SEARCHED).any(|number| rperf_is_server_socket(task, number) != 0).into(),
+        false => rperf_is_server_socket(task, number),
+    }
+}
+
+/// 1 for a socket that requests come in by, else 0.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn rperf_is_server_socket(task: u64, number: u64) -> u32 {
+    let file = file_at(task, number);
+    if read::<u32>(pointer(file, offset!(file_inode)), offset!(inode_mode)) & FILE_TYPE != SOCKET {
+        return 0;
     }
     let sock = pointer(pointer(file, offset!(file_socket)), offset!(socket_sock));
     let word: u32 = read(sock, offset!(sock_family));
@@ -73,5 +79,5 @@ fn serves(file: u64) -> bool {
     let is_bound_datagram =
         is(state, TCP_CLOSE) & (is(read::<u32>(sock, offset!(sock_port)) & 0xffff, 0) ^ 1);
     let is_internet = is(family, AF_INET) | is(family, AF_INET6);
-    is(family, AF_UNIX) & has_address | is_internet & (has_backlog | is_bound_datagram) != 0
+    (is(family, AF_UNIX) & has_address | is_internet & (has_backlog | is_bound_datagram)) as u32
 }

@@ -55,7 +55,8 @@ pub fn claim(cpu: &Cpu, task: u64) -> Option<&'static ThreadState> {
 
 #[inline(never)]
 pub fn free(task: u64) {
-    for key in THREAD_KEYS.get(bucket_of(task)).into_iter().flat_map(|bucket| &bucket.0) {
+    let Some(bucket) = THREAD_KEYS.get(bucket_of(task)) else { return };
+    for key in &bucket.0 {
         key.replace_if(task, 0);
     }
 }
