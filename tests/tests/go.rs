@@ -64,8 +64,8 @@ fn so_has_a_position_independent_one_of_the_newest_go() -> Result<()> {
 
 e2e!(readers_of_a_global_rwmutex_blame_its_writer);
 fn readers_of_a_global_rwmutex_blame_its_writer() -> Result<()> {
-    for go in [DEBIAN_GO, NEWEST_GO] {
-        let report = report_of("--user", &go_workload(go, &[])?, "rwmutex")?;
+    for (go, flags) in BUILDS {
+        let report = report_of("--user", &go_workload(go, &flags[1..])?, "rwmutex")?;
         let lock = &report["locks"][0];
         assert_eq!(
             (&lock["name"], &lock["type"]),
@@ -107,8 +107,8 @@ fn goroutines_that_were_stuck_before_the_start_trip_the_gate() -> Result<()> {
     Ok(())
 }
 
-e2e!(a_storm_is_sampled_and_still_agrees_with_the_block_profile);
-fn a_storm_is_sampled_and_still_agrees_with_the_block_profile() -> Result<()> {
+e2e!(a_storm_is_sampled_and_its_total_is_still_right);
+fn a_storm_is_sampled_and_its_total_is_still_right() -> Result<()> {
     let report = watched_process("--user", held(&go_workload(DEBIAN_GO, &[STRIPPED])?, "convoy")?)?;
     let lock = &report["locks"][0];
     assert_eq!(lock["estimated"], true, "{lock:#}");

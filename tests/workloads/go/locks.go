@@ -92,8 +92,6 @@ func run(mode string) {
 	switch mode {
 	case "mutex":
 		inParallel(8, 4000, func(int) { store.Put(1) })
-	case "fixed":
-		inParallel(8, 4000, func(int) { store.hold(int(encode(1, 50000) & 1)) })
 	case "inlined":
 		inParallel(4, 200, func(int) { store.hold(500000) })
 	case "storm":

@@ -1,7 +1,6 @@
 """Locks whose waits are known. The first argument is the mode.
 
-With a second argument it waits for a line of input before it starts. It ends
-by printing the nanoseconds that the work took.
+It ends by printing the nanoseconds that the work took.
 """
 import hashlib
 import queue
@@ -37,10 +36,6 @@ class Index:
                 checksum()
             time.sleep(0.0005)
 
-    def add_unlocked(self, count: int) -> None:
-        for _ in range(count):
-            checksum()
-
 
 def transfer(source: ContextManager[object], sink: ContextManager[object]) -> None:
     with source:
@@ -72,7 +67,7 @@ def unequal_holders() -> None:
             long_part()
             short_part()
 
-    in_threads(work, 20, threads=2)
+    in_threads(work, 14, threads=2)
 
 
 def idle() -> None:
@@ -91,7 +86,7 @@ def idle() -> None:
     ]
     for thread in threads:
         thread.start()
-    for item in [1] * 20 + [0] * 2:
+    for item in [1] * 10 + [0] * 2:
         time.sleep(0.03)
         plain.put(item)
         simple.put(item)
@@ -111,18 +106,14 @@ def deadlock() -> None:
 
 MODES: dict[str, Callable[[], None]] = {
     "gil": unequal_holders,
-    "processes": lambda: in_processes(score_rows, 5_000_000),
-    "lock": lambda: in_threads(Index(threading.Lock()).add_blocks, 70),
-    "rlock": lambda: in_threads(Index(threading.RLock()).add_blocks, 70),
-    "unlocked": lambda: in_threads(Index(threading.Lock()).add_unlocked, 100, threads=2),
+    "processes": lambda: in_processes(score_rows, 8_000_000),
+    "lock": lambda: in_threads(Index(threading.Lock()).add_blocks, 50),
+    "rlock": lambda: in_threads(Index(threading.RLock()).add_blocks, 50),
     "idle": idle,
     "deadlock": deadlock,
 }
 
 if __name__ == "__main__":
-    if len(sys.argv) > 2:
-        print("ready", flush=True)
-        input()
     start = time.monotonic_ns()
     MODES[sys.argv[1]]()
     print("elapsed", time.monotonic_ns() - start, file=sys.stderr)

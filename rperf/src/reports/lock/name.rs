@@ -29,6 +29,11 @@ pub fn after_function(taker: Option<&Site>, kind: &str) -> String {
 
 /// The way into a variable stops at the lock, since what is inside that is the library's.
 pub fn after_variable(variable: &Variable) -> String {
+    // Go's locks guard nothing inside them, but are built from one another.
+    let of_go = |name: &str| matches!(name, "sync.Mutex" | "sync.RWMutex" | "sync.Once");
+    if let Some(lock) = variable.steps.iter().find(|it| it.type_name.as_deref().is_some_and(of_go)) {
+        return lock.path.clone();
+    }
     let mut locks = variable.steps.iter().filter(|step| {
         step.type_name.as_deref().is_some_and(is_lock_type) && !is_private_field(&step.path)
     });
