@@ -15,3 +15,17 @@ pub fn is_executor(named: &NamedFrame) -> bool {
     let function = named.frame.function.trim_start_matches('<');
     ["tokio::runtime::", "async_executor::", "async_io::"].iter().any(|it| function.starts_with(it))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtimes::native::frames::bare_frame;
+
+    #[test]
+    fn an_executor_is_known_by_its_threads_or_its_functions() {
+        let names = [b"tokio-runtime-w\0", b"tokio-rt-worker\0", b"rayon-worker\0\0\0\0"];
+        assert_eq!(names.map(|name| is_worker(bytemuck::cast(*name))), [true, true, false]);
+        let functions = ["<tokio::runtime::park::Inner>::park", "shop::tokio::runtime::run"];
+        assert_eq!(functions.map(|it| is_executor(&bare_frame(it.into(), None))), [true, false]);
+    }
+}

@@ -48,7 +48,7 @@ impl Tables {
         let named = |Call { function, file, line, is_wrapper }| NamedFrame {
             is_runtime: is_wrapper || RUNTIME_PACKAGES.iter().any(|it| function.starts_with(it)),
             frame: Frame {
-                function,
+                function: without_host(&function).into(),
                 source: file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(&file))),
                 dso: Some(binary.name.to_string()),
             },
@@ -56,6 +56,15 @@ impl Tables {
         let calls = self.0.calls(&self.0.function_at(address)?, address);
         (!calls.is_empty()).then(|| calls.into_iter().map(named).collect())
     }
+}
+
+/// `tsdb.Open` for `github.com/prometheus/prometheus/tsdb.Open`, as Go code itself has it.
+fn without_host(function: &str) -> &str {
+    let path = function.split(['[', '(']).next().unwrap_or_default();
+    let has_host = path.split_once('/').is_some_and(|(first, _)| first.contains('.'));
+    let short = &function[path.rfind('/').map_or(0, |at| at + 1)..];
+    let is_mistakable = RUNTIME_PACKAGES.iter().any(|package| short.starts_with(package));
+    if has_host && !is_mistakable { short } else { function }
 }
 
 pub struct Go {

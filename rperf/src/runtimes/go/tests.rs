@@ -66,6 +66,14 @@ fn an_address_has_its_inlined_calls_and_its_frame_size() {
     assert!(tables.function_at(TEXT + 32).is_none() && tables.function_at(TEXT - 1).is_none());
 }
 
+#[test]
+fn a_function_keeps_its_package_and_loses_its_host() {
+    assert_eq!(super::without_host("a.io/db/tsdb.(*Map[a.io/b.T]).Get"), "tsdb.(*Map[a.io/b.T]).Get");
+    for whole in ["net/http.Get", "main.F[a.io/b.T]", "k8s.io/pkg/runtime.Decode"] {
+        assert_eq!(super::without_host(whole), whole);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(16),

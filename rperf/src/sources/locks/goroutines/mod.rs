@@ -4,6 +4,7 @@
 
 mod budget;
 mod queues;
+mod recent;
 mod uprobes;
 mod watch;
 
@@ -33,6 +34,9 @@ const DRAIN_EVERY: Duration = Duration::from_millis(50);
 const MOST_PROCESSES: usize = 64;
 
 const CHANNELS: &str = "goroutines that wait on channels or a sync.Cond are not counted; Go's block profile shows them";
+
+const MISSED: &str = "some goroutines that were asleep before rperf looked are not counted, since they are \
+    too many or cannot be read; Go's goroutine profile lists them";
 
 pub struct Goroutines {
     options: Options,
@@ -123,9 +127,10 @@ impl Goroutines {
         let losses = cpus.map(|cpu| cpu.lost[Loss::SampleRingFull as usize].get()).sum();
         let has_lost = std::mem::replace(&mut self.ring_losses, losses) != losses;
         for (pid, slot) in self.processes.values_mut() {
-            if let Some(Err(error)) =
-                slot.as_mut().map(|watch| watch.go_on(has_lost, session, totals))
-            {
+            if slot.as_ref().is_some_and(|watch| watch.has_missed_sleepers) {
+                self.warnings.insert(MISSED.into());
+            }
+            if let Some(Err(error)) = slot.as_mut().map(|watch| watch.go_on(has_lost, session, totals)) {
                 *slot = None;
                 if std::fs::read_link(format!("/proc/{pid}/exe")).is_ok() {
                     self.warnings.insert(unseen(&format!("process {pid}"), &format!("{error:#}")));

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
 use super::queues::{Lock, Queues, Sleeper};
+use super::recent::{Finding, Recent};
 use super::uprobes::Uprobes;
 use crate::kernel::{self, memory};
 use crate::process::{LATEST, SpaceId, Stack};
@@ -26,17 +27,9 @@ use crate::sources::locks::totals::{
 use crate::target::name_of;
 
 const MOST_REMEMBERED: usize = 16_384;
-const MOST_RECENT: usize = 32_768;
 const MOST_BLOCKED: usize = 256;
 /// A shorter wait that the end of its process cuts off is no sign of trouble.
 const STUCK_AFTER_NS: u64 = 400_000_000;
-
-/// Waiting that a stack suffered or caused.
-struct Finding {
-    lock: Rc<Lock>,
-    role: Role,
-    sample: StackSample,
-}
 
 enum State {
     New,
@@ -55,12 +48,12 @@ pub struct Watch {
     pub uprobes: Uprobes,
     /// The address of `runtime.semtable`.
     table: Option<u64>,
+    pub has_missed_sleepers: bool,
     state: State,
     budget: Budget,
     queues: Queues,
     /// Since the budget was last full.
-    recent: Vec<Finding>,
-    recent_since_ns: u64,
+    recent: Recent,
     stacks: FxHashMap<Box<[u64]>, (Stack, Option<SemaphoreUse>)>,
     /// By semaphore.
     locks: FxHashMap<(u64, LockType), Rc<Lock>>,
@@ -75,20 +68,7 @@ impl Watch {
     ) -> Self {
         let (budget, queues, recent, stacks, locks) = Default::default();
         let (options, state) = (options.clone(), State::New);
-        Self {
-            pid,
-            space,
-            options,
-            uprobes,
-            table,
-            state,
-            budget,
-            queues,
-            recent,
-            recent_since_ns: 0,
-            stacks,
-            locks,
-        }
+        Self { pid, space, options, uprobes, table, has_missed_sleepers: false, state, budget, queues, recent, stacks, locks }
     }
 
     /// Puts the uprobes in when the budget allows. `has_lost` says that events may be missing.
@@ -110,13 +90,15 @@ impl Watch {
         }
         let now_ns = kernel::now();
         self.estimate_until(now_ns, totals);
-        (self.state, self.recent, self.recent_since_ns) = (State::Watching, Vec::new(), now_ns);
-        self.find_sleepers(now_ns, session);
+        self.state = State::Watching;
+        self.recent.restart(now_ns);
+        self.has_missed_sleepers |= !self.find_sleepers(now_ns, session);
         Ok(())
     }
 
-    fn find_sleepers(&mut self, since_ns: u64, session: &mut Session) {
-        let (pid, Some(table)) = (self.pid, self.table) else { return };
+    /// False if some may have been missed.
+    fn find_sleepers(&mut self, since_ns: u64, session: &mut Session) -> bool {
+        let (pid, Some(table)) = (self.pid, self.table) else { return false };
         let list = move || {
             let memory = File::open(format!("/proc/{pid}/mem")).ok()?;
             Some(semaphores::sleepers(table, |address, count| {
@@ -127,7 +109,8 @@ impl Watch {
             }))
         };
         let comm = comm_words(&name_of(pid).unwrap_or_default());
-        for found in memory::guarded(pid, list).unwrap_or_default() {
+        let Some(sleepers) = memory::guarded(pid, list) else { return false };
+        for found in &sleepers {
             let stack = session.unwind_sleeper(pid, pid, found.registers);
             let frames = session.runtimes.frames(self.space, &stack, &session.processes);
             let Some(used_as) = waits::of_goroutine(&frames) else { continue };
@@ -138,6 +121,7 @@ impl Watch {
                 Sleeper { lock, since_ns, was_found: true, thread, tid: 0, cgroup: 0 },
             );
         }
+        sleepers.len() < semaphores::MOST_SLEEPERS
     }
 
     pub fn take_in(&mut self, event: &SemaphoreEvent, session: &mut Session, totals: &mut Totals) {
@@ -147,9 +131,8 @@ impl Watch {
         if !matches!(self.state, State::Watching) {
             return;
         }
-        if is_quiet || self.recent.len() >= MOST_RECENT {
-            self.recent.clear();
-            self.recent_since_ns = self.recent_since_ns.max(time_ns);
+        if is_quiet || self.recent.is_full() {
+            self.recent.restart(time_ns);
         }
         let cgroup = if self.options.by_cgroup { event.cgroup } else { 0 };
         if event.semaphore != 0 {
@@ -165,18 +148,14 @@ impl Watch {
             if self.options.holders && weight.ns > self.min_wait_ns() / 2 * weight.waits {
                 let thread = ThreadStack { stack: self.stack_of(event, session).0, comm };
                 let sample = StackSample { thread, tid, cgroup, weight, is_exact: true };
-                self.add(
-                    Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample },
-                    time_ns,
-                    totals,
-                );
+                self.recent.add(Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample }, time_ns, totals);
             }
             self.end_wait(sleeper, time_ns, totals);
         }
         if !is_affordable {
             self.uprobes.detach();
             self.end_all_waits(time_ns, totals);
-            let window_ns = time_ns.saturating_sub(self.recent_since_ns).max(1);
+            let window_ns = time_ns.saturating_sub(self.recent.since_ns).max(1);
             self.state = State::Paused { since_ns: time_ns, window_ns };
         }
     }
@@ -245,35 +224,14 @@ impl Watch {
         let weight = Weight { waits: 1, ns: now_ns.saturating_sub(since_ns) };
         if weight.ns >= self.min_wait_ns() {
             let sample = StackSample { thread, tid, cgroup, weight, is_exact: true };
-            self.add(Finding { lock, role: Role::Waiter, sample }, now_ns, totals);
+            self.recent.add(Finding { lock, role: Role::Waiter, sample }, now_ns, totals);
         }
     }
 
-    fn add(&mut self, mut finding: Finding, now_ns: u64, totals: &mut Totals) {
-        finding.add_to(totals, &finding.sample);
-        let Weight { waits, ns } = &mut finding.sample.weight;
-        *ns = now_ns.saturating_sub(self.recent_since_ns).saturating_mul(*waits).min(*ns);
-        self.recent.push(finding);
-    }
-
-    /// Repeats the recent findings as often as their window fits into the pause so far.
     fn estimate_until(&mut self, now_ns: u64, totals: &mut Totals) {
-        let State::Paused { since_ns, window_ns } = &mut self.state else { return };
-        let pause_ns = now_ns.saturating_sub(std::mem::replace(since_ns, now_ns));
-        let mut carried = [*window_ns / 2; 2];
-        for finding in &self.recent {
-            let carried = &mut carried[finding.role as usize];
-            *carried += pause_ns;
-            let times = *carried / *window_ns;
-            *carried %= *window_ns;
-            let Weight { waits, ns } = finding.sample.weight;
-            let weight = Weight { waits: waits * times, ns: ns * times };
-            if times > 0 {
-                finding.add_to(
-                    totals,
-                    &StackSample { weight, is_exact: false, ..finding.sample.clone() },
-                );
-            }
+        if let State::Paused { since_ns, window_ns } = &mut self.state {
+            let pause_ns = now_ns.saturating_sub(std::mem::replace(since_ns, now_ns));
+            self.recent.repeat(*window_ns, pause_ns, totals);
         }
     }
 
@@ -319,11 +277,3 @@ impl Watch {
     }
 }
 
-impl Finding {
-    fn add_to(&self, totals: &mut Totals, sample: &StackSample) {
-        match self.role {
-            Role::Waiter => totals.add_sampled_wait(self.lock.identity, &self.lock.futex, sample),
-            Role::Holder => totals.add_stack(self.lock.identity.id(), Role::Holder, sample),
-        }
-    }
-}
