@@ -31,7 +31,8 @@ pub fn after_function(taker: Option<&Site>, kind: &str) -> String {
 pub fn after_variable(variable: &Variable) -> String {
     // Go's locks guard nothing inside them, but are built from one another.
     let of_go = |name: &str| matches!(name, "sync.Mutex" | "sync.RWMutex" | "sync.Once");
-    if let Some(lock) = variable.steps.iter().find(|it| it.type_name.as_deref().is_some_and(of_go)) {
+    if let Some(lock) = variable.steps.iter().find(|it| it.type_name.as_deref().is_some_and(of_go))
+    {
         return lock.path.clone();
     }
     let mut locks = variable.steps.iter().filter(|step| {

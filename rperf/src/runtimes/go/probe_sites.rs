@@ -42,10 +42,12 @@ pub(super) fn find(tables: &Pclntab) -> Option<ProbeSites> {
         }
     };
     let (code, start) = code_of(RELEASE)?;
-    // It is the first variable without an initial value whose address the function takes.
+    // Of the zeroed variables whose addresses the function takes, only the table has pointers, and
+    // the linker puts such variables first.
     let table = addresses_taken(&code, start)
         .into_iter()
-        .find(|at| tables.image.file_offset(*at).is_none());
+        .filter(|at| tables.image.file_offset(*at).is_none())
+        .min();
     Some(ProbeSites { queue: only_call(ACQUIRE, QUEUE)?, ready: only_call(RELEASE, READY)?, table })
 }
 

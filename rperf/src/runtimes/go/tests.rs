@@ -68,7 +68,10 @@ fn an_address_has_its_inlined_calls_and_its_frame_size() {
 
 #[test]
 fn a_function_keeps_its_package_and_loses_its_host() {
-    assert_eq!(super::without_host("a.io/db/tsdb.(*Map[a.io/b.T]).Get"), "tsdb.(*Map[a.io/b.T]).Get");
+    assert_eq!(
+        super::without_host("a.io/db/tsdb.(*Map[a.io/b.T]).Get"),
+        "tsdb.(*Map[a.io/b.T]).Get"
+    );
     for whole in ["net/http.Get", "main.F[a.io/b.T]", "k8s.io/pkg/runtime.Decode"] {
         assert_eq!(super::without_host(whole), whole);
     }

@@ -130,7 +130,9 @@ impl Goroutines {
             if slot.as_ref().is_some_and(|watch| watch.has_missed_sleepers) {
                 self.warnings.insert(MISSED.into());
             }
-            if let Some(Err(error)) = slot.as_mut().map(|watch| watch.go_on(has_lost, session, totals)) {
+            if let Some(Err(error)) =
+                slot.as_mut().map(|watch| watch.go_on(has_lost, session, totals))
+            {
                 *slot = None;
                 if std::fs::read_link(format!("/proc/{pid}/exe")).is_ok() {
                     self.warnings.insert(unseen(&format!("process {pid}"), &format!("{error:#}")));

@@ -49,7 +49,10 @@ impl Recent {
             let Weight { waits, ns } = finding.sample.weight;
             let weight = Weight { waits: waits * times, ns: ns * times };
             if times > 0 {
-                finding.add_to(totals, &StackSample { weight, is_exact: false, ..finding.sample.clone() });
+                finding.add_to(
+                    totals,
+                    &StackSample { weight, is_exact: false, ..finding.sample.clone() },
+                );
             }
         }
     }

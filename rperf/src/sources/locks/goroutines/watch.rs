@@ -68,7 +68,20 @@ impl Watch {
     ) -> Self {
         let (budget, queues, recent, stacks, locks) = Default::default();
         let (options, state) = (options.clone(), State::New);
-        Self { pid, space, options, uprobes, table, has_missed_sleepers: false, state, budget, queues, recent, stacks, locks }
+        Self {
+            pid,
+            space,
+            options,
+            uprobes,
+            table,
+            has_missed_sleepers: false,
+            state,
+            budget,
+            queues,
+            recent,
+            stacks,
+            locks,
+        }
     }
 
     /// Puts the uprobes in when the budget allows. `has_lost` says that events may be missing.
@@ -148,7 +161,11 @@ impl Watch {
             if self.options.holders && weight.ns > self.min_wait_ns() / 2 * weight.waits {
                 let thread = ThreadStack { stack: self.stack_of(event, session).0, comm };
                 let sample = StackSample { thread, tid, cgroup, weight, is_exact: true };
-                self.recent.add(Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample }, time_ns, totals);
+                self.recent.add(
+                    Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample },
+                    time_ns,
+                    totals,
+                );
             }
             self.end_wait(sleeper, time_ns, totals);
         }
@@ -276,4 +293,3 @@ impl Watch {
         blocked
     }
 }
-
