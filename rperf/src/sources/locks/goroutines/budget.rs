@@ -2,8 +2,8 @@
 //! program can skip, so the only way to cost less is to take the uprobes out for a while.
 
 /// The time that pays for one hit.
-const NS_PER_HIT: u64 = 80_000;
-const BURST_NS: u64 = 6000 * NS_PER_HIT;
+const NS_PER_HIT: u64 = 200_000;
+const BURST_NS: u64 = 4000 * NS_PER_HIT;
 
 /// A token bucket, kept as the time at which it will be full again.
 #[derive(Default)]
@@ -32,7 +32,7 @@ mod tests {
         let mut budget = Budget::default();
         assert!((0..100_000).all(|hit| budget.spend(hit * NS_PER_HIT)));
         let later = 200_000 * NS_PER_HIT;
-        assert_eq!((0..9000).filter(|_| budget.spend(later)).count(), 6000);
+        assert_eq!((0..9000).filter(|_| budget.spend(later)).count(), 4000);
         assert!(!budget.is_full(later + 8999 * NS_PER_HIT));
         assert!(budget.is_full(later + 9000 * NS_PER_HIT));
     }

@@ -16,7 +16,7 @@ use crate::probes::Config;
 use crate::process::files::RegularFile;
 use crate::runtimes::go::probe_sites::ProbeSites;
 
-/// Room for twice the events that a process may send at once.
+/// Room for three times the events that a process may send at once.
 const RING_BYTES: u32 = 4 << 20;
 
 pub fn configure(config: &mut Config, btf: &Btf) -> Result<()> {
