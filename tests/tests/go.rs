@@ -151,3 +151,23 @@ fn a_go_program_in_a_container_is_seen() -> Result<()> {
     assert_eq!(report["locks"][0]["holders"][0]["source"], line("reload releases")?, "{report:#}");
     Ok(())
 }
+
+/// The first cause that `why` gives for a command.
+pub fn first_cause(command: &[String]) -> Result<Value> {
+    needs_root()?;
+    needs_cpus(2)?;
+    let report = rperf("why --format json --").args(command).succeed()?.json()?;
+    let cause = &report["causes"][0];
+    assert_eq!((&cause["kind"], &cause["minor"]), (&json!("lock"), &json!(false)), "{report:#}");
+    Ok(cause.clone())
+}
+
+e2e!(why_blames_a_mutex_on_the_code_under_it);
+fn why_blames_a_mutex_on_the_code_under_it() -> Result<()> {
+    let program = go_workload(DEBIAN_GO, &[STRIPPED])?.display().to_string();
+    let cause = first_cause(&[program, "mutex".into()])?;
+    assert_eq!(cause["name"], "main.(*Store).Put()", "{cause:#}");
+    assert_eq!(cause["culprits"][0]["function"], "main.encode", "{cause:#}");
+    assert_eq!(cause["waiters"][0]["source"], line("put takes")?);
+    Ok(())
+}

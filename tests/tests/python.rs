@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rperf_tests::*;
 
-use crate::go::has_warning;
+use crate::go::{first_cause, has_warning};
 use crate::lock::{number, rows, sum, total};
 
 fn line(marker: &str) -> Result<String> {
@@ -123,5 +123,17 @@ fn the_report_says_that_it_cannot_see_asyncios_locks() -> Result<()> {
     let script = "import asyncio; asyncio.run(asyncio.sleep(0.4))";
     let python = needs_program(DEBIAN_PYTHON)?.display().to_string();
     assert!(has_warning(&report_of(&[python, "-c".into(), script.into()])?, "asyncio"));
+    Ok(())
+}
+
+e2e!(why_blames_the_gil_and_a_lock_on_the_code_under_them);
+fn why_blames_the_gil_and_a_lock_on_the_code_under_them() -> Result<()> {
+    for (mode, name, function) in
+        [("gil", "Python GIL", "score_rows"), ("lock", "Index.add_blocks()", "checksum")]
+    {
+        let cause = first_cause(&python_workload(DEBIAN_PYTHON, mode)?)?;
+        assert_eq!(cause["name"], name, "{cause:#}");
+        assert!(rows(&cause["culprits"][0], "stack").contains(&function.into()), "{cause:#}");
+    }
     Ok(())
 }

@@ -27,6 +27,17 @@ pub struct Timeline {
     pub sites: Vec<CodeSite>,
     pub functions: Vec<String>,
     pub throttlings: Vec<Throttling>,
+    /// Worst first.
+    pub goroutine_locks: Vec<GoroutineLock>,
+}
+
+/// A lock whose waiters block no thread, and so are not in the schedule.
+pub struct GoroutineLock {
+    pub resource: ResourceId,
+    pub waited_ns: u64,
+    pub waiter: SiteId,
+    /// The functions that release it. A thread that runs in one is taken to hold it.
+    pub holders: Vec<FunctionId>,
 }
 
 /// The threads whose budget is wanted: the whole target, or one process or cgroup of it.

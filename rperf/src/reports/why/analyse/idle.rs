@@ -5,6 +5,7 @@
 
 use std::mem::discriminant;
 
+use super::goroutines::{self, Queue};
 use super::grid::Grid;
 use super::ledger::{Account, Ledger};
 use super::roots::{Root, Roots};
@@ -97,6 +98,8 @@ impl<'a> Snapshots<'a> {
             ledger.charge(Account::Unexplained, Loss::Idle, None, free_ns);
             return;
         }
+        let is_still = Vec::from_iter(self.all.iter().map(|snapshot| snapshot.running == 0));
+        let queues = goroutines::queues(&self.roots.waits, self.grid, &is_still);
         for (instant, snapshot) in self.all.iter().enumerate() {
             let (time, core_ns) = (self.grid.time(instant), free_ns / free as f64);
             let others = &snapshot.others
@@ -107,7 +110,8 @@ impl<'a> Snapshots<'a> {
             let idle = cores.saturating_sub(snapshot.running + others.len()) as f64;
             if idle > 0.0 {
                 let roots = self.roots;
-                Division { roots, ledger, snapshot, instant, time, core_ns, idle }.run(self.width);
+                Division { roots, ledger, snapshot, instant, time, core_ns, idle }
+                    .run(self.width, &queues);
             }
         }
     }
@@ -140,7 +144,7 @@ struct Division<'a, 'b> {
 }
 
 impl<'a> Division<'a, '_> {
-    fn run(mut self, width: usize) {
+    fn run(mut self, width: usize, queues: &[Queue]) {
         let (snapshot, idle_at_first) = (self.snapshot, self.idle);
         let root_of_ready = |wait: &&'a Wait| {
             (Root { account: self.roots.of_ready(wait, self.time), sleeping_holder: None }, *wait)
@@ -151,6 +155,10 @@ impl<'a> Division<'a, '_> {
         let throttled =
             ready.partition_point(|(root, _)| matches!(root.account, Account::Quota(_)));
         ready.truncate(ready.len().saturating_sub(snapshot.others.len()).max(throttled));
+        // Go wakes a thread for each goroutine that gets its turn, so the ready ones are the lock's too.
+        if throttled == 0 {
+            queues.iter().for_each(|queue| self.serve_goroutines(queue));
+        }
         self.serve(&ready, 1.0);
 
         let step = snapshot.claims.len().div_ceil(MOST_FOLLOWED).max(1);
@@ -194,6 +202,19 @@ impl<'a> Division<'a, '_> {
         let later = &all[all.partition_point(|wait| wait.woken < self.time)..];
         let is_open = |wait: &&Wait| wait.start < self.time && self.roots.purpose(wait).is_some();
         later.iter().take(MOST_SEARCHED).copied().find(is_open)
+    }
+
+    fn serve_goroutines(&mut self, queue: &Queue) {
+        let (account, cores) =
+            (Account::Turn(queue.lock.resource), queue.goroutines.min(self.idle));
+        if queue.is_held[self.instant] && cores > 1e-9 {
+            self.give(account, cores);
+            self.ledger
+                .accounts
+                .entry(account)
+                .or_default()
+                .add_waiter(queue.lock.waiter, cores * self.core_ns);
+        }
     }
 
     /// Each claim wants `each` cores, and all get the same share of that.

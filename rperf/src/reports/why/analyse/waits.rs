@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::goroutines::runs_in_holder;
 use crate::reports::why::timeline::{
     Occupation, Primitive, ResourceId, Sample, Subject, Timeline, Wait,
 };
@@ -92,6 +93,12 @@ impl<'a> Waits<'a> {
                 let before = |time| work.partition_point(|index| samples[*index].time < time);
                 self.usage[*resource].awaited.extend(&work[before(from)..before(wait.woken)]);
             }
+        }
+        for lock in &self.timeline.goroutine_locks {
+            let holding =
+                self.work().filter(|(_, sample)| runs_in_holder(self.timeline, lock, sample));
+            let holding = Vec::from_iter(holding.map(|(index, _)| index));
+            self.usage[lock.resource].awaited.extend(holding);
         }
         for usage in &mut self.usage {
             usage.awaited.sort_unstable();

@@ -1,5 +1,6 @@
 //! Turns a period's raw schedule and samples into a timeline. It runs on the naming thread.
 
+mod goroutines;
 mod kernel;
 mod resources;
 mod sites;
@@ -70,6 +71,14 @@ pub fn timeline(
         let (site, occupation) =
             *doings.entry((Arc::as_ptr(doing), comm(tid))).or_insert_with(|| {
                 let frames = &frames[&doing.stack].0;
+                if doing.activity == Activity::Scheduler
+                    && let Some(row) = goroutines::busiest(others.lock, sample.pid)
+                {
+                    return (
+                        sites.adopt(&row.waiters[0].site),
+                        Occupation::Calling(resources.of_row(row)),
+                    );
+                }
                 let occupation = occupation((sample.pid, doing), frames, &mut resources, symbols);
                 (
                     sites.intern(
@@ -91,6 +100,7 @@ pub fn timeline(
     let named_samples = samples.all.iter().map(named).collect();
     let lines = others.c2c.map(|report| shared_lines(report, &resources, &mut sites));
     let timeline = Timeline {
+        goroutine_locks: goroutines::locks(others.lock, &mut resources, &mut sites),
         schedule,
         samples: named_samples,
         sample_ns: samples.each_ns,

@@ -140,6 +140,10 @@ impl Resources {
         }
     }
 
+    pub fn of_row(&mut self, row: &lock::report::Lock) -> ResourceId {
+        self.intern(&row.name, Primitive::Lock, row.kind.split(':').next().unwrap_or_default())
+    }
+
     pub fn kernel_lock(&mut self, taker: &str) -> ResourceId {
         self.intern(format!("in the kernel's {taker}"), Primitive::Lock, "kernel lock")
     }
