@@ -100,6 +100,11 @@ impl Scheduler {
                 self.records.add(interval, true, session);
             }
         }
+        if open.iter().all(|open| open.interval.kind == interval_kind::FOREIGN_RUN)
+            && self.stopped_at.is_some()
+        {
+            self.records.schedule.end_with_target();
+        }
         let allowances = self.allowances.take(self.records.target_threads());
         let next = Schedule::starting(end, self.first_grid_shift);
         let schedule = std::mem::replace(&mut self.records.schedule, next);

@@ -76,6 +76,14 @@ impl<P> Schedule<P> {
         Self { window: at..at, grid_shift, runs, waits, threads }
     }
 
+    /// For a target that has exited: the time until rperf noticed is not its own.
+    pub fn end_with_target(&mut self) {
+        let ends = self.runs.iter().filter(|run| run.is_target).map(|run| run.end);
+        if let Some(last) = ends.chain(self.waits.iter().map(|wait| wait.end)).max() {
+            self.window.end = self.window.end.min(last | ((1 << self.grid_shift) - 1));
+        }
+    }
+
     /// Halves the grid's resolution, and drops what is then no longer needed.
     pub fn coarsen(&mut self, is_sample_kept: impl Fn(u64) -> bool) {
         self.grid_shift += 1;

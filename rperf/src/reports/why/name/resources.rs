@@ -145,7 +145,7 @@ impl Resources {
     }
 
     pub fn kernel_lock(&mut self, taker: &str) -> ResourceId {
-        self.intern(format!("in the kernel's {taker}"), Primitive::Lock, "kernel lock")
+        self.intern(format!("{taker}()"), Primitive::Lock, "kernel lock")
     }
 
     fn of_futex(
