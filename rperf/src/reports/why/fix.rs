@@ -63,12 +63,15 @@ fn lock(cause: &Cause, holder: Option<&Function>, waiter: Option<&Function>) -> 
         (Some("gil"), ..) => {
             format!("Run {function} in several processes, or in native code that releases the GIL.")
         }
+        _ if name == "malloc arena" => format!(
+            "Allocate less in {function}, or use an allocator that has a cache for each thread."
+        ),
         (_, _, Some(awaited)) => {
             format!("In {function}, release {name} before waiting for {awaited}.")
         }
         (_, Some((call, caller)), _) if !is_locking(call) => {
             format!(
-                "Call {call} less often in {caller}, as by keeping its result for each thread: it takes a lock that all threads share."
+                "Call {call} less often in {caller}, or use a variant or setting of it that takes no shared lock."
             )
         }
         (Some("semaphore" | "condvar"), ..) => format!(

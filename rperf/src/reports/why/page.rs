@@ -103,7 +103,7 @@ fn details(report: &Report, cause: &Cause) -> Markup {
     let sites = |heading: &'static str, blames: &[Blame]| {
         grid(by_function(blames).iter().take(MOST_SITES).map(|function| {
             [
-                (heading, Cell::text(&*describe(function.site))),
+                (heading, Cell::text(&*describe(function.site, true))),
                 ("which waits for", Cell::text(function.waits_for)),
                 ("share", Cell::share(function.core_ns, cause.core_ns)),
                 ("core time", Cell::figure(function.core_ns as f64, Unit::Ns).estimated(true)),

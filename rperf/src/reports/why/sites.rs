@@ -55,7 +55,7 @@ pub fn library_call(site: &Site) -> Option<&str> {
 }
 
 /// Such as `fdatasync < flush_log wal.c:12 < flusher wal.c:17`.
-pub fn describe(site: &Site) -> String {
+pub fn describe(site: &Site, has_caller: bool) -> String {
     let Some(depth) = own_depth(site) else {
         return site.function.clone().unwrap_or("[no stack]".into());
     };
@@ -64,7 +64,9 @@ pub fn describe(site: &Site) -> String {
         None => site.stack[at].clone(),
     };
     let caller = Some(depth + 1).filter(|at| {
-        *at < site.stack.len() && (source(site, *at).is_some() || source(site, depth).is_none())
+        has_caller
+            && *at < site.stack.len()
+            && (source(site, *at).is_some() || source(site, depth).is_none())
     });
     let frames = library_call(site)
         .map(String::from)

@@ -154,7 +154,7 @@ fn details(report: &Report, cause: &Cause, rank: usize, style: Style) -> String 
     let sites = |heading: &str, blames: &[Blame]| {
         let functions = by_function(blames);
         let is_large = |(index, ns): (usize, u64)| {
-            index == 0 || ns as f64 >= LEAST_SITE * cause.core_ns as f64
+            ns as f64 >= LEAST_SITE * cause.core_ns as f64 / if index == 0 { 4.0 } else { 1.0 }
         };
         let shown = functions
             .iter()
@@ -168,7 +168,7 @@ fn details(report: &Report, cause: &Cause, rank: usize, style: Style) -> String 
             vec![
                 if index == 0 { heading } else { "" }.to_string(),
                 share,
-                describe(function.site) + &waits,
+                describe(function.site, waits.is_empty()) + &waits,
             ]
         }))
     };

@@ -27,6 +27,8 @@ pub struct Timeline {
     pub sites: Vec<CodeSite>,
     pub functions: Vec<String>,
     pub throttlings: Vec<Throttling>,
+    /// rperf's.
+    pub own_pid: u32,
     /// Worst first.
     pub goroutine_locks: Vec<GoroutineLock>,
 }

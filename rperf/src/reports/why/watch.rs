@@ -108,6 +108,7 @@ impl Watch {
             session.processes.forget_ended_threads();
         }
         recorder.start(&mut sources.all())?;
+        sources.scheduler.open_window(&recorder.session);
         Ok(Self { recorder, sources, grouping })
     }
 

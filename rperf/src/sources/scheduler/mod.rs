@@ -86,6 +86,12 @@ impl Scheduler {
         })
     }
 
+    /// Leaves out all that came before, such as rperf's own code in a command that it starts.
+    pub fn open_window(&mut self, session: &Session) {
+        self.unsent_before = unsent_times(session);
+        self.records.schedule.window = kernel::now()..u64::MAX;
+    }
+
     /// What happened since the start or the last call.
     pub fn take(&mut self, session: &mut Session) -> Result<Period> {
         let end = self.stopped_at.unwrap_or_else(kernel::now);
@@ -165,8 +171,7 @@ impl Source for Scheduler {
         self.open_intervals(session)?.iter().for_each(|it| self.records.note_thread(&it.interval));
         self.allowances.start();
         self.next_drain = Instant::now() + DRAIN_EVERY;
-        self.unsent_before = unsent_times(session);
-        self.records.schedule.window = kernel::now()..u64::MAX;
+        self.open_window(session);
         Ok(())
     }
 

@@ -30,14 +30,25 @@ struct Rows<'a> {
     roots: &'a Roots<'a>,
     timeline: &'a Timeline,
     grid: Grid,
+    /// How much of the waiting for each thread is because other processes held it back.
+    delays: FxHashMap<u32, f64>,
+    other_processes: String,
     /// The name is empty until the culprits of all accounts are known.
     rows: BTreeMap<(Kind, String), Row>,
 }
 
-pub fn rows<'a>(roots: &'a Roots<'a>, grid: Grid, ledger: &Ledger) -> Vec<Row> {
+pub fn rows<'a>(roots: &'a Roots<'a>, (grid, width): (Grid, usize), ledger: &Ledger) -> Vec<Row> {
     let timeline = roots.waits.timeline;
-    let mut rows = Rows { roots, timeline, grid, rows: BTreeMap::new() };
     let others = other_processes(timeline, ledger);
+    let delays = culprits::delays(&ledger.displaced, width);
+    let mut rows = Rows {
+        roots,
+        timeline,
+        grid,
+        delays,
+        other_processes: others.clone(),
+        rows: BTreeMap::new(),
+    };
     for (account, charges) in ledger.accounts.iter().filter(|(_, charges)| charges.total() >= 1.0) {
         let name_of = |id: ResourceId| timeline.resources[id].name.clone();
         let (kind, name) = match *account {
@@ -55,10 +66,7 @@ pub fn rows<'a>(roots: &'a Roots<'a>, grid: Grid, ledger: &Ledger) -> Vec<Row> {
             Account::Sleep(id) => (Kind::Sleep, name_of(id)),
             Account::Quota(index) => {
                 let quota = &timeline.throttlings[index];
-                (
-                    Kind::Quota,
-                    format!("{} ({} CPUs)", quota.cgroup, (quota.cpus * 100.0).round() / 100.0),
-                )
+                (Kind::Quota, format!("{} ({:.0}% of a CPU)", quota.cgroup, quota.cpus * 100.0))
             }
             Account::SharedLine(index) => {
                 let line = &roots.waits.subject.shared_lines[index];
@@ -133,7 +141,18 @@ impl Rows<'_> {
         }
         let locks = self.locks_by_holder();
         let mut parts = BTreeMap::<(Kind, &str), Weighted>::new();
-        for (culprit, kind) in culprits.iter().zip(culprits::kinds(roots, resource, &culprits)) {
+        let (kinds, others) =
+            (culprits::kinds(roots, resource, &culprits), self.other_processes.clone());
+        let excused =
+            culprits::excused(timeline, (&culprits, &kinds), charges.total(), &mut self.delays);
+        for ((&(index, share), kind), excused) in culprits.iter().zip(kinds).zip(excused) {
+            let culprit = &(index, share * (1.0 - excused));
+            if excused > 0.0 {
+                parts
+                    .entry((Kind::OtherProcesses, &others))
+                    .or_default()
+                    .push((index, share * excused));
+            }
             let function =
                 timeline.path(&timeline.samples[culprit.0]).first().map(|it| it.function);
             // An unfair lock lets some finish early, and the last would have had to queue anyway.
@@ -149,7 +168,9 @@ impl Rows<'_> {
         for ((kind, name), culprits) in parts {
             let row = &mut self.row(kind, name).charges;
             row.add_share(charges, culprits.iter().map(|(_, share)| share).sum());
-            for (index, share) in culprits.into_iter().filter(|_| kind != Kind::Spin) {
+            for (index, share) in
+                culprits.into_iter().filter(|_| !matches!(kind, Kind::Spin | Kind::OtherProcesses))
+            {
                 row.add_culprit((timeline.samples[index].site, None), share * charges.total());
             }
         }
@@ -203,7 +224,7 @@ fn other_processes(timeline: &Timeline, ledger: &Ledger) -> String {
     for (account, charges) in &ledger.accounts {
         let name = match account {
             Account::Interrupts => "interrupts".into(),
-            Account::OtherProcess(pid) if *pid == std::process::id() => "rperf".into(),
+            Account::OtherProcess(pid) if *pid == timeline.own_pid => "rperf".into(),
             Account::OtherProcess(pid) => match threads.get(pid).or(any_thread.get(pid).copied()) {
                 Some(thread) if *pid != 0 => thread_name(thread.comm),
                 _ => "outside this pid namespace".into(),

@@ -75,6 +75,10 @@ impl<'a> Snapshots<'a> {
             listening += change;
             snapshot.listening = listening as usize;
         }
+        // Where rperf runs without keeping the subject from it, the core would have been idle.
+        for snapshot in all.iter_mut().filter(|snapshot| snapshot.ready.is_empty()) {
+            snapshot.others.retain(|pid| *pid != roots.waits.timeline.own_pid);
+        }
         for wait in claims {
             let is_listening = roots.purpose(wait) == Some(Account::NoDemand);
             for snapshot in &mut all[grid.within(wait.start, wait.woken)] {
@@ -106,6 +110,10 @@ impl<'a> Snapshots<'a> {
                 [..snapshot.others.len().min(cores.saturating_sub(snapshot.running))];
             for pid in others {
                 ledger.charge(Account::OtherProcess(*pid), Loss::Taken, Some(instant), core_ns);
+            }
+            let delay = core_ns * (others.len() as f64 / snapshot.ready.len() as f64).min(1.0);
+            for wait in snapshot.ready.iter().filter(|_| !others.is_empty()) {
+                *ledger.displaced.entry(wait.tid).or_default() += delay;
             }
             let idle = cores.saturating_sub(snapshot.running + others.len()) as f64;
             if idle > 0.0 {

@@ -52,6 +52,8 @@ pub struct Charges {
 #[derive(Default)]
 pub struct Ledger {
     pub accounts: BTreeMap<Account, Charges>,
+    /// For how long each thread was kept from a CPU by other processes.
+    pub displaced: FxHashMap<u32, f64>,
     /// By waiter, awaited thread and resource.
     pub dependencies: FxHashMap<(u32, u32, ResourceId), f64>,
 }

@@ -14,7 +14,11 @@ mod idle;
 mod ledger;
 mod peers;
 mod roots;
+#[cfg(test)]
+mod simulator;
 mod spinning;
+#[cfg(test)]
+mod tests;
 mod waits;
 
 use self::idle::Snapshots;
@@ -54,7 +58,7 @@ pub fn analyse(timeline: &Timeline, subject: &Subject, header: Header) -> Report
     snapshots.charge(capacity as f64 - cpu_ns - taken, &mut ledger);
     busy::charge(&roots, grid, cpu_ns, &mut ledger);
 
-    let rows = causes::rows(&roots, grid, &ledger);
+    let rows = causes::rows(&roots, (grid, snapshots.width), &ledger);
     let mut report = Report {
         header: Header { duration_ns, ..header },
         cores: cores as u32,

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::waits::Waits;
-use crate::reports::why::timeline::{Call, Primitive, ResourceId, Sample};
+use crate::reports::why::timeline::{Call, Primitive, ResourceId, Sample, Timeline};
 
 /// The samples of useful work that the spinners of a resource waited for, by index.
 pub fn awaited(waits: &Waits, resource: ResourceId) -> Vec<usize> {
@@ -19,11 +19,20 @@ pub fn awaited(waits: &Waits, resource: ResourceId) -> Vec<usize> {
         near.into_iter().any(|spin| spin.tid != sample.tid)
     };
     let meanwhile = Vec::from_iter(waits.work().filter(|(_, sample)| has_spinner_beside(sample)));
+    // Otherwise the awaited thread was mostly not at work, and these few are no evidence.
+    if 4 * meanwhile.len() < ticks(timeline, &spins) {
+        return Vec::new();
+    }
     let holders = match timeline.resources[resource].primitive {
         Primitive::Lock => in_critical_section(waits, &spins, &meanwhile),
         _ => None,
     };
     holders.unwrap_or_else(|| meanwhile.iter().map(|(index, _)| *index).collect())
+}
+
+/// At how many ticks of the clock any thread was spinning.
+fn ticks(timeline: &Timeline, spins: &[&Sample]) -> usize {
+    FxHashSet::from_iter(spins.iter().map(|spin| spin.time / timeline.sample_ns)).len()
 }
 
 /// On many cores, most of what runs meanwhile has nothing to do with the lock. Its holder is in a
@@ -34,7 +43,7 @@ fn in_critical_section(
     meanwhile: &[(usize, &Sample)],
 ) -> Option<Vec<usize>> {
     let timeline = waits.timeline;
-    let ticks = FxHashSet::from_iter(spins.iter().map(|spin| spin.time / timeline.sample_ns)).len();
+    let ticks = ticks(timeline, spins);
     let deepest = spins.iter().map(|spin| timeline.path(spin).len()).max()?;
     // The innermost function may only take the lock and return.
     (0..deepest).find_map(|depth| {

@@ -28,6 +28,8 @@ pub struct Waits<'a> {
 pub struct Usage {
     /// The threads that sleep or spin on it.
     pub waiters: FxHashSet<u32>,
+    /// For how long each does.
+    waited_ns: FxHashMap<u32, u64>,
     /// How much waiting each thread of the subject ended.
     pub wakers: FxHashMap<u32, u64>,
     /// The samples of useful work that a sleeper was waiting for, by index and in order.
@@ -47,7 +49,8 @@ impl<'a> Waits<'a> {
         for wait in &all {
             waits.by_thread.entry(wait.tid).or_default().push(wait);
             let Some(point) = wait.point else { continue };
-            waits.usage[point.resource].waiters.insert(wait.tid);
+            *waits.usage[point.resource].waited_ns.entry(wait.tid).or_default() +=
+                wait.woken - wait.start;
             if let Some(waker) = waits.own_waker(wait) {
                 *waits.usage[point.resource].wakers.entry(waker).or_default() +=
                     wait.woken - wait.start;
@@ -76,7 +79,8 @@ impl<'a> Waits<'a> {
             match sample.occupation {
                 Occupation::Work => work.entry(sample.tid).or_default().push(index),
                 Occupation::Spinning(resource) => {
-                    self.usage[resource].waiters.insert(sample.tid);
+                    *self.usage[resource].waited_ns.entry(sample.tid).or_default() +=
+                        self.timeline.sample_ns;
                     self.usage[resource].spins.push(index);
                 }
                 _ => {}
@@ -103,6 +107,11 @@ impl<'a> Waits<'a> {
         for usage in &mut self.usage {
             usage.awaited.sort_unstable();
             usage.awaited.dedup();
+            // A thread that signals a condition variable may sleep in it for a moment too.
+            let least =
+                usage.waited_ns.values().sum::<u64>() / usage.waited_ns.len().max(1) as u64 / 10;
+            let waiters = usage.waited_ns.iter().filter(|(_, ns)| **ns >= least);
+            usage.waiters = waiters.map(|(tid, _)| *tid).collect();
         }
     }
 

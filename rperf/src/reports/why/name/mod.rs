@@ -97,7 +97,8 @@ pub fn timeline(
             is_streaming: doing.instruction == Instruction::Streaming,
         }
     };
-    let named_samples = samples.all.iter().map(named).collect();
+    let named_samples =
+        samples.all.iter().filter(|it| schedule.window.contains(&it.time)).map(named).collect();
     let lines = others.c2c.map(|report| shared_lines(report, &resources, &mut sites));
     let timeline = Timeline {
         goroutine_locks: goroutines::locks(others.lock, &mut resources, &mut sites),
@@ -109,6 +110,7 @@ pub fn timeline(
         sites: sites.all,
         functions: sites.functions,
         throttlings,
+        own_pid: std::process::id(),
     };
     (timeline, lines.unwrap_or_default())
 }
