@@ -28,7 +28,7 @@ pub fn of_resource(roots: &Roots, grid: Grid, id: ResourceId, charges: &Charges)
     let least = LEAST_WEIGHT * charges.total() / charges.over_time.len().max(1) as f64;
     let weigh = |index: &usize| {
         let charged = charges.over_time.get(&grid.nearest(samples[*index].time));
-        (*index, charged.copied().unwrap_or(0.0).max(least))
+        (*index, charged.copied().unwrap_or(least))
     };
     let (slept_for, spun_for) = (&roots.waits.usage[id].awaited, &roots.behaviours[id].spun_for);
     let spinning = if spun_for.is_empty() { 0.0 } else { charges.of(Loss::Spinning) };

@@ -13,6 +13,8 @@ const LONGEST_CHAIN: usize = 16;
 const LONGEST_WAKEUP_NS: u64 = 1_000_000;
 /// Threads that do less of the subject's work than this are housekeeping.
 const LEAST_SHARE_OF_WORK: f64 = 0.02;
+/// Unless they use this much of a core, as those may that queue on a large machine.
+const ENOUGH_CORES: f64 = 0.25;
 /// In a server, so are those that use less of one core than this.
 const LEAST_CORES_IN_A_SERVER: f64 = 0.01;
 
@@ -49,12 +51,10 @@ impl<'a> Roots<'a> {
         let is_server = resources
             .clone()
             .any(|(it, usage)| it.primitive == Primitive::Request && !usage.waiters.is_empty());
-        let floor = LEAST_CORES_IN_A_SERVER * (schedule.window.end - schedule.window.start) as f64;
-        let least = (LEAST_SHARE_OF_WORK * running.values().sum::<f64>()).max(if is_server {
-            floor
-        } else {
-            0.0
-        });
+        let duration = (schedule.window.end - schedule.window.start) as f64;
+        let least =
+            (LEAST_SHARE_OF_WORK * running.values().sum::<f64>()).min(ENOUGH_CORES * duration);
+        let least = least.max(if is_server { LEAST_CORES_IN_A_SERVER * duration } else { 0.0 });
         let behaviour = |id: ResourceId| {
             let usage = &waits.usage[id];
             let has_workers =

@@ -265,7 +265,8 @@ impl Machine {
     fn wake(&mut self, id: usize, waker: Waker) {
         let wait = self.tasks[id].wait.as_mut().expect("it sleeps");
         (wait.woken, wait.waker) = (self.now, waker);
-        self.ready.push_back(id);
+        // Linux prefers a thread that has just been given a lock too.
+        if waker == Waker::Interrupt { self.ready.push_back(id) } else { self.ready.push_front(id) }
     }
 
     fn end_wait(&mut self, id: usize) {

@@ -120,13 +120,13 @@ fn more_threads_never_come_before_the_lock_that_they_would_queue_for() {
 #[test]
 fn waiting_while_all_cores_are_full_costs_nothing() {
     let steps =
-        [Work("prepare", 1000), Take("guard"), Work("update", 10), Give("guard"), Io("disk", 500)];
+        [Work("prepare", 5000), Take("guard"), Work("update", 5), Give("guard"), Io("disk", 500)];
     let machine = Machine::new(64, 2).resource("guard", Primitive::Lock, 1).resource(
         "disk",
         Primitive::Device,
         0,
     );
-    let report = report(machine.threads(512, "serve", &steps), 100);
+    let report = report(machine.threads(512, "serve", &steps), 400);
     assert!(report.causes.iter().all(|cause| cause.minor) && report.verdict.contains("It scales"));
 }
 

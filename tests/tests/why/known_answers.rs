@@ -1,0 +1,146 @@
+//! Programs whose cause is known by construction.
+
+use std::fs;
+use std::path::Path;
+
+use rperf_tests::*;
+
+use super::{assert_first, checked, number, summary, why};
+
+fn of_mode(mode: &str) -> Result<Value> {
+    Ok(checked(why("--format json", mode)?.current_dir(target()).succeed()?.json()?))
+}
+
+fn of_case(name: &str) -> Result<Value> {
+    needs_root()?;
+    needs_cpus(2)?;
+    let case = Workload::new(&format!("cases/{name}"))?.flags("-Wno-error").build()?;
+    Ok(checked(rperf("why --format json --").arg(case).succeed()?.json()?))
+}
+
+e2e!(a_mutex_is_blamed_on_the_code_that_holds_it, HOST | LINUX_6_1 | LINUX_6_12 | ARM64);
+fn a_mutex_is_blamed_on_the_code_that_holds_it() -> Result<()> {
+    assert_first(&of_mode("mutex")?, "lock", "ledger_mutex", "write_ledger");
+    Ok(())
+}
+
+e2e!(a_lock_is_found_whatever_it_is_built_from);
+fn a_lock_is_found_whatever_it_is_built_from() -> Result<()> {
+    for (mode, name) in [("tickets", "tickets"), ("yielding", ""), ("lender", "lender")] {
+        assert_first(&of_mode(mode)?, "lock", name, "write_ledger");
+    }
+    assert_first(&of_case("spin_lock")?, "lock", "journal.busy", "render_entry");
+    assert_first(&of_case("file_lock")?, "lock", "index-", "rebuild_index");
+    assert_first(&of_case("connection_pool")?, "lock", "connections", "run_query");
+    assert_first(&of_case("tz_lock")?, "lock", "", "stamp_line");
+    Ok(())
+}
+
+e2e!(serial_code_a_producer_and_uneven_work_are_told_apart);
+fn serial_code_a_producer_and_uneven_work_are_told_apart() -> Result<()> {
+    for (report, kind, function) in [
+        (of_mode("serial")?, "serial", "read_config"),
+        (of_mode("uneven")?, "imbalance", "render_tile"),
+        (of_mode("pipe")?, "producer", "decode_frame"),
+        (of_case("serial_load")?, "serial", "load_input"),
+        (of_case("omp_imbalance")?, "imbalance", "solve_row"),
+        (of_case("pipeline")?, "producer", "parse_record"),
+    ] {
+        assert_first(&report, kind, function, function);
+    }
+    Ok(())
+}
+
+e2e!(waits_for_the_disk_are_followed_to_their_root);
+fn waits_for_the_disk_are_followed_to_their_root() -> Result<()> {
+    let is_in_memory = |folder: &Path| {
+        let kind = std::process::Command::new("stat").args(["-f", "-c%T"]).arg(folder).succeed()?;
+        anyhow::Ok(kind.stdout.trim() == "tmpfs")
+    };
+    needs(!is_in_memory(&target())? && !is_in_memory(Path::new("/tmp"))?, "folders on a disk")?;
+    assert_first(&of_mode("disk")?, "io", "the disk", "save_block");
+    let report = of_case("sync_under_lock")?;
+    assert_first(&report, "lock", "wal.guard", "flush_log");
+    let culprits = report["causes"][0]["culprits"].as_array().context("no culprits")?;
+    assert!(culprits.iter().any(|it| it["waits_for"] == "the disk"), "{}", summary(&report));
+    Ok(())
+}
+
+e2e!(busy_cores_are_not_taken_for_useful_ones);
+fn busy_cores_are_not_taken_for_useful_ones() -> Result<()> {
+    assert_first(&of_mode("poll")?, "spin", "finished", "");
+    assert_first(&of_mode("mprotect")?, "kernel", "TLB", "seal_page");
+    assert_first(&of_mode("one-counter")?, "true-sharing", "hits", "");
+    assert_first(&of_mode("counters")?, "false-sharing", "hits", "");
+    Ok(())
+}
+
+e2e!(timers_affinity_and_a_lack_of_threads_are_named);
+fn timers_affinity_and_a_lack_of_threads_are_named() -> Result<()> {
+    assert_first(&of_mode("sleep")?, "sleep", "back_off", "back_off");
+    assert_first(&of_mode("pinned")?, "scheduling", "", "");
+    assert_first(&of_mode("alone")?, "too-few-threads", "", "render_tile");
+    Ok(())
+}
+
+e2e!(programs_that_scale_have_nothing_to_fix);
+fn programs_that_scale_have_nothing_to_fix() -> Result<()> {
+    for report in [of_mode("independent")?, of_case("crowded")?] {
+        assert_eq!(report["causes"][0]["minor"], true, "{}", summary(&report));
+    }
+    Ok(())
+}
+
+e2e!(a_server_without_load_is_told_so, HOST | LINUX_6_12);
+fn a_server_without_load_is_told_so() -> Result<()> {
+    let report = of_mode("server")?;
+    assert_eq!(report["causes"][0]["kind"], "no-demand", "{}", summary(&report));
+    assert!(report["verdict"].to_string().contains("too little load"), "{}", summary(&report));
+    Ok(())
+}
+
+e2e!(the_time_on_cpus_is_the_kernels_own);
+fn the_time_on_cpus_is_the_kernels_own() -> Result<()> {
+    for mode in ["lender", "tickets"] {
+        let run = why("--format json", mode)?.succeed()?;
+        let own = run.stderr.lines().find_map(|line| line.strip_prefix("cpu_ns "));
+        let (kernels, report): (f64, _) = (own.context("no CPU time")?.parse()?, run.json()?);
+        let busy = |cause: &Value| {
+            ["spinning", "in_kernel", "cache_lines"].map(|it| number(&cause["parts_ns"][it]))
+        };
+        let causes = report["causes"].as_array().context("no causes")?;
+        let ours = number(&report["budget_ns"]["work"]) + causes.iter().flat_map(busy).sum::<f64>();
+        assert!((ours / kernels - 1.0).abs() < 0.03, "{mode}: {ours} against {kernels}");
+    }
+    Ok(())
+}
+
+e2e!(a_cgroups_quota_is_named, HOST | LINUX_6_1);
+fn a_cgroups_quota_is_named() -> Result<()> {
+    needs_root()?;
+    needs_cpus(2)?;
+    let (version_1, version_2) = (Path::new("/sys/fs/cgroup/cpu"), Path::new("/sys/fs/cgroup"));
+    if needs_guest().is_ok() {
+        fs::write(version_2.join("cgroup.subtree_control"), "+cpu")?;
+    }
+    let delegated =
+        fs::read_to_string(version_2.join("cgroup.subtree_control")).unwrap_or_default();
+    let (parent, limit) = match delegated.split_whitespace().any(|name| name == "cpu") {
+        true => (version_2, "cpu.max"),
+        false => (version_1, "cpu.cfs_quota_us"),
+    };
+    needs(parent.exists(), "the CPU controller of cgroups")?;
+    let group = parent.join(format!("rperf-quota-{}", std::process::id()));
+    fs::create_dir(&group)?;
+    let run = fs::write(group.join(limit), "40000").map_err(Into::into).and_then(|()| {
+        let script = "echo $$ > $0/cgroup.procs && exec $1 independent 2000";
+        rperf("why --format json -- sh -c")
+            .arg(script)
+            .arg(&group)
+            .arg(workload("causes")?)
+            .succeed()
+    });
+    fs::remove_dir(&group)?;
+    assert_first(&checked(run?.json()?), "quota", "40% of a CPU", "");
+    Ok(())
+}

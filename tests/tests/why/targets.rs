@@ -1,0 +1,64 @@
+//! What `why` can be aimed at.
+
+use std::process::Command;
+
+use rperf_tests::*;
+
+use super::{assert_first, checked, number, summary, why};
+
+fn started(mode: &str) -> Result<Running> {
+    needs_root()?;
+    needs_cpus(2)?;
+    Command::new(workload("causes")?).args([mode, "60000"]).start()
+}
+
+e2e!(a_running_process_is_joined_and_may_be_stopped_meanwhile);
+fn a_running_process_is_joined_and_may_be_stopped_meanwhile() -> Result<()> {
+    let target = started("lender")?;
+    let watch = |script: &str| {
+        let mut command = rperf(&format!("why --format json -p {} -- sh -c", target.pid()));
+        anyhow::Ok(checked(command.args([script, &target.pid().to_string()]).succeed()?.json()?))
+    };
+    assert_first(&watch("sleep 1")?, "lock", "lender", "write_ledger");
+    assert_first(
+        &watch("sleep 0.1; kill -STOP $0; sleep 1; kill -CONT $0; sleep 0.1")?,
+        "unexplained",
+        "stopped",
+        "",
+    );
+    Ok(())
+}
+
+e2e!(other_processes_are_named_and_not_blamed_on_the_target);
+fn other_processes_are_named_and_not_blamed_on_the_target() -> Result<()> {
+    let _rival = started("independent")?;
+    let report = checked(why("--format json", "independent")?.succeed()?.json()?);
+    let first = &report["causes"][0];
+    assert_eq!(
+        [&first["kind"], &first["minor"]],
+        [&json!("other-processes"), &json!(true)],
+        "{}",
+        summary(&report)
+    );
+    assert!(
+        first["name"].to_string().contains("causes")
+            && number(&first["cores"]) > 0.3 * number(&report["cores"])
+    );
+    Ok(())
+}
+
+e2e!(without_a_target_the_machines_processes_are_ranked, HOST | LINUX_6_12);
+fn without_a_target_the_machines_processes_are_ranked() -> Result<()> {
+    let target = started("mutex")?;
+    let duration = if needs_guest().is_ok() { 6 } else { 2 };
+    let report = checked(rperf(&format!("why -d {duration} --format json")).succeed()?.json()?);
+    let first = &report["ranking"][0];
+    assert_eq!(
+        [&first["pid"], &first["kind"]],
+        [&json!(target.pid()), &json!("lock")],
+        "{}",
+        report["ranking"]
+    );
+    assert_eq!(first["command"], format!("sudo rperf why -p {} -d 10", target.pid()));
+    Ok(())
+}

@@ -1,0 +1,207 @@
+// causes MODE MILLISECONDS: loses cores in one known way, with other primitives than cases/ uses.
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <fcntl.h>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <netinet/in.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <string>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <thread>
+#include <unistd.h>
+#include <vector>
+
+#define JOB(name, steps) \
+    extern "C" __attribute__((noipa)) void name(long times = 1) { \
+        unsigned long x = 1; \
+        for (long left = times * (steps); left--;) { \
+            x = x * 3 + 1; \
+            __asm__ volatile("" : "+r"(x)); \
+        } \
+    }
+
+JOB(prepare, 30000)
+JOB(write_ledger, 600000)
+JOB(read_config, 40000000)
+JOB(render_tile, 1000000)
+JOB(decode_frame, 1500000)
+
+static int cores;
+static std::chrono::steady_clock::time_point deadline;
+static bool goes_on() { return std::chrono::steady_clock::now() < deadline; }
+
+static void on_threads(int count, const std::function<void(int)> &body) {
+    std::vector<std::thread> threads;
+    for (int index = 0; index < count; index++) threads.emplace_back(body, index);
+    for (auto &thread : threads) thread.join();
+}
+
+template <class Lock> static void take_turns(Lock &lock) {
+    on_threads(cores, [&](int) {
+        while (goes_on()) {
+            prepare(5);
+            lock.lock();
+            write_ledger();
+            lock.unlock();
+        }
+    });
+}
+
+static std::mutex ledger_mutex;
+
+static struct Tickets {
+    alignas(64) std::atomic<unsigned> next, served;
+    void lock() {
+        unsigned own = next.fetch_add(1);
+        while (served.load() != own) {
+#ifdef __x86_64__
+            __builtin_ia32_pause();
+#endif
+        }
+    }
+    void unlock() { served.fetch_add(1); }
+} tickets;
+
+static struct Yielding {
+    std::atomic<bool> taken;
+    void lock() { while (taken.exchange(true)) sched_yield(); }
+    void unlock() { taken = false; }
+} yielding;
+
+// A pool of one, which serves its borrowers in order.
+static struct Lender {
+    std::mutex guard;
+    std::condition_variable returned;
+    long next, served;
+    void lock() {
+        std::unique_lock<std::mutex> held(guard);
+        for (long own = next++; served != own;) returned.wait(held);
+    }
+    void unlock() {
+        { std::lock_guard<std::mutex> held(guard); served++; }
+        returned.notify_all();
+    }
+} lender;
+
+// In each round, `alone` runs on the first thread, and then `together` on all.
+static void rounds(void (*alone)(), void (*together)(int)) {
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, nullptr, cores);
+    bool is_over = false;
+    on_threads(cores, [&](int index) {
+        for (;;) {
+            if (index == 0) alone(), is_over = !goes_on();
+            pthread_barrier_wait(&barrier);
+            if (is_over) return;
+            together(index);
+            pthread_barrier_wait(&barrier);
+        }
+    });
+}
+
+static void through_a_pipe() {
+    int ends[2];
+    if (pipe(ends)) abort();
+    std::thread decoder([&] {
+        while (goes_on() && (decode_frame(), write(ends[1], "", 1) == 1)) {}
+        close(ends[1]);
+    });
+    on_threads(cores, [&](int) { for (char frame; read(ends[0], &frame, 1) == 1;) prepare(10); });
+    decoder.join();
+}
+
+extern "C" __attribute__((noipa)) void save_block(int file) {
+    static char block[1 << 16];
+    if (pwrite(file, block, sizeof block, 0) < 0 || fdatasync(file)) abort();
+}
+
+extern "C" __attribute__((noipa)) void back_off() {
+    if (usleep(3000)) abort();
+}
+
+extern "C" __attribute__((noipa)) void seal_page(char *page) {
+    if (mprotect(page, 4096, PROT_READ) || mprotect(page, 4096, PROT_READ | PROT_WRITE)) abort();
+    *page = 1;
+}
+
+static void listen_in_vain() {
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    if (bind(listener, (sockaddr *)&address, sizeof address) || listen(listener, 8)) abort();
+    on_threads(cores, [&](int) {
+        for (pollfd watched = {listener, POLLIN, 0}; goes_on(); prepare()) poll(&watched, 1, 20);
+    });
+}
+
+static void on_one_cpu() {
+    int cpu = sched_getcpu();
+    on_threads(cores, [&](int) {
+        cpu_set_t one = {};
+        CPU_SET(cpu, &one);
+        sched_setaffinity(0, sizeof one, &one);
+        while (goes_on()) render_tile();
+    });
+}
+
+static std::atomic<bool> finished;
+alignas(64) static std::atomic<long> hits[1024];
+
+static void count_hits(bool is_one_counter) {
+    on_threads(cores, [=](int index) {
+        while (goes_on())
+            for (int i = 0; i < 10000; i++) hits[is_one_counter ? 0 : index]++;
+    });
+}
+
+int main(int argc, char **argv) {
+    cpu_set_t allowed;
+    if (argc != 3 || sched_getaffinity(0, sizeof allowed, &allowed)) return 2;
+    cores = CPU_COUNT(&allowed);
+    deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(atoi(argv[2]));
+    auto each = [](void (*job)()) { on_threads(cores, [=](int) { while (goes_on()) job(); }); };
+    const std::map<std::string, std::function<void()>> modes = {
+        {"independent", [=] { each([] { render_tile(); }); }},
+        {"mutex", [] { take_turns(ledger_mutex); }},
+        {"tickets", [] { take_turns(tickets); }},
+        {"yielding", [] { take_turns(yielding); }},
+        {"lender", [] { take_turns(lender); }},
+        {"serial", [] { rounds([] { read_config(); }, [](int) { render_tile(20); }); }},
+        {"uneven", [] { rounds([] {}, [](int index) { render_tile(index ? 2 : 10); }); }},
+        {"pipe", through_a_pipe},
+        {"disk", [] {
+             on_threads(cores, [](int) {
+                 int file = open(".", O_TMPFILE | O_RDWR, 0600);
+                 while (goes_on()) prepare(), save_block(file);
+             });
+         }},
+        {"sleep", [=] { each([] { render_tile(), back_off(); }); }},
+        {"mprotect", [] {
+             auto page = (char *)mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+             on_threads(cores, [=](int index) { while (goes_on()) index ? render_tile() : seal_page(page); });
+         }},
+        {"poll", [] {
+             on_threads(cores, [](int index) {
+                 if (index) while (!finished) {}
+                 while (goes_on()) render_tile();
+                 finished = true;
+             });
+         }},
+        {"pinned", on_one_cpu},
+        {"alone", [] { while (goes_on()) render_tile(); }},
+        {"server", listen_in_vain},
+        {"one-counter", [] { count_hits(true); }},
+        {"counters", [] { count_hits(false); }},
+    };
+    modes.at(argv[1])();
+    rusage own;
+    getrusage(RUSAGE_SELF, &own);
+    auto ns = [](timeval time) { return time.tv_sec * 1000000000L + time.tv_usec * 1000L; };
+    fprintf(stderr, "cpu_ns %ld\n", ns(own.ru_utime) + ns(own.ru_stime));
+}
