@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use super::report::Blame;
 use crate::output::text::file_name;
 use crate::report::Site;
+use crate::runtimes::native::library::is_runtime_function;
 
 /// The blames of one function, which the largest of them stands for.
 pub struct Function<'a> {
@@ -65,7 +66,7 @@ pub fn describe(site: &Site, has_caller: bool) -> String {
     };
     let caller = Some(depth + 1).filter(|at| {
         has_caller
-            && *at < site.stack.len()
+            && site.stack.get(*at).is_some_and(|name| !is_runtime_function(name, None))
             && (source(site, *at).is_some() || source(site, depth).is_none())
     });
     let frames = library_call(site)

@@ -25,6 +25,7 @@ use crate::kernel::{self, bpf};
 use crate::probes::Ring;
 use crate::process::LATEST;
 use crate::recorder::{Due, Session, Source};
+use crate::target::Scope;
 
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// About a millisecond, and in step with no timer.
@@ -131,6 +132,9 @@ impl Scheduler {
         session.probes.iter().for_each(|probes| probes.members.refresh(&session.target.scope));
         let open =
             bpf::iterate::<OpenInterval>(&mut session.probes()?.ebpf, "rperf_open_intervals")?;
+        if self.is_before_exec(session) {
+            return Ok(open);
+        }
         let mut unwound = 0;
         for OpenInterval { interval, registers, details } in &open {
             let Interval { pid, tid, sleep, .. } = *interval;
@@ -146,13 +150,22 @@ impl Scheduler {
         Ok(open)
     }
 
+    /// A command that is still held has only rperf's own code on its stack.
+    fn is_before_exec(&self, session: &Session) -> bool {
+        matches!(session.target.scope, Scope::Command(_)) && self.unsent_before.is_empty()
+    }
+
     fn drain_ring(&mut self, session: &mut Session, mut on_interval: impl FnMut(&Interval)) {
+        let is_command = matches!(session.target.scope, Scope::Command(_));
+        let exec_at = if is_command { self.records.schedule.window.start } else { 0 };
         self.ring.drain(|record| {
             if let Ok(interval) = bytemuck::try_from_bytes::<Interval>(record) {
                 on_interval(interval);
                 self.records.add(interval, false, session);
             } else if let Ok(whole) = bytemuck::try_from_bytes::<SleepSampleWithStack>(record) {
-                self.records.learn(&whole.sample, session.unwind(&whole.user), session);
+                if whole.sample.time >= exec_at {
+                    self.records.learn(&whole.sample, session.unwind(&whole.user), session);
+                }
             } else if let Ok(sample) = bytemuck::try_from_bytes::<SleepSample>(record) {
                 let leaf = leaf_alone((sample.pid, sample.time), sample.sleep.ip, session);
                 self.records.learn(sample, leaf, session);

@@ -7,7 +7,7 @@ use super::ledger::Charges;
 use super::peers::{self, Routine};
 use super::roots::Roots;
 use crate::reports::why::report::{Kind, Loss};
-use crate::reports::why::timeline::{Primitive, ResourceId, Sample, Timeline};
+use crate::reports::why::timeline::{ResourceId, Sample, Timeline};
 
 /// A short wait is seen at a sample, but seldom at the nearest instant too. It then counts as
 /// this share of the account's mean.
@@ -56,12 +56,7 @@ pub fn kinds(roots: &Roots, resource: Option<ResourceId>, culprits: &Weighted) -
     let (waits, timeline) = (&roots.waits, roots.waits.timeline);
     let waiters = resource.map_or(&waits.subject.threads, |id| &waits.usage[id].waiters);
     let waiters_work = waits.work().filter(|(_, sample)| waiters.contains(&sample.tid));
-    // A thread that only ever polls waits for nobody's work in particular.
-    let only_polls = resource.is_some_and(|id| {
-        let is_barrier = timeline.resources[id].primitive == Primitive::Barrier;
-        !is_barrier && waiters_work.clone().count() * 100 < waits.usage[id].spins.len()
-    });
-    if only_polls {
+    if resource.is_some_and(|id| roots.behaviours[id].is_only_polled) {
         return vec![Kind::Spin; culprits.len()];
     }
     let blamed = FxHashSet::from_iter(culprits.iter().map(|(index, _)| *index));

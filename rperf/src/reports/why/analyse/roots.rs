@@ -26,6 +26,8 @@ pub struct Roots<'a> {
 
 pub struct Behaviour {
     pub is_turn: bool,
+    /// Its spinners do nothing else, and so wait for nobody's work in particular.
+    pub is_only_polled: bool,
     /// Whether its waiters do a real part of the work, and so could use a core.
     pub has_workers: bool,
     /// The samples of useful work that its spinners waited for.
@@ -55,6 +57,8 @@ impl<'a> Roots<'a> {
         let least =
             (LEAST_SHARE_OF_WORK * running.values().sum::<f64>()).min(ENOUGH_CORES * duration);
         let least = least.max(if is_server { LEAST_CORES_IN_A_SERVER * duration } else { 0.0 });
+        let mut work = FxHashMap::<u32, usize>::default();
+        waits.work().for_each(|(_, sample)| *work.entry(sample.tid).or_default() += 1);
         let behaviour = |id: ResourceId| {
             let usage = &waits.usage[id];
             let has_workers =
@@ -62,11 +66,16 @@ impl<'a> Roots<'a> {
             let spun_for = spinning::awaited(&waits, id);
             let awaited =
                 if spun_for.len() > usage.awaited.len() { &spun_for } else { &usage.awaited };
-            let is_turn = waits.timeline.resources[id].primitive == Primitive::Lock
-                || (has_workers
-                    && !usage.waiters.is_empty()
-                    && peers::take_turns(&waits, id, awaited));
-            Behaviour { is_turn, has_workers, spun_for }
+            let primitive = waits.timeline.resources[id].primitive;
+            let is_only_polled = primitive != Primitive::Barrier
+                && usage.wakers.is_empty()
+                && 100 * usage.waiters.iter().filter_map(|tid| work.get(tid)).sum::<usize>()
+                    < usage.spins.len();
+            let takes_turns = || {
+                has_workers && !usage.waiters.is_empty() && peers::take_turns(&waits, id, awaited)
+            };
+            let is_turn = !is_only_polled && (primitive == Primitive::Lock || takes_turns());
+            Behaviour { is_turn, is_only_polled, has_workers, spun_for }
         };
         let behaviours = (0..waits.usage.len()).map(behaviour).collect();
         Self { waits, behaviours }
