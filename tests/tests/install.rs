@@ -15,6 +15,14 @@ fn report_from_elsewhere(arguments: &str, name: &str, its: [&str; 2]) -> Result<
     command.succeed()?.json()
 }
 
+e2e!(why_names_the_lock);
+fn why_names_the_lock() -> Result<()> {
+    needs_cpus(2)?;
+    let report = report_from_elsewhere("why", "causes", ["mutex", "1000"])?;
+    assert_eq!(report["causes"][0]["name"], "ledger_mutex", "{}", report["verdict"]);
+    Ok(())
+}
+
 e2e!(lock_counts_known_waits);
 fn lock_counts_known_waits() -> Result<()> {
     let report = report_from_elsewhere("lock", "pipe_wait", ["5", "20"])?;

@@ -37,6 +37,8 @@ enum Task {
     },
     /// Check formatting, and run the linters with warnings denied
     Lint,
+    /// Build rperf for release, and run `rperf why` on a small program that does not scale
+    Example,
     /// Build rperf for release and run it as root
     #[command(disable_help_flag = true)]
     Run {
@@ -69,6 +71,10 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Lint => lint::run(sh)?,
         // clap would drop a `--` from the arguments, which rperf needs to see.
         Task::Run { .. } => run(sh, env::args_os().skip(2))?,
+        Task::Example => {
+            let example = rperf_tests::workload("cases/spin_lock")?;
+            run(sh, ["why".into(), "--".into(), example.into()].into_iter())?;
+        }
         Task::Bench(args) => args.run(sh)?,
         Task::Dist => {
             let products = dist::build(sh, "release", &paths::target().join("dist"))?;

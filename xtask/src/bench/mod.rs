@@ -4,13 +4,16 @@ mod c2c;
 mod java;
 mod lock;
 mod measure;
+mod memcached;
 mod numa;
 mod perf;
 mod perfdata;
 mod runtimes;
+mod scoreboard;
 mod stat;
 mod table;
 mod user_lock;
+mod why;
 
 use std::env;
 use std::path::{self, PathBuf};
@@ -34,6 +37,8 @@ enum Benchmark {
     Perfdata,
     Stat,
     Numa,
+    Why,
+    Scoreboard,
 }
 
 type Body = fn(&mut Bench) -> Result<()>;
@@ -50,6 +55,8 @@ impl Benchmark {
             Self::Perfdata => (perfdata::PACKAGES, perfdata::run),
             Self::Stat => (stat::PACKAGES, stat::run),
             Self::Numa => (numa::PACKAGES, numa::run),
+            Self::Why => (why::PACKAGES, why::run),
+            Self::Scoreboard => (scoreboard::PACKAGES, scoreboard::run),
         }
     }
 

@@ -1,31 +1,26 @@
 //! What watching a server's own locks costs it, and everything else on the machine.
 
 use std::hint::black_box;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use rperf_tests::{Run, wait_until, workload};
 
 use super::Bench;
 use super::lock::attached;
 use super::measure::{BpfStatistics, cpu_seconds, interleave, median, usage};
+use super::memcached::{self, MOSTLY_READS, Memcached, Requests};
 use super::table::{Row, Target};
 
-pub const PACKAGES: &[&str] = &["libevent-2.1-7", "libsasl2-2"];
+pub const PACKAGES: &[&str] = memcached::PACKAGES;
 
 const LOAD_TIME: Duration = Duration::from_secs(30);
-const CLIENTS: u32 = 8;
-const REQUESTS_AT_ONCE: u32 = 32;
 
 #[derive(Clone, Copy)]
 struct Load {
     what: &'static str,
-    keys: u32,
-    /// One request in this many is a write.
-    write_every: u32,
+    requests: Requests,
     rounds: usize,
     target: Target,
 }
@@ -33,16 +28,14 @@ struct Load {
 const LOADS: [Load; 2] = [
     Load {
         what: "lock -p on memcached, 10% writes",
-        keys: 10_000,
-        write_every: 10,
+        requests: MOSTLY_READS,
         rounds: 5,
         target: Target::AtMost(0.02),
     },
     // The server's threads then do little but meet on their locks.
     Load {
         what: "lock -p on memcached, all writes to 4 keys",
-        keys: 4,
-        write_every: 1,
+        requests: Requests { keys: 4, write_every: 1 },
         rounds: 1,
         target: Target::None,
     },
@@ -52,31 +45,6 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     LOADS.into_iter().try_for_each(|load| server(bench, load))?;
     unrelated_system_call(bench)?;
     storm_memory(bench)
-}
-
-fn client(port: u16, load: Load, mut count: u32) -> Result<()> {
-    let mut connection = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    let mut replies = BufReader::new(connection.try_clone()?).lines();
-    let mut request = |_| {
-        count = count.wrapping_add(1);
-        let key = (count.wrapping_mul(0x9e37_79b9) >> 8) % load.keys;
-        match count % load.write_every {
-            0 => format!("set key{key} 0 0 5\r\nhello\r\n"),
-            _ => format!("get key{key}\r\n"),
-        }
-    };
-    let start = Instant::now();
-    while start.elapsed() < LOAD_TIME {
-        connection
-            .write_all((0..REQUESTS_AT_ONCE).map(&mut request).collect::<String>().as_bytes())?;
-        let mut unanswered = REQUESTS_AT_ONCE;
-        while unanswered > 0 {
-            let reply = replies.next().context("memcached hung up")??;
-            ensure!(!reply.contains("ERROR"), "memcached said {reply}");
-            unanswered -= u32::from(reply == "STORED" || reply == "END");
-        }
-    }
-    Ok(())
 }
 
 fn server(bench: &mut Bench, load: Load) -> Result<()> {
@@ -94,20 +62,10 @@ fn server(bench: &mut Bench, load: Load) -> Result<()> {
 
 /// The probes' run time plus rperf's own CPU time, from its start to its report; and the server's.
 fn serve(bench: &Bench, load: Load) -> Result<(f64, f64)> {
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-    let program =
-        crate::debian::unpacked_program(&xshell::Shell::new()?, "memcached")?.join("memcached");
-    let server =
-        super::command(program, &format!("-u nobody -l 127.0.0.1 -U 0 -t 4 -p {port}")).start()?;
-    wait_until("memcached", || Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()))?;
+    let server = Memcached::start()?;
     let statistics = BpfStatistics::enable()?;
     let rperf = attached(bench.rperf(&format!("lock --format json -p {}", server.pid())))?;
-    std::thread::scope(|threads| {
-        let clients: Vec<_> = (0..CLIENTS)
-            .map(|index| threads.spawn(move || client(port, load, index << 24)))
-            .collect();
-        clients.into_iter().try_for_each(|client| client.join().expect("a client panicked"))
-    })?;
+    server.load(load.requests, LOAD_TIME)?;
     let (pid, bpf_ms) = (rperf.pid(), statistics.of(rperf.pid())?.run_time_ns as f64 / 1e6);
     rperf.signal(libc::SIGINT)?;
     // Read once it has printed its report, and before it is reaped.

@@ -79,7 +79,7 @@ fn verdict(report: &Report) -> String {
             Kind::NoDemand => "It has too little load to use more: it waits for requests.".into(),
             Kind::OtherProcesses | Kind::Steal => {
                 format!(
-                    "Nothing in it is worth fixing, but {} took {}.",
+                    "Most of the rest went to {}: {} cores, which may hide other causes.",
                     largest.label(),
                     cores(largest.cores)
                 )

@@ -173,7 +173,9 @@ impl Subjects<'_> {
             let works = report.cores_of(Kind::Work) >= LEAST_WORK;
             // Without stacks, a daemon's timer looks like a sleep that holds work up.
             let causes = report.causes.iter().filter(|it| {
-                works && !it.minor && !matches!(it.kind, Kind::Sleep | Kind::TooFewThreads)
+                works
+                    && !it.minor
+                    && !matches!(it.kind, Kind::Sleep | Kind::TooFewThreads | Kind::Unexplained)
             });
             (works || grouping == Grouping::WatchedCgroups).then(|| Ranked {
                 name,

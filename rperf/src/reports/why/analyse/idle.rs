@@ -102,6 +102,18 @@ impl<'a> Snapshots<'a> {
             ledger.charge(Account::Unexplained, Loss::Idle, None, free_ns);
             return;
         }
+        // One process of a machine may live for only a part of the window.
+        let waits = &self.roots.waits;
+        let runs = waits
+            .timeline
+            .schedule
+            .runs
+            .iter()
+            .filter(|it| waits.subject.threads.contains(&it.tid));
+        let spans =
+            runs.map(|it| (it.start, it.end)).chain(waits.all.iter().map(|it| (it.start, it.end)));
+        let (born, died) =
+            spans.fold((u64::MAX, 0), |(a, b), (start, end)| (a.min(start), b.max(end)));
         let is_still = Vec::from_iter(self.all.iter().map(|snapshot| snapshot.running == 0));
         let queues = goroutines::queues(&self.roots.waits, self.grid, &is_still);
         for (instant, snapshot) in self.all.iter().enumerate() {
@@ -116,7 +128,9 @@ impl<'a> Snapshots<'a> {
                 *ledger.displaced.entry(wait.tid).or_default() += delay;
             }
             let idle = cores.saturating_sub(snapshot.running + others.len()) as f64;
-            if idle > 0.0 {
+            if idle > 0.0 && !(born..=died).contains(&time) {
+                ledger.charge(Account::TooFewThreads, Loss::Idle, Some(instant), idle * core_ns);
+            } else if idle > 0.0 {
                 let roots = self.roots;
                 Division { roots, ledger, snapshot, instant, time, core_ns, idle }
                     .run(self.width, &queues);

@@ -11,6 +11,8 @@ use crate::sources::scheduler::schedule::Waker;
 const LONGEST_CHAIN: usize = 16;
 /// A thread that is ready for longer is not merely being woken.
 const LONGEST_WAKEUP_NS: u64 = 1_000_000;
+/// The first samples in a spin loop are taken for work.
+const UNDECODED_SAMPLES: usize = 8;
 /// Threads that do less of the subject's work than this are housekeeping.
 const LEAST_SHARE_OF_WORK: f64 = 0.02;
 /// Unless they use this much of a core, as those may that queue on a large machine.
@@ -69,7 +71,13 @@ impl<'a> Roots<'a> {
             let primitive = waits.timeline.resources[id].primitive;
             let is_only_polled = primitive != Primitive::Barrier
                 && usage.wakers.is_empty()
-                && 100 * usage.waiters.iter().filter_map(|tid| work.get(tid)).sum::<usize>()
+                && 50
+                    * usage
+                        .waiters
+                        .iter()
+                        .filter_map(|tid| work.get(tid))
+                        .map(|count| count.saturating_sub(UNDECODED_SAMPLES))
+                        .sum::<usize>()
                     < usage.spins.len();
             let takes_turns = || {
                 has_workers && !usage.waiters.is_empty() && peers::take_turns(&waits, id, awaited)
