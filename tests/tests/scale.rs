@@ -8,7 +8,7 @@ use rperf_tests::*;
 /// Runs a shell script on one CPU and on two.
 fn scale(flags: &str, script: &str) -> Result<Command> {
     needs_cpus(2)?;
-    let mut command = rperf(&format!("scale --cpus 1,2 {flags} -- sh -c"));
+    let mut command = rperf(&format!("scale --no-why --cpus 1,2 {flags} -- sh -c"));
     command.arg(script);
     Ok(command)
 }
@@ -24,7 +24,7 @@ fn each_run_gets_its_cpus_its_count_and_its_preparation() -> Result<()> {
     let folder = temp_dir()?;
     fs::write(folder.path().join("input"), "text\n")?;
     let inner = "echo run {n} $RPERF_CPUS $(nproc) $(cat) >> log; echo noise; echo noise >&2";
-    let outer = "exec \"$0\" scale --cpus 1,2 -r 4 -w 2 --format json \
+    let outer = "exec \"$0\" scale --no-why --cpus 1,2 -r 4 -w 2 --format json \
         --prepare 'echo prepare {n} >> log' -- sh -c \"$1\" < input";
     let mut command = Command::new("sh");
     let run =
@@ -86,7 +86,8 @@ fn four_counts_give_a_forecast() -> Result<()> {
     needs_cpus(4)?;
     // The law itself, with a contention of 0.1 and a coherency of 0.01.
     let script = "echo $((100000000 * {n} / (100 + 10 * ({n} - 1) + {n} * ({n} - 1))))";
-    let mut command = rperf("scale --cpus 1-4 -r 1 -w 0 --metric .+ --format json -- sh -c");
+    let mut command =
+        rperf("scale --no-why --cpus 1-4 -r 1 -w 0 --metric .+ --format json -- sh -c");
     let report = command.arg(script).succeed()?.json()?;
     let likely = report["forecast"]["likely"].as_f64().context("no forecast")?;
     assert!(report["forecast"]["cpus"] == 8 && (likely - 8.0 / 2.26).abs() < 0.01, "{report:#}");
@@ -119,5 +120,49 @@ fn an_interrupt_reports_the_points_so_far_and_passes_no_gate() -> Result<()> {
     let report = run.json()?;
     assert_eq!((figure(&report, 0, "runs"), &report["unmeasured_cpus"]), (1.0, &json!([2])));
     assert!(run.stderr.contains("cannot be judged"), "{run}");
+    Ok(())
+}
+
+/// The report on a mode of the workload `scaling`, with a traced run on each count.
+fn traced(mode: &str) -> Result<Value> {
+    needs_root()?;
+    needs_cpus(2)?;
+    let mut command = rperf("scale --cpus 1,2 -w 0 --format json --");
+    command.arg(workload("scaling")?).arg(mode).succeed()?.json()
+}
+
+e2e!(the_parts_of_the_gap_add_up_to_it);
+fn the_parts_of_the_gap_add_up_to_it() -> Result<()> {
+    let report = traced("serial")?;
+    let [one, two] = [0, 1].map(|index| &report["points"][index]);
+    assert_eq!([&one["why"]["cores"], &two["why"]["cores"]], [1, 2]);
+    let parts = two["gap"].as_array().context("no gap")?;
+    let sum: f64 = parts.iter().filter_map(|part| part["speedup"].as_f64()).sum();
+    assert!((sum + figure(&report, 1, "speedup") - 2.0).abs() < 1e-6, "{two:#}");
+    Ok(())
+}
+
+e2e!(streaming_code_that_grows_points_to_memory_as_an_inference);
+fn streaming_code_that_grows_points_to_memory_as_an_inference() -> Result<()> {
+    let report = traced("stream")?;
+    let first = &report["inflated"][0];
+    assert_eq!([&first["function"], &first["explanation"]], ["stream", "memory"], "{first:#}");
+    assert!((0..2).all(|point| figure(&report, point, "memory_gb_per_s") > 0.0));
+    let mut reopened = rperf("report -").start()?;
+    reopened.send(&report.to_string())?;
+    let table = reopened.finish()?.succeeded()?.stdout;
+    assert!(table.contains("This is an inference") && table.contains("GB/s"), "{table}");
+    Ok(())
+}
+
+e2e!(without_root_it_gives_the_curve_and_says_what_is_missing);
+fn without_root_it_gives_the_curve_and_says_what_is_missing() -> Result<()> {
+    needs_cpus(2)?;
+    let folder = temp_dir()?;
+    let run =
+        rperf_as_nobody(folder.path(), "scale --cpus 1,2 -r 1 --format json -- true")?.succeed()?;
+    assert!(run.stderr.contains("sudo") && run.stderr.contains("its causes"), "{run}");
+    let report = run.json()?;
+    assert!(figure(&report, 1, "speedup") > 0.0 && report["points"][1]["why"].is_null());
     Ok(())
 }

@@ -52,9 +52,9 @@ enum Command {
     List(Box<list::Args>),
     /// Measure the memory system: bandwidth and latency by thread, node and core
     Bench(Box<bench::Args>),
-    /// Watch the worst locks, refreshed each second
+    /// Watch the cores' budget and the worst locks, refreshed each second
     Top(Box<top::Args>),
-    /// Export lock contention to Prometheus
+    /// Export lock contention and lost cores to Prometheus
     Serve(Box<serve::Args>),
     /// Show saved reports again, merged if there are several
     Report(Box<report::Args>),

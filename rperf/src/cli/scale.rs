@@ -34,6 +34,9 @@ pub struct Args {
     /// Take speed from the output, and not from the time: the number in this pattern's last match
     #[arg(long, value_name = "REGEX", value_parser = metric)]
     metric: Option<Regex>,
+    /// Leave out the traced run on each count, which finds the causes of the gap
+    #[arg(long)]
+    no_why: bool,
     /// Let the command write to the terminal
     #[arg(long, conflicts_with = "metric")]
     show_output: bool,
@@ -57,6 +60,7 @@ impl Args {
             warmup: self.warmup,
             prepare: self.prepare,
             metric: self.metric,
+            traces: !self.no_why,
             shows_output: self.show_output,
             as_user: self.as_user,
         };

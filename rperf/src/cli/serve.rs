@@ -22,6 +22,9 @@ pub struct Args {
     /// This many locks get series of their own, and the rest are summed as "(other)"
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(..=1000))]
     max_locks: u32,
+    /// Also export core seconds by kind of cause, for each cgroup; costs what `rperf why` does
+    #[arg(long)]
+    causes: bool,
     #[command(flatten)]
     watch: WatchArgs,
 }
@@ -31,7 +34,7 @@ impl Args {
         let (spec, options) = self.watch.request();
         // No metric names a holder, so looking for them would be cost without use.
         let options = Options { holders: false, hardware_counters: false, ..options };
-        block_on(serve::run(spec, options, self.listen, self.max_locks as usize))
+        block_on(serve::run(spec, options, self.listen, self.max_locks as usize, self.causes))
     }
 }
 

@@ -52,6 +52,9 @@ pub struct Args {
     /// This many rows in the report that is printed at the end
     #[arg(short = 'E', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     entries: Option<u32>,
+    /// Leave out the bar of the cores' budget, and the cost of watching the scheduler
+    #[arg(long)]
+    no_budget: bool,
     #[command(flatten)]
     watch: WatchArgs,
     #[command(flatten)]
@@ -64,7 +67,8 @@ impl Args {
         let (spec, options) = self.watch.request();
         let order = View { sort: self.key, ..View::default() };
         let view = View { locks: self.lock_filter, types: self.type_filter, ..order.clone() };
-        let (totals, status) = block_on(top::run(spec, options, view, self.delay))?;
+        let (totals, status) =
+            block_on(top::run(spec, options, view, self.delay, !self.no_budget))?;
         let closing = View { entries: self.entries.map(|entries| entries as usize), ..order };
         Ok(status.or(outlet.deliver(&totals, &closing)?))
     }

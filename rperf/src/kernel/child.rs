@@ -29,6 +29,7 @@ use super::process::{ENDING_SIGNALS, ProcessHandle, ends_a_run};
 use super::user::SudoUser;
 
 const POLL_EVERY: Duration = Duration::from_micros(20);
+const LONGEST_POLL: Duration = Duration::from_millis(2);
 /// Going to sleep takes the run queue's lock, and the release mostly comes sooner than this.
 const SPIN_FOR: Duration = Duration::from_micros(400);
 
@@ -107,7 +108,8 @@ impl HeldChild {
                     if getppid() != Some(parent) {
                         libc::_exit(0);
                     }
-                    sleep(POLL_EVERY);
+                    // Where starting takes long, the polls must not add up to CPU time.
+                    sleep((roused.elapsed() / 4).clamp(POLL_EVERY, LONGEST_POLL));
                 }
                 let _ = setrlimit(Resource::Nofile, open_files);
                 let has_streams = (0..).zip(&launch.streams).all(|(fd, file)| {

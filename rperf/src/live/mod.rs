@@ -1,7 +1,8 @@
-//! Lock contention as it happens: on a terminal (`top`), and for Prometheus (`serve`).
+//! Locks and lost cores as they happen: on a terminal (`top`), and for Prometheus (`serve`).
 
 pub mod serve;
 pub mod top;
+mod watch;
 
 use crate::reports::lock::report::{Kind, Lock, Scope, class_of};
 

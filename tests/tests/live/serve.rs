@@ -1,6 +1,7 @@
 //! `rperf serve`, scraped by hand and by Prometheus.
 
 use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::*;
@@ -83,7 +84,7 @@ fn serve_counts_waits_and_sums_the_rest_as_other() -> Result<()> {
 }
 
 /// `rperf serve FLAGS` as a user with no rights but these capabilities, as systemd would start it.
-fn serve_with(capabilities: &[&str], flags: &str, folder: &std::path::Path) -> Result<Command> {
+fn serve_with(capabilities: &[&str], flags: &str, folder: &Path) -> Result<Command> {
     let copy = rperf_as_nobody(folder, "")?.get_program().to_owned();
     let set: String =
         capabilities.iter().map(|name| name.to_lowercase().replace("cap_", ",+")).collect();
@@ -180,9 +181,99 @@ fn documented_queries() -> Result<Vec<String>> {
     Ok(blocks.filter_map(|block| block.split("```").next()).map(Into::into).collect())
 }
 
+struct Prometheus {
+    address: String,
+    _process: Running,
+    _folder: tempfile::TempDir,
+}
+
+impl Prometheus {
+    fn scraping<'a>(servers: impl Iterator<Item = &'a Server>) -> Result<Self> {
+        let folder = temp_dir()?;
+        let targets: Vec<_> = servers.map(|server| &server.address).collect();
+        let job = json!({"job_name": "rperf", "static_configs": [{"targets": targets}]});
+        let config = json!({"global": {"scrape_interval": "500ms"}, "scrape_configs": [job]});
+        fs::write(folder.path().join("prometheus.yml"), config.to_string())?;
+        let flags = "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:0";
+        let mut command = Command::new(needs_program("prometheus")?);
+        let process = command.args(flags.split(' ')).current_dir(&folder).start()?;
+        let listening = process.wait_for("msg=\"Listening on\"")?;
+        let address = listening.split("address=").nth(1).context("no address")?.trim().to_owned();
+        process.wait_for("ready to receive")?;
+        Ok(Self { address, _process: process, _folder: folder })
+    }
+
+    /// Each series' labels and value.
+    fn query(&self, promql: &str) -> Result<Vec<(Value, f64)>> {
+        let encoded: String = promql.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let reply: Value =
+            serde_json::from_str(&get(&self.address, &format!("/api/v1/query?query={encoded}"))?)?;
+        let row =
+            |row: &Value| Some((row["metric"].clone(), row["value"][1].as_str()?.parse().ok()?));
+        Ok(reply["data"]["result"].as_array().into_iter().flatten().filter_map(row).collect())
+    }
+}
+
+/// A new version 2 cgroup with one process in it. Both go when it is dropped.
+struct Service {
+    _process: Running,
+    folder: RemovedOnDrop,
+}
+
+struct RemovedOnDrop(PathBuf);
+
+impl Drop for RemovedOnDrop {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+impl Service {
+    fn start(name: &str, program: &Path, argument: &str) -> Result<Self> {
+        needs_root()?;
+        let mounts = fs::read_to_string("/proc/self/mounts")?;
+        let mount = mounts.lines().find(|line| line.contains(" cgroup2 rw"));
+        let Some(root) = mount.and_then(|line| line.split(' ').nth(1)) else {
+            return skip("needs a writable cgroup version 2 hierarchy");
+        };
+        let folder = RemovedOnDrop(Path::new(root).join(format!("{name}-{}", std::process::id())));
+        fs::create_dir(&folder.0)?;
+        let process = Command::new(program).arg(argument).start()?;
+        fs::write(folder.0.join("cgroup.procs"), process.pid().to_string())?;
+        Ok(Self { _process: process, folder })
+    }
+
+    fn name(&self) -> String {
+        self.folder.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+e2e!(prometheus_finds_the_service_that_wastes_the_most_cores_and_why);
+fn prometheus_finds_the_service_that_wastes_the_most_cores_and_why() -> Result<()> {
+    needs_program("prometheus")?;
+    needs_cpus(2)?;
+    let shop = Service::start("rperf-shop", &workload("scaling")?, "locked")?;
+    let cache = Service::start("rperf-cache", Path::new("cat"), "-")?;
+    let mail = Service::start("rperf-mail", Path::new("sleep"), "100")?;
+    let servers = [
+        Server::start(&format!("--causes -G {}", mail.name()))?,
+        Server::start(&format!("--causes -G {},{}", cache.name(), shop.name()))?,
+    ];
+    let prometheus = Prometheus::scraping(servers.iter())?;
+    wait_until("three scrapes of each service", || {
+        let scraped = "count(max by (cgroup) (changes(rperf_core_seconds_total[5m])) >= 2)";
+        Ok(prometheus.query(scraped)?.first().is_some_and(|row| row.1 == 3.0))
+    })?;
+    let rows = prometheus.query(&documented_queries()?[0])?;
+    let (worst, _) = rows.first().context("no rows")?;
+    assert_eq!([&worst["cgroup"], &worst["kind"]], [&shop.name(), "lock"], "{rows:?}");
+    assert!(rows.iter().all(|(labels, _)| labels["cgroup"] == shop.name()), "{rows:?}");
+    Ok(())
+}
+
 e2e!(prometheus_finds_the_worst_lock_of_a_fleet);
 fn prometheus_finds_the_worst_lock_of_a_fleet() -> Result<()> {
-    let program = needs_program("prometheus")?;
+    needs_program("prometheus")?;
     let mut fleet = Vec::new();
     for _ in 0..2 {
         let mut turns = turns()?;
@@ -191,25 +282,8 @@ fn prometheus_finds_the_worst_lock_of_a_fleet() -> Result<()> {
         server.metrics_when("the first round", |page| contended(page, "busy_lock") == 5.0)?;
         fleet.push((turns, server));
     }
-    let folder = temp_dir()?;
-    let targets: Vec<_> = fleet.iter().map(|(_, server)| &server.address).collect();
-    let job = json!({"job_name": "rperf", "static_configs": [{"targets": targets}]});
-    let config = json!({"global": {"scrape_interval": "500ms"}, "scrape_configs": [job]});
-    fs::write(folder.path().join("prometheus.yml"), config.to_string())?;
-    let flags =
-        "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:0";
-    let prometheus = Command::new(program).args(flags.split(' ')).current_dir(&folder).start()?;
-    let listening = prometheus.wait_for("msg=\"Listening on\"")?;
-    let address = listening.split("address=").nth(1).context("no address")?.trim().to_owned();
-    prometheus.wait_for("ready to receive")?;
-    let query = |promql: &str| -> Result<Vec<(Value, f64)>> {
-        let encoded: String = promql.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let reply: Value =
-            serde_json::from_str(&get(&address, &format!("/api/v1/query?query={encoded}"))?)?;
-        let row =
-            |row: &Value| Some((row["metric"].clone(), row["value"][1].as_str()?.parse().ok()?));
-        Ok(reply["data"]["result"].as_array().into_iter().flatten().filter_map(row).collect())
-    };
+    let prometheus = Prometheus::scraping(fleet.iter().map(|(_, server)| server))?;
+    let query = |promql: &str| prometheus.query(promql);
     let is =
         |promql: &str, value: f64| Ok(query(promql)?.first().is_some_and(|row| row.1 == value));
     wait_until("both to be scraped", || is("sum(up)", 2.0))?;
@@ -218,7 +292,7 @@ fn prometheus_finds_the_worst_lock_of_a_fleet() -> Result<()> {
     }
     wait_until("all 15 rounds", || is("sum(rperf_lock_contended_total)", 15.0 * 6.0))?;
 
-    let [worst, machines, tail, health] = &documented_queries()?[..] else {
+    let [_, worst, machines, tail, health] = &documented_queries()?[..] else {
         bail!("the manual changed")
     };
     let names: Vec<_> =

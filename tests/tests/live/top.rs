@@ -76,6 +76,7 @@ fn top_lists_sorts_and_opens_locks() -> Result<()> {
     let mut turns = turns()?;
     let tmux = Tmux::top(&format!("--user -p {}", turns.pid()))?;
     tmux.screen_with("No wait for a lock was seen")?;
+    tmux.screen_with("█ work")?;
     tmux.run("send-keys t")?;
     rounds(&mut turns, 6)?;
     let (slow, busy) = (("slow_lock", "6"), ("busy_lock", "30"));

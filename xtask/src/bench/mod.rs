@@ -9,6 +9,7 @@ mod numa;
 mod perf;
 mod perfdata;
 mod runtimes;
+mod scale;
 mod scoreboard;
 mod stat;
 mod table;
@@ -35,6 +36,7 @@ enum Benchmark {
     Java,
     C2c,
     Perfdata,
+    Scale,
     Stat,
     Numa,
     Why,
@@ -53,6 +55,7 @@ impl Benchmark {
             Self::Java => (java::PACKAGES, java::run),
             Self::C2c => (c2c::PACKAGES, c2c::run),
             Self::Perfdata => (perfdata::PACKAGES, perfdata::run),
+            Self::Scale => (scale::PACKAGES, scale::run),
             Self::Stat => (stat::PACKAGES, stat::run),
             Self::Numa => (numa::PACKAGES, numa::run),
             Self::Why => (why::PACKAGES, why::run),

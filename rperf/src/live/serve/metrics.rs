@@ -11,15 +11,19 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram, In
 use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::budgets::Budgets;
 use super::series::{BOUNDS, Series, Totals, bound_ns};
+use crate::live::watch::Interval;
 use crate::output::text::printable;
-use crate::reports::lock::Report;
 use crate::sources::counters;
+
+const MOST_CGROUPS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Metrics {
     target: String,
     series: Series,
+    budgets: Budgets,
     lost: BTreeMap<String, u64>,
     unclassified_ns: u64,
     target_cpu_ns: Option<u64>,
@@ -32,10 +36,11 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(target: &str, most_locks: usize) -> Self {
+    pub fn new(target: &str, most_locks: usize, is_by_cgroup: bool) -> Self {
         Self {
             target: printable(target).into(),
             series: Series::new(most_locks),
+            budgets: Budgets::new(MOST_CGROUPS, is_by_cgroup),
             lost: BTreeMap::new(),
             unclassified_ns: 0,
             target_cpu_ns: None,
@@ -46,18 +51,20 @@ impl Metrics {
         }
     }
 
-    pub fn add(&mut self, interval: &Report) {
-        self.series.add(interval);
-        for (cause, count) in &interval.header.lost {
+    pub fn add(&mut self, interval: &Interval) {
+        let (header, Interval { locks, budget }) = (interval.header(), interval);
+        self.series.add(locks);
+        budget.iter().for_each(|budget| self.budgets.add(budget));
+        for (cause, count) in &header.lost {
             *self.lost.entry(cause.clone()).or_default() += count;
         }
         self.unclassified_ns +=
-            interval.unclassified.iter().map(|lock| lock.figures.wait_ns.total).sum::<u64>();
-        if let Some(ns) = counters::cpu_time_ns(&interval.counters) {
+            locks.unclassified.iter().map(|lock| lock.figures.wait_ns.total).sum::<u64>();
+        if let Some(ns) = counters::cpu_time_ns(&locks.counters) {
             *self.target_cpu_ns.get_or_insert(0) += ns;
         }
-        self.deadlocks = interval.deadlocks.iter().filter(|deadlock| deadlock.confirmed).count();
-        self.warnings = interval.header.warnings.len();
+        self.deadlocks = locks.deadlocks.iter().filter(|deadlock| deadlock.confirmed).count();
+        self.warnings = header.warnings.len();
     }
 
     pub fn page(&self) -> Arc<str> {
@@ -114,6 +121,17 @@ impl Collector for Metrics {
         let about = [("version", env!("CARGO_PKG_VERSION")), ("target", &self.target)];
         encoder.encode_descriptor("rperf", "What is watched.", None, Info)?.encode_info(&about)?;
         self.encode_locks(&mut encoder)?;
+        let budgets = self
+            .budgets
+            .iter()
+            .map(|(cgroup, kind, ns)| (vec![("cgroup", cgroup), ("kind", kind)], seconds(ns)));
+        encode_family(
+            &mut encoder,
+            "rperf_core_seconds",
+            "Core time, by what it went to.",
+            Counter,
+            budgets,
+        )?;
         let causes =
             self.lost.iter().map(|(cause, count)| (vec![("cause", cause.as_str())], *count as f64));
         encode_family(
@@ -225,9 +243,10 @@ mod tests {
 
     #[test]
     fn intervals_add_up_and_names_stay_labels() {
-        let mut metrics = Metrics::new("shop", 10);
+        let mut metrics = Metrics::new("shop", 10, false);
         let mut interval = example(&[("a\"} 1\n\\\x1b", &[500, 2_000_000_000])]);
         interval.header.lose("stacks", 3);
+        let interval = interval.into();
         metrics.add(&interval);
         metrics.add(&interval);
         let page = metrics.page();

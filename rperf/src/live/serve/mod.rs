@@ -1,5 +1,6 @@
-//! `rperf serve`: lock contention for Prometheus to scrape.
+//! `rperf serve`: lock contention and the budget of the cores, for Prometheus to scrape.
 
+mod budgets;
 mod http;
 mod metrics;
 mod series;
@@ -14,12 +15,14 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, timeout_at};
 
 use self::metrics::Metrics;
+use super::watch::Watch;
 use crate::exit::Status;
 use crate::kernel::bpf;
 use crate::output::console;
 use crate::recorder::Recorder;
-use crate::reports::lock::{Options, Watch};
-use crate::target::TargetSpec;
+use crate::reports::lock::Options;
+use crate::reports::why::Grouping;
+use crate::target::{Scope, TargetSpec};
 
 /// A scrape collects what is new, so that rates come out true, but not more often than this.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -32,19 +35,29 @@ pub async fn run(
     options: Options,
     address: SocketAddr,
     most_locks: usize,
+    exports_causes: bool,
 ) -> Result<Status> {
     let recorder = Recorder::prepare(spec)?;
     let listener = TcpListener::bind(address).await;
     let listener =
         listener.with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
-    let mut watch = Watch::start(recorder, options)?;
+    let target = &recorder.session.target;
+    let grouping = match target.scope {
+        Scope::System => Some(Grouping::Cgroup),
+        Scope::Cgroups(_) => Some(Grouping::WatchedCgroups),
+        _ => None,
+    };
+    let mut metrics = Metrics::new(&target.description, most_locks, grouping.is_some());
+    let mut watch = match exports_causes {
+        true => Watch::with_budget(recorder, options, grouping)?,
+        false => Watch::of_locks(recorder, options)?,
+    };
     console::note(&format!("serving http://{}/metrics", listener.local_addr()?));
     if !address.ip().is_loopback() {
         console::warn("whoever can reach this address can read the names of the locks");
     }
 
     let mut scrapes = http::scrapes(listener);
-    let mut metrics = Metrics::new(&watch.recorder.session.target.description, most_locks);
     let mut logged = HashSet::new();
     let (mut collected, mut page) = (Instant::now(), None);
     loop {
@@ -53,14 +66,14 @@ pub async fn run(
         let scrape = scrape.ok().flatten();
         if page.is_none() || collected.elapsed() >= FRESH_FOR {
             let began = Instant::now();
-            let interval = watch.take_report().await;
+            let interval = watch.take_interval().await?;
             metrics.add(&interval);
             metrics.probes_ns =
-                bpf::program_stats(&watch.recorder.session.probes()?.ebpf).run_time_ns;
+                bpf::program_stats(&watch.recorder().session.probes()?.ebpf).run_time_ns;
             metrics.collecting += began.elapsed();
-            for warning in interval.header.warnings {
+            for warning in &interval.header().warnings {
                 if logged.len() < MOST_LOGGED_WARNINGS && logged.insert(warning.clone()) {
-                    console::warn(&warning);
+                    console::warn(warning);
                 }
             }
             (collected, page) = (Instant::now(), None);
@@ -70,5 +83,5 @@ pub async fn run(
             let _ = scrape.send(page.get_or_insert_with(|| metrics.page()).clone());
         }
     }
-    Ok(watch.recorder.finish().await.status)
+    Ok(watch.recorder().finish().await.status)
 }

@@ -1,4 +1,4 @@
-//! `rperf top`: the worst locks, refreshed as they change.
+//! `rperf top`: the cores' budget and the worst locks, refreshed as they change.
 
 mod help;
 mod keys;
@@ -15,9 +15,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 pub use self::state::COLUMNS;
 use self::{keys::Key, state::State, terminal::Terminal};
+use super::watch::Watch;
 use crate::exit::Status;
 use crate::recorder::Recorder;
-use crate::reports::lock::{Options, Report, View, Watch};
+use crate::reports::lock::{Options, Report, View};
 use crate::target::TargetSpec;
 
 /// Returns the totals, and the status of the command.
@@ -26,25 +27,32 @@ pub async fn run(
     options: Options,
     view: View,
     delay: Duration,
+    shows_budget: bool,
 ) -> Result<(Report, Status)> {
     Terminal::check()?;
     // Before the screen changes, so that a command that cannot run is still heard of afterwards.
-    let mut watch = Watch::start(Recorder::prepare(spec)?, options)?;
+    let recorder = Recorder::prepare(spec)?;
+    let mut watch = match shows_budget {
+        true => Watch::with_budget(recorder, options, None)?,
+        false => Watch::of_locks(recorder, options)?,
+    };
     let mut state = State::new(view);
     let shown = show(&mut state, &mut watch, delay).await;
-    let (last, status) = watch.finish().await;
+    let (last, status) = watch.finish().await?;
     state.add(last);
-    shown.context("cannot draw on the terminal")?;
-    Ok((state.totals.unwrap_or_default(), status))
+    shown?;
+    Ok((state.totals.map(|totals| totals.locks).unwrap_or_default(), status))
 }
 
 async fn show(state: &mut State, watch: &mut Watch, delay: Duration) -> Result<()> {
-    let mut terminal = Terminal::take()?;
+    let mut terminal = Terminal::take().context("cannot draw on the terminal")?;
     let mut ticks = interval_at(Instant::now() + delay, delay);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let target = &watch.recorder.session.target;
-        terminal.draw(|frame| page::draw(frame, state, &target.description))?;
+        let target = &watch.recorder().session.target;
+        terminal
+            .draw(|frame| page::draw(frame, state, &target.description))
+            .context("cannot draw on the terminal")?;
         // A command writes to the same terminal.
         let redraw = (!target.spec.command.is_empty()).then_some(Key::Redraw);
         let keys_or_tick = async {
@@ -58,7 +66,7 @@ async fn show(state: &mut State, watch: &mut Watch, delay: Duration) -> Result<(
             ControlFlow::Break(_) => return Ok(()),
             ControlFlow::Continue(Some(keys)) => keys,
             ControlFlow::Continue(None) => {
-                state.add(watch.take_report().await);
+                state.add(watch.take_interval().await?);
                 Vec::from_iter(redraw)
             }
         };

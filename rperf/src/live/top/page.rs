@@ -8,12 +8,13 @@ use ratatui::widgets::{Paragraph, Row, Table, TableState};
 
 use super::help;
 use super::state::{COLUMNS, State};
+use crate::live::watch::Interval;
 use crate::output::style::Style;
 use crate::output::text::{fit, paragraph, printable};
 use crate::output::units;
-use crate::reports::lock::Report;
 use crate::reports::lock::report::Lock;
 use crate::reports::lock::table::{cell, details};
+use crate::reports::why;
 use crate::sources::counters;
 
 const NUMBER_WIDTH: u16 = 11;
@@ -23,12 +24,14 @@ const MOST_NOTE_LINES: usize = 4;
 pub fn draw(frame: &mut Frame, state: &mut State, target: &str) {
     let width = usize::from(frame.area().width);
     let notes = notes(state.shown.as_ref(), width);
-    let heights = [3, 0, notes.height() as u16, 1].map(|height| match height {
-        0 => Constraint::Fill(1),
-        _ => Constraint::Length(height),
-    });
+    let heading = heading(state, target, width);
+    let heights =
+        [heading.height() as u16 + 1, 0, notes.height() as u16, 1].map(|height| match height {
+            0 => Constraint::Fill(1),
+            _ => Constraint::Length(height),
+        });
     let [top, body, under, bottom] = Layout::vertical(heights).areas(frame.area());
-    frame.render_widget(heading(state, target), top);
+    frame.render_widget(heading, top);
     frame.render_widget(notes, under);
     frame.render_widget(Line::from(help::reminder(state)).reversed(), bottom);
     match (&state.shown, state.detail) {
@@ -40,28 +43,37 @@ pub fn draw(frame: &mut Frame, state: &mut State, target: &str) {
             state.detail = Some(scroll);
             frame.render_widget(Paragraph::new(text).scroll((scroll as u16, 0)), body);
         }
-        (Some(report), None) if report.locks.is_empty() => {
+        (Some(_), None) if state.rows().is_empty() => {
             frame.render_widget("No wait for a lock was seen.", body);
         }
         (Some(_), None) => list(frame, state, body),
     }
 }
 
-fn heading(state: &State, target: &str) -> Text<'static> {
-    let window = state.shown.as_ref().map(|report| {
+fn heading(state: &State, target: &str, width: usize) -> Text<'static> {
+    let locks = state.shown.as_ref().map(|shown| &shown.locks);
+    let window = locks.map(|report| {
         let which = if state.shows_totals { "totals of" } else { "last" };
         format!(", {which} {}", units::duration(report.header.duration_ns))
     });
     let paused = if state.is_paused() { " (paused)" } else { "" };
     let title =
         format!("Lock contention in {}{}{paused}", printable(target), window.unwrap_or_default());
-    let counters = state.shown.as_ref().and_then(|report| counters::summary(&report.counters));
-    Text::from(vec![Line::from(title).bold(), Line::from(counters.unwrap_or_default())])
+    let counters = locks.and_then(|report| counters::summary(&report.counters));
+    let budget = state.shown.as_ref().and_then(|shown| shown.budget.as_ref());
+    let bar = budget.map(|budget| why::table::bar(budget, Style { colour: false, width }));
+    let bar = bar.iter().flat_map(|bar| bar.lines()).map(|line| Line::from(line.to_owned()));
+    [Line::from(title).bold(), Line::from(counters.unwrap_or_default())]
+        .into_iter()
+        .chain(bar)
+        .collect()
 }
 
 /// What the list does not show: deadlocks, losses, waits of no known kind, and warnings.
-fn notes(report: Option<&Report>, width: usize) -> Text<'static> {
-    let Some(report) = report else { return Text::from("") };
+fn notes(shown: Option<&Interval>, width: usize) -> Text<'static> {
+    let Some(shown @ Interval { locks: report, .. }) = shown else { return Text::from("") };
+    let mut header = shown.header().clone();
+    report.header.warnings.iter().for_each(|warning| header.warn(warning));
     let deadlocks = report.deadlocks.iter().map(|deadlock| {
         let word = if deadlock.confirmed { "Deadlock" } else { "Possible deadlock" };
         format!("{word} on {}.", deadlock.locks.join(", "))
@@ -69,9 +81,8 @@ fn notes(report: Option<&Report>, width: usize) -> Text<'static> {
     let unknown: u64 = report.unclassified.iter().map(|lock| lock.figures.lost_time_ns()).sum();
     let unknown =
         (unknown > 0).then(|| format!("Unclassified futex waits: {}.", units::duration(unknown)));
-    let warnings = report.header.warnings.iter().map(|warning| format!("Warning: {warning}."));
-    let notes =
-        deadlocks.chain([units::losses(&report.header.lost)]).chain(unknown).chain(warnings);
+    let warnings = header.warnings.iter().map(|warning| format!("Warning: {warning}."));
+    let notes = deadlocks.chain([units::losses(&header.lost)]).chain(unknown).chain(warnings);
     let wrapped = paragraph(&notes.collect::<Vec<_>>().join(" "), width.max(1));
     wrapped.lines().take(MOST_NOTE_LINES).map(str::to_owned).collect()
 }
@@ -79,7 +90,7 @@ fn notes(report: Option<&Report>, width: usize) -> Text<'static> {
 fn list(frame: &mut Frame, state: &State, area: Rect) {
     const SCOPE_WIDTH: u16 = 6;
     const WAITING_WIDTH: u16 = 7;
-    let duration_ns = state.shown.as_ref().map_or(1, |report| report.header.duration_ns.max(1));
+    let duration_ns = state.shown.as_ref().map_or(1, |shown| shown.locks.header.duration_ns.max(1));
     let kind_width =
         state.rows().iter().map(|lock| lock.kind.len()).max().unwrap_or(0).clamp(4, 16) as u16;
     let fixed = SCOPE_WIDTH + kind_width + WAITING_WIDTH + 3;
@@ -117,7 +128,8 @@ fn list(frame: &mut Frame, state: &State, area: Rect) {
 }
 
 fn lock_page(state: &State, width: usize) -> String {
-    let (Some(report), Some(row)) = (&state.shown, state.selected_row()) else {
+    let (Some(Interval { locks: report, .. }), Some(row)) = (&state.shown, state.selected_row())
+    else {
         let name = state.selected.as_ref().map_or("", |identity| &identity.name);
         return format!("{} had no wait in this time. Press t for the totals.", printable(name));
     };
@@ -148,7 +160,7 @@ mod tests {
 
     fn state() -> State {
         let mut state = State::new(Default::default());
-        state.add(example(&[("slow", &[500_000_000]), ("often", &[1_000, 2_000, 3_000])]));
+        state.add(example(&[("slow", &[500_000_000]), ("often", &[1_000, 2_000, 3_000])]).into());
         state
     }
 
@@ -178,10 +190,27 @@ mod tests {
     }
 
     #[test]
+    fn the_budget_is_above_the_locks_and_has_totals() {
+        use crate::reports::why::report::Kind;
+        let mut state = State::new(Default::default());
+        for lock_ns in [1_500_000_000, 500_000_000] {
+            let locks = example(&[("slow", &[1_000])]);
+            let budget_ns = [(Kind::Work, 2_000_000_000 - lock_ns), (Kind::Lock, lock_ns)].into();
+            let budget =
+                why::Report { header: locks.header.clone(), budget_ns, ..Default::default() };
+            state.add(Interval { locks, budget: Some(budget) });
+        }
+        for (keys, legend) in [("", "work 1.5  ▓ lock 0.5"), ("t", "work 1.0  ▓ lock 1.0")] {
+            let lines = screen(&mut state, keys, (100, 12));
+            assert!(lines[2].contains(legend) && lines[5].starts_with("slow"), "{lines:#?}");
+        }
+    }
+
+    #[test]
     fn a_pause_holds_the_screen_while_the_totals_go_on() {
         let mut state = state();
         let paused = screen(&mut state, "p", (100, 12));
-        state.add(example(&[("often", &[1_000])]));
+        state.add(example(&[("often", &[1_000])]).into());
         assert_eq!(screen(&mut state, "", (100, 12)), paused);
         assert!(screen(&mut state, "\rp", (100, 12)).concat().contains("slow had no wait"));
         let totals = screen(&mut state, "\x1btj\r", (100, 12)).concat();

@@ -3,9 +3,10 @@
 use super::keys::Key;
 use super::totals;
 use crate::live::Identity;
+use crate::live::watch::Interval;
 use crate::output::Report as _;
 use crate::reports::lock::report::Lock;
-use crate::reports::lock::{Field, Report, View};
+use crate::reports::lock::{Field, View};
 
 pub const COLUMNS: [Field; 5] =
     [Field::Contended, Field::AvgWait, Field::WaitTotal, Field::WaitMax, Field::WaitP99];
@@ -15,12 +16,12 @@ pub struct State {
     pub view: View,
     pub shows_totals: bool,
     pub shows_help: bool,
-    pub totals: Option<Report>,
-    latest: Option<Report>,
+    pub totals: Option<Interval>,
+    latest: Option<Interval>,
     /// The latest interval and the totals at the moment of the pause. Counting goes on.
-    frozen: Option<[Option<Report>; 2]>,
+    frozen: Option<[Option<Interval>; 2]>,
     /// One of those, filtered and sorted.
-    pub shown: Option<Report>,
+    pub shown: Option<Interval>,
     /// The selection follows a lock as the order changes. Without one it is the worst lock.
     pub(super) selected: Option<Identity>,
     /// How far the selected lock's page is scrolled, while that is open.
@@ -32,10 +33,14 @@ impl State {
         Self { view: View { histogram: true, ..view }, ..Self::default() }
     }
 
-    pub fn add(&mut self, interval: Report) {
+    pub fn add(&mut self, mut interval: Interval) {
         // Filtering comes first, because the totals forget addresses and minor callers.
-        let interval = interval.arranged(&self.view).into_owned();
-        totals::add(&mut self.totals, interval.clone());
+        let filtered = interval.locks.arranged(&self.view).into_owned();
+        // That a filter matched nothing in one interval is no warning for the totals.
+        let header = std::mem::replace(&mut interval.locks, filtered).header;
+        let mut for_totals = interval.clone();
+        for_totals.locks.header = header;
+        totals::add(&mut self.totals, for_totals);
         self.latest = Some(interval);
         self.arrange();
     }
@@ -45,7 +50,7 @@ impl State {
     }
 
     pub fn rows(&self) -> &[Lock] {
-        self.shown.as_ref().map_or(&[], |report| &report.locks)
+        self.shown.as_ref().map_or(&[], |shown| &shown.locks.locks)
     }
 
     /// `None` if the selected lock had no wait in what is shown.
@@ -93,6 +98,9 @@ impl State {
         let sources = self.frozen.as_ref().map_or([&self.latest, &self.totals], <[_; 2]>::each_ref);
         let order = View { sort: self.view.sort, ..View::default() };
         let source = sources[usize::from(self.shows_totals)].as_ref();
-        self.shown = source.map(|report| report.arranged(&order).into_owned());
+        self.shown = source.map(|it| Interval {
+            locks: it.locks.arranged(&order).into_owned(),
+            budget: it.budget.clone(),
+        });
     }
 }

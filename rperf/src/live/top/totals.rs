@@ -1,16 +1,33 @@
 //! The sum of the intervals so far, in bounded memory.
 
 use crate::live::Identity;
+use crate::live::watch::Interval;
 use crate::report::Site;
 use crate::reports::lock::Report;
 use crate::reports::lock::report::{Blame, Lock, Open, Total, merge_blames};
+use crate::reports::why;
 
 const MOST_LOCKS: usize = 500;
 const MOST_SITES: usize = 24;
 const MOST_WARNINGS: usize = 20;
 
-/// Adds `interval` to `totals`. What is true only at a moment comes from the newest interval.
-pub fn add(totals: &mut Option<Report>, mut interval: Report) {
+pub fn add(totals: &mut Option<Interval>, interval: Interval) {
+    let (mut locks, budget) = totals.take().map_or((None, None), |it| (Some(it.locks), it.budget));
+    add_locks(&mut locks, interval.locks);
+    let budget = interval.budget.map(|next| add_budget(budget.unwrap_or_default(), next));
+    *totals = locks.map(|locks| Interval { locks, budget });
+}
+
+/// Keeps only what the bar and the notes show.
+fn add_budget(mut sum: why::Report, next: why::Report) -> why::Report {
+    next.budget_ns.into_iter().for_each(|(kind, ns)| *sum.budget_ns.entry(kind).or_default() += ns);
+    sum.header.warnings.clear();
+    sum.header.merge(next.header);
+    sum
+}
+
+/// What is true only at a moment comes from the newest interval.
+fn add_locks(totals: &mut Option<Report>, mut interval: Report) {
     lists(&mut interval).into_iter().flatten().for_each(as_class);
     let sum = match totals {
         None => totals.insert(interval),
@@ -80,7 +97,7 @@ mod tests {
             let waiter = Blame { site, wait_ns: Total { total: 900 }, ..Blame::default() };
             interval.locks[0].waiters.push(waiter);
             interval.locks[0].figures.open = Open { count: 1, wait_ns: 7 };
-            add(&mut totals, interval);
+            add_locks(&mut totals, interval);
         }
         let totals = totals.unwrap();
         let kept: u64 = totals.locks.iter().map(|lock| lock.figures.contended).sum();

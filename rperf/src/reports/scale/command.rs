@@ -1,8 +1,11 @@
 //! Runs the user's command once, on some CPUs.
 
+use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, OpenOptions};
+use std::future::pending;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
@@ -16,6 +19,8 @@ use super::report::Run;
 use crate::exit::{Failure, Status};
 use crate::kernel::child::Launch;
 use crate::output::units::counted;
+use crate::recorder::Recorder;
+use crate::reports::why;
 use crate::target::{End, Target, TargetSpec};
 
 const PLACEHOLDER: &[u8] = b"{n}";
@@ -28,7 +33,7 @@ const INTERRUPTED: Status = Status(128 + libc::SIGINT as u8);
 
 /// A command that is ready to run, with the file that takes its output.
 pub struct Invocation {
-    pub spec: TargetSpec,
+    spec: TargetSpec,
     /// "`make -j2` on 2 CPUs"
     description: String,
     log: Arc<File>,
@@ -92,8 +97,20 @@ impl Invocation {
         }))
     }
 
+    /// `None` if the user interrupted it.
+    pub async fn trace(&self) -> Result<Option<why::Report>> {
+        let mut recorder = Recorder::prepare(self.spec.clone())?;
+        if let Some(cpus) = &self.spec.launch.cpus {
+            recorder.session.target.cpus = cpus.iter().copied().collect();
+        }
+        let mut watch = why::Watch::start(recorder, why::Options::everything())?;
+        let ControlFlow::Break(end) = watch.run_until(pending::<Infallible>()).await;
+        let (report, status) = watch.finish().await?;
+        Ok(self.ran_to_its_end(end, status)?.then_some(report))
+    }
+
     /// False if the user interrupted it, and an error if it failed.
-    pub fn ran_to_its_end(&self, end: End, status: Status) -> Result<bool> {
+    fn ran_to_its_end(&self, end: End, status: Status) -> Result<bool> {
         if end == End::Interrupted || status == INTERRUPTED {
             return Ok(false);
         }

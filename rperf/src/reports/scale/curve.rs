@@ -39,6 +39,7 @@ fn alone(Series { cpu_ids, runs }: Series) -> Point {
         efficiency_percent: 100.0,
         error_percent: throughput_error.or(time_error),
         values: runs,
+        ..Point::default()
     }
 }
 

@@ -8,9 +8,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::command::{Invocation, words_of};
 use super::curve::{self, Series};
-use super::forecast;
 use super::plan::{Plan, Request};
 use super::report::{Report, Run, SCHEMA};
+use super::{bandwidth, forecast, gap, inflation};
+use crate::exit::Failure;
+use crate::kernel::bpf;
 use crate::output::console;
 use crate::output::units::{counted, duration};
 use crate::recorder;
@@ -29,7 +31,10 @@ struct Experiment<'a> {
 
 pub async fn measure(request: &Request) -> Result<Report> {
     let plan = Plan::for_this_machine(request.counts.as_ref())?;
-    let total = u64::from(request.warmup) + u64::from(request.runs) * plan.counts.len() as u64;
+    let privileges = request.traces.then(|| bpf::require_privileges("tracing"));
+    let traces = matches!(privileges, Some(Ok(())));
+    let total = u64::from(request.warmup)
+        + (u64::from(request.runs) + u64::from(traces)) * plan.counts.len() as u64;
     let counts: Vec<_> = plan.counts.iter().map(u32::to_string).collect();
     let command = words_of(&request.command);
     console::note(&format!(
@@ -41,7 +46,7 @@ pub async fn measure(request: &Request) -> Result<Report> {
     let mut experiment = Experiment { request, plan, interrupts: Interrupts::catch()?, progress };
 
     let mut runs = BTreeMap::<u32, Vec<Run>>::new();
-    let is_complete = experiment.time_all(&mut runs).await?.is_some();
+    let mut is_complete = experiment.time_all(&mut runs).await?.is_some();
     ensure!(!runs.is_empty(), "interrupted before anything was measured");
     let plan = &experiment.plan;
     let spent = Duration::from_nanos(runs.values().flatten().map(|run| run.elapsed_ns).sum());
@@ -53,12 +58,42 @@ pub async fn measure(request: &Request) -> Result<Report> {
         forecast: forecast::of(&points),
         points,
         unmeasured_cpus,
+        inflated: Vec::new(),
     };
+    if traces && is_complete {
+        match experiment.trace_all(&mut report).await {
+            Ok(end) => is_complete = end.is_some(),
+            Err(error) if error.is::<Failure>() => return Err(error),
+            Err(error) => {
+                report.header.warn(format!("the causes of the gap are unknown: {error:#}"))
+            }
+        }
+        explain(&mut report);
+    } else if let Some(Err(error)) = privileges {
+        report.header.warn(format!(
+            "{error}. That would split the gap among its causes, and find the code that gets slower"
+        ));
+    }
     if !is_complete {
         report.header.warn("interrupted: not all runs were made");
     }
-    doubts(&report, plan).into_iter().for_each(|doubt| report.header.warn(doubt));
+    doubts(&report, &experiment.plan).into_iter().for_each(|doubt| report.header.warn(doubt));
+    if is_complete && let Err(error) = bandwidth::add_to(&mut report) {
+        report.header.warn(format!("the memory's bandwidth is unknown: {error:#}"));
+    }
     Ok(report)
+}
+
+/// Adds what follows from the traced runs.
+fn explain(report: &mut Report) {
+    for header in report.points.iter().filter_map(|point| Some(&point.why.as_ref()?.header)) {
+        header.warnings.iter().for_each(|warning| report.header.warn(warning));
+        header.lost.iter().for_each(|(cause, count)| report.header.lose(cause, *count));
+    }
+    let Some((baseline, others)) = report.points.split_first_mut() else { return };
+    others.iter_mut().for_each(|point| point.gap = gap::split(baseline, point));
+    report.inflated =
+        others.last().map(|last| inflation::between(baseline, last)).unwrap_or_default();
 }
 
 /// Its steps give `None` once the user has interrupted.
@@ -75,6 +110,18 @@ impl Experiment<'_> {
             if is_timed {
                 runs.entry(count).or_default().push(run);
             }
+            self.progress.inc(1);
+        }
+        Ok(Some(()))
+    }
+
+    async fn trace_all(&mut self, report: &mut Report) -> Result<Option<()>> {
+        for point in &mut report.points {
+            let Some(invocation) = self.prepare("tracing", point.cpus).await? else {
+                return Ok(None);
+            };
+            let Some(why) = invocation.trace().await? else { return Ok(None) };
+            point.why = Some(why);
             self.progress.inc(1);
         }
         Ok(Some(()))

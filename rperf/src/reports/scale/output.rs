@@ -56,7 +56,7 @@ impl output::Report for Report {
         let is_rising = self.points.is_sorted_by(|a, b| a.cpus < b.cpus);
         let starts = self.points.first().is_some_and(|first| first.cpus > 0);
         ensure!(starts && is_rising, "its points do not have rising counts of CPUs");
-        Ok(())
+        self.points.iter().flat_map(|point| &point.why).try_for_each(output::Report::validate)
     }
 
     fn blind_spot(&self, field: &str, _: Option<f64>) -> Option<String> {

@@ -2,8 +2,8 @@
 
 use maud::html;
 
-use super::report::{Point, Report};
-use super::{chart, table};
+use super::report::{Inflated, Point, Report};
+use super::{chart, words};
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text};
 use crate::output::units::Unit;
@@ -21,12 +21,46 @@ pub fn page(report: &Report) -> Page {
             ("efficiency", Cell::figure(point.efficiency_percent, Unit::Percent).bar_to(100.0)),
         ]
     };
+    let parts = report.points.iter().flat_map(|point| {
+        words::notable_parts(report, point).map(|part| {
+            [
+                ("CPUs", Cell::count(u64::from(point.cpus))),
+                (
+                    "gap",
+                    Cell::figure(part.speedup, Unit::Ratio)
+                        .bar_to(report.ideal(point.cpus))
+                        .estimated(true),
+                ),
+                ("kind", Cell::tag(part.kind.name())),
+                ("lost to", Cell::text(&*words::cause(part))),
+            ]
+        })
+    });
+    let parts: Vec<_> = parts.collect();
+    let inflated = |it: &Inflated| {
+        [
+            ("extra", Cell::time(it.extra_ns).estimated(true)),
+            ("on top of", Cell::time(it.baseline_ns).estimated(true)),
+            ("function", Cell::text(it.site.function.as_deref())),
+            ("line", Cell::path(it.site.source.as_deref())),
+            ("because of", Cell::text(&*words::explanation(it))),
+        ]
+    };
     let body = html! {
         section {
-            h2 { (Text(&table::verdict(report))) }
+            h2 { (Text(&words::verdict(report))) }
             (chart::speedup(report))
             (grid(report.points.iter().map(row)))
-            p.quiet { (table::forecast(report)) }
+            p.quiet { (words::forecast(report)) }
+        }
+        @if !parts.is_empty() { section { h2 { "The gap to the ideal" } (grid(parts)) } }
+        @if let Some(sentence) = words::inflation(report) {
+            section {
+                h2 { "Inflation" }
+                p { (sentence) }
+                (grid(report.inflated.iter().map(inflated)))
+                @if let Some(sentence) = words::memory(report) { p { (Text(&sentence)) } }
+            }
         }
     };
     Page { title: format!("Scaling of {}", report.header.target), body }

@@ -20,6 +20,7 @@ pub struct Request {
     /// A shell script to run before each run.
     pub prepare: Option<OsString>,
     pub metric: Option<Regex>,
+    pub traces: bool,
     pub shows_output: bool,
     pub as_user: bool,
 }

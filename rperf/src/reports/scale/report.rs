@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::output::units::counted;
-use crate::report::Header;
+use crate::report::{Header, Site};
+use crate::reports::why;
 
 pub const SCHEMA: &str = "rperf.scale/1";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     /// Its `duration_ns` is that of all the timed runs together.
     #[serde(flatten)]
@@ -16,10 +17,12 @@ pub struct Report {
     pub points: Vec<Point>,
     /// The counts that were to be measured when the user interrupted.
     pub unmeasured_cpus: Vec<u32>,
+    /// From the first point to the last, worst first.
+    pub inflated: Vec<Inflated>,
     pub forecast: Option<Forecast>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Point {
     pub cpus: u32,
     pub cpu_ids: Vec<u32>,
@@ -34,6 +37,43 @@ pub struct Point {
     /// The standard error of the speedup; for the baseline, of its own speed.
     pub error_percent: Option<f64>,
     pub values: Vec<Run>,
+    /// Of one more run, which was traced.
+    pub why: Option<why::report::Report>,
+    /// Its parts add up to the ideal speedup less `speedup`.
+    pub gap: Vec<GapPart>,
+    /// What `bench numa` reads on these CPUs, where memory seems to be the limit.
+    pub memory_gb_per_s: Option<f64>,
+}
+
+/// The speedup that one kind of cause costs. For `work`, that is work which got slower.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GapPart {
+    pub kind: why::report::Kind,
+    /// The worst cause of that kind.
+    pub name: Option<String>,
+    pub speedup: f64,
+}
+
+/// A function whose CPU time for the same work grew, at the line that grew most.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inflated {
+    #[serde(flatten)]
+    pub site: Site,
+    pub baseline_ns: u64,
+    pub extra_ns: u64,
+    pub explanation: Option<Explanation>,
+    /// The lock or the line's variables.
+    pub object: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Explanation {
+    Spin,
+    ContendedLine,
+    Lock,
+    /// An inference: the samples sit on streaming loads, and nothing else explains it.
+    Memory,
 }
 
 /// One run that was not traced.

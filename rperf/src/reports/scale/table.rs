@@ -1,44 +1,27 @@
 //! A scale report for people.
 
-use super::forecast::FEWEST_POINTS;
-use super::report::{Forecast, Point, Range, Report};
+use super::report::{GapPart, Inflated, Point, Report};
+use super::words;
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::{fit, paragraph};
+use crate::output::text::{file_name, paragraph};
 use crate::output::units::{Unit, duration, losses, or_dash};
 
 const BAR_WIDTH: f64 = 32.0;
-const LONGEST_COMMAND: usize = 60;
+const MOST_CAUSES: usize = 3;
+const MOST_FUNCTIONS: usize = 8;
 
 pub fn report(report: &Report, style: Style) -> String {
     let prose = |text: &str| paragraph(text, style.width);
-    let notes = [forecast(report), losses(&report.header.lost)];
+    let notes = [words::forecast(report), losses(&report.header.lost)];
     let parts = [
-        style.bold(prose(&verdict(report)).trim_end()) + "\n",
+        style.bold(prose(&words::verdict(report)).trim_end()) + "\n",
         curve(report, style),
+        gaps(report, style),
+        inflated(report, style),
         notes.iter().map(|note| prose(note)).collect(),
     ];
-    parts.join("\n")
-}
-
-pub fn verdict(report: &Report) -> String {
-    let command = fit(&report.header.target, LONGEST_COMMAND);
-    let [first, .., last] = &report.points[..] else {
-        return format!("`{command}` ran on one count of CPUs, and a speedup takes two.");
-    };
-    let mut verdict = format!(
-        "`{command}` is {:.2} times as fast on {} as on {}: {:.0}% of the ideal.",
-        last.speedup,
-        last.name(),
-        first.cpus,
-        last.efficiency_percent
-    );
-    let beyond_doubt = last.speedup * (1.0 + last.error_percent.unwrap_or(0.0).max(2.5) / 50.0);
-    let best = report.points.iter().max_by(|a, b| a.speedup.total_cmp(&b.speedup));
-    if let Some(best) = best.filter(|best| best.speedup > beyond_doubt) {
-        verdict += &format!(" It is fastest on {}.", best.name());
-    }
-    verdict
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
 }
 
 fn curve(report: &Report, style: Style) -> String {
@@ -64,33 +47,41 @@ fn curve(report: &Report, style: Style) -> String {
     table(&columns, &report.points.iter().map(row).collect::<Vec<_>>(), 0, style)
 }
 
-pub fn forecast(report: &Report) -> String {
-    let Some(Forecast { cpus, speedup, horizon_cpus, peak_cpus, peak_speedup, .. }) =
-        &report.forecast
-    else {
-        return match report.points.len() {
-            ..FEWEST_POINTS => format!("No forecast: that takes {FEWEST_POINTS} counts of CPUs."),
-            _ => "No forecast: the Universal Scalability Law does not fit this curve.".into(),
+fn gaps(report: &Report, style: Style) -> String {
+    let rows = |point: &Point| {
+        let mut cpus = point.cpus.to_string();
+        let row = |part: &GapPart| {
+            vec![std::mem::take(&mut cpus), format!("~{:.2}", part.speedup), words::cause(part)]
         };
+        words::notable_parts(report, point).take(MOST_CAUSES).map(row).collect::<Vec<_>>()
     };
-    let horizon = f64::from(*horizon_cpus);
-    let peak = if peak_cpus.low >= horizon {
-        format!("There is no peak below {horizon} CPUs.")
-    } else if peak_cpus.high >= horizon {
-        format!("It peaks on {} CPUs or more, at {:.1} or more.", peak_cpus.low, peak_speedup.low)
-    } else {
-        let (cpus, speedup) = (span(peak_cpus, 0), span(peak_speedup, 1));
-        format!("It peaks on {cpus} CPUs, at {speedup}.")
-    };
-    format!(
-        "Forecast by the Universal Scalability Law: a speedup of ~{:.1} ({:.1} to {:.1}) on {cpus} CPUs. {peak}",
-        speedup.likely, speedup.low, speedup.high
-    )
+    let rows: Vec<_> = report.points.iter().flat_map(rows).collect();
+    let columns = [Column::Number("CPUs"), Column::Number("gap"), Column::Text("lost to")];
+    if rows.is_empty() { String::new() } else { table(&columns, &rows, 0, style) }
 }
 
-fn span(range: &Range, decimals: usize) -> String {
-    let [low, high] = [range.low, range.high].map(|end| format!("{end:.decimals$}"));
-    if low == high { format!("~{low}") } else { format!("{low} to {high}") }
+fn inflated(report: &Report, style: Style) -> String {
+    let row = |it: &Inflated| {
+        vec![
+            format!("~{}", duration(it.extra_ns)),
+            format!("~{}", duration(it.baseline_ns)),
+            or_dash(it.site.function.clone(), |name| name),
+            it.site.source.as_deref().map_or("", file_name).into(),
+            words::explanation(it),
+        ]
+    };
+    let rows: Vec<_> = report.inflated.iter().take(MOST_FUNCTIONS).map(row).collect();
+    let columns = [
+        Column::Number("extra"),
+        Column::Number("on top of"),
+        Column::Text("function"),
+        Column::Aside("line"),
+        Column::Text("because of"),
+    ];
+    let sentence =
+        |text: Option<String>| text.map(|it| paragraph(&it, style.width)).unwrap_or_default();
+    let rows = if rows.is_empty() { String::new() } else { table(&columns, &rows, 0, style) };
+    sentence(words::inflation(report)) + &rows + &sentence(words::memory(report))
 }
 
 #[cfg(test)]

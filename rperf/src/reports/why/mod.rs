@@ -16,5 +16,4 @@ mod watch;
 
 pub use self::period::Grouping;
 pub use self::report::Report;
-#[allow(unused_imports)]
 pub use self::watch::{Options, Watch, measure};

@@ -118,7 +118,6 @@ impl Watch {
     }
 
     /// What happened since the start or the last report. Measuring goes on.
-    #[allow(dead_code)]
     pub async fn take_report(&mut self) -> Result<Report> {
         let period = self.end_period(None).await?;
         let period = self.recorder.run_beside(&mut self.sources.all(), period).await;
