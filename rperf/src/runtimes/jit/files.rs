@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use procfs::process::{MMapPath, Process};
+use procfs::process::{MMPermissions, MMapPath, Process};
 
 use super::dump::Dump;
 use super::functions::{Function, Functions, Line};
@@ -28,8 +28,8 @@ pub struct Files {
     started: i64,
     map: Option<Growing>,
     dump: Option<(Growing, Dump)>,
-    /// The kernel's own code in the process, which is in no file either.
-    vdso: Range<u64>,
+    /// Its anonymous executable memory. A frame elsewhere is the vDSO's, or of a bad unwind.
+    generated: Vec<Range<u64>>,
     functions: Functions,
     has_unnamed: bool,
 }
@@ -80,11 +80,16 @@ impl Files {
     /// A JIT maps its dump, so that profilers learn where that is.
     pub fn look(&mut self) {
         let pid = self.pid;
-        let maps = || guarded(pid, move || Process::new(pid as i32).ok()?.maps().ok());
-        for mapping in self.dump.is_none().then(maps).flatten().into_iter().flatten() {
+        let maps = guarded(pid, move || Process::new(pid as i32).ok()?.maps().ok());
+        // One that has exited has no mappings, and its frames are still to be named.
+        let maps = maps.filter(|maps| maps.len() > 0);
+        maps.iter().for_each(|_| self.generated.clear());
+        for mapping in maps.into_iter().flatten() {
             match mapping.pathname {
-                MMapPath::Vdso => self.vdso = mapping.address.0..mapping.address.1,
-                MMapPath::Path(path) => {
+                MMapPath::Anonymous if mapping.perms.contains(MMPermissions::EXECUTE) => {
+                    self.generated.push(mapping.address.0..mapping.address.1);
+                }
+                MMapPath::Path(path) if self.dump.is_none() => {
                     let name = path.file_name().unwrap_or_default().to_string_lossy();
                     if name.starts_with("jit-") && name.ends_with(".dump") {
                         self.dump = Some((Growing::new(path), Dump::default()));
@@ -126,7 +131,7 @@ impl Files {
     pub fn function_at(&mut self, address: u64) -> Option<(&Function, Option<&Line>)> {
         let found = self.functions.at(address);
         self.has_unnamed |=
-            found.is_none() && !self.vdso.is_empty() && !self.vdso.contains(&address);
+            found.is_none() && self.generated.iter().any(|code| code.contains(&address));
         found
     }
 
