@@ -2,6 +2,7 @@
 
 mod jit;
 mod locks;
+mod why;
 
 use std::fs;
 
