@@ -62,7 +62,6 @@ impl Default for Runtimes {
     }
 }
 
-#[allow(dead_code)]
 impl Runtimes {
     pub fn detect(&mut self, pid: u32, processes: &mut Processes, probes: &mut Probes) {
         let space = processes.space_of(pid, LATEST);

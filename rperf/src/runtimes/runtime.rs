@@ -99,7 +99,6 @@ pub struct FutexWait<'a> {
 
 /// What a stack means to its runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(dead_code)]
 pub enum Activity {
     /// The program's own code, or a call that it made.
     Program,

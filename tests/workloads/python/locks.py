@@ -107,7 +107,7 @@ def deadlock() -> None:
 MODES: dict[str, Callable[[], None]] = {
     "gil": unequal_holders,
     "processes": lambda: in_processes(score_rows, 8_000_000),
-    "lock": lambda: in_threads(Index(threading.Lock()).add_blocks, 50),
+    "lock": lambda: in_threads(Index(threading.Lock()).add_blocks, 200),
     "rlock": lambda: in_threads(Index(threading.RLock()).add_blocks, 50),
     "idle": idle,
     "deadlock": deadlock,

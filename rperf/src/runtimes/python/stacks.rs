@@ -18,6 +18,8 @@ pub const GIL: &str = "[Python GIL]";
 pub const GET: &str = "[method get]";
 pub const UNKNOWN: &str = "[unknown Python code]";
 
+/// In the names of the interpreter's functions that say more than that it runs Python code.
+const TELLING: [&str; 3] = ["_gil", "gc_collect", "GC_Collect"];
 const MOST_REMEMBERED: usize = 16_384;
 
 /// A native frame in the interpreter's own binary.
@@ -26,7 +28,7 @@ enum InterpreterFrame {
     /// It runs a frame that C code entered, and those that this one calls.
     Evaluator,
     Named(Code),
-    Unnamed,
+    Hidden,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +76,7 @@ impl Stacks {
         memory::guarded(self.pid, read).unwrap_or_default()
     }
 
-    /// Both are leaf first. Of the interpreter's own frames, only the named ones that the
+    /// Both are leaf first. Of the interpreter's own frames, only the telling ones that the
     /// innermost Python frame has called stay.
     pub fn merge(
         &mut self,
@@ -186,9 +188,11 @@ impl Stacks {
             frame if frame.function.starts_with("_PyEval_EvalFrameDefault") => {
                 InterpreterFrame::Evaluator
             }
-            frame if frame.function.contains("+0x") => InterpreterFrame::Unnamed,
+            frame if !TELLING.iter().any(|it| frame.function.contains(it)) => {
+                InterpreterFrame::Hidden
+            }
             frame => (processes.intern_frame(NamedFrame { frame, is_runtime: true }))
-                .map_or(InterpreterFrame::Unnamed, InterpreterFrame::Named),
+                .map_or(InterpreterFrame::Hidden, InterpreterFrame::Named),
         };
         Some(*self.interpreter_frames.entry(code).or_insert_with(name))
     }
