@@ -1,9 +1,9 @@
-//! How much `rperf c2c` slows its target, and how its memory grows.
+//! How much `rperf c2c` slows its target, how its memory grows, and how true its costs are.
 
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use rperf_tests::{Run, temp_dir, workload};
+use rperf_tests::{Run, Workload, temp_dir, workload};
 
 use super::Bench;
 use super::measure::{interleave, median, usage};
@@ -15,6 +15,8 @@ const SOFTWARE: &str = "c2c --engine software --format json";
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     slowdown(bench)?;
+    switches(bench)?;
+    costs(bench)?;
     memory(bench)
 }
 
@@ -24,8 +26,7 @@ fn slowdown(bench: &mut Bench) -> Result<()> {
     let (program, folder) = (workload("sharing")?, temp_dir()?);
     let round_ns = |command: &mut Command| -> Result<f64> {
         let output = command.args(["padded", "1"]).current_dir(&folder).succeed()?.stderr;
-        let rate = output.lines().find_map(|line| line.strip_prefix("rate "));
-        Ok(1e9 / rate.context("the workload printed no rate")?.parse::<f64>()?)
+        Ok(1e9 / figure(&output, "rate ")?)
     };
     let [alone, watched, under_perf] = interleave(
         15,
@@ -36,7 +37,7 @@ fn slowdown(bench: &mut Bench) -> Result<()> {
         ],
     )?;
     let peers = [
-        ("not watched", alone, Target::AtMost(1.03)),
+        ("not watched", alone, Target::AtMost(1.02)),
         ("perf record --user-regs", under_perf, Target::None),
     ];
     for (peer_name, peer, target) in peers {
@@ -47,6 +48,69 @@ fn slowdown(bench: &mut Bench) -> Result<()> {
             peer_name,
             peer: median(&peer, |ns| *ns),
             target,
+        });
+    }
+    Ok(())
+}
+
+/// The number after `label` in a workload's output.
+fn figure(output: &str, label: &str) -> Result<f64> {
+    let found = output.lines().find_map(|line| line.strip_prefix(label));
+    Ok(found.with_context(|| format!("the workload printed no {label}"))?.parse()?)
+}
+
+/// Watchpoints and counters cost a thread time whenever it is switched in or out.
+fn switches(bench: &mut Bench) -> Result<()> {
+    let program = workload("many_switches")?;
+    let seconds = |command: &mut Command| figure(&command.succeed()?.stderr, "seconds ");
+    let [alone, under_c2c, under_lock] = interleave(
+        9,
+        [
+            &mut || seconds(&mut Command::new(&program)),
+            &mut || seconds(bench.rperf(SOFTWARE).arg("--").arg(&program)),
+            &mut || seconds(bench.rperf("lock --").arg(&program)),
+        ],
+    )?;
+    for (command, watched) in [("c2c", under_c2c), ("lock", under_lock)] {
+        bench.record(Row {
+            what: &format!("{command}, time of a target that switches threads often"),
+            unit: "s",
+            measured: median(&watched, |seconds| *seconds),
+            peer_name: "not watched",
+            peer: median(&alone, |seconds| *seconds),
+            target: Target::AtMost(1.25),
+        });
+    }
+    Ok(())
+}
+
+/// Each estimate is taken right beside its fix, since a hypervisor may move the CPUs apart.
+fn costs(bench: &mut Bench) -> Result<()> {
+    let (program, advised) =
+        (workload("advice")?, Workload::new("advice")?.flags("-DADVISED").build()?);
+    for case in ["spread", "spread-widely", "elements", "harmless", "spinlock", "library"] {
+        let rate =
+            |program| figure(&Command::new(program).args([case, "1"]).succeed()?.stderr, "rate ");
+        let [estimated, measured] = interleave(
+            5,
+            [
+                &mut || {
+                    let mut command = bench.rperf(SOFTWARE);
+                    let report =
+                        command.arg("--").arg(&program).args([case, "1"]).succeed()?.json()?;
+                    let all = report["sampled_ns"].as_f64().context("no CPU time")?;
+                    Ok(all / (all - report["findings"][0]["cost_ns"].as_f64().unwrap_or(0.0)))
+                },
+                &mut || Ok(rate(&advised)? / rate(&program)?),
+            ],
+        )?;
+        bench.record(Row {
+            what: &format!("c2c, gain from the estimated cost of {case}"),
+            unit: "x",
+            measured: median(&estimated, |gain| *gain),
+            peer_name: "measured with the advice",
+            peer: median(&measured, |gain| *gain),
+            target: Target::Between(0.5, 2.0),
         });
     }
     Ok(())

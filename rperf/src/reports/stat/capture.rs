@@ -67,7 +67,7 @@ async fn run(
 ) -> Result<(Report, Status, End)> {
     let target = &recorder.session.target;
     let inherit = request.inherit && target.scope.follows_children();
-    let mut set = CounterSet::open(groups, target, inherit, |target| rows.spots(target))?;
+    let mut set = CounterSet::open(groups, target, inherit, |target| rows.scopes(target))?;
     rows.learn_thread_names(target);
     recorder.start(&mut [&mut set])?;
 

@@ -11,10 +11,10 @@ use crate::output::csv::{Csv, Field};
 use crate::output::pattern::fits;
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
+use crate::sources::counters::can_count;
 use crate::sources::counters::catalog::{Catalog, TIMES};
 use crate::sources::counters::names;
 use crate::sources::counters::names::Generic;
-use crate::sources::counters::set::can_count;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -8,10 +8,10 @@ use anyhow::Result;
 use crate::kernel::child::Ended;
 use crate::kernel::topology::Topology;
 use crate::report::counter::{Counter, Part, PartKind};
-use crate::sources::counters::Spot;
+use crate::sources::counters::EventScope;
 use crate::sources::counters::event::Event;
 use crate::sources::counters::metrics::derive;
-use crate::sources::counters::tally::{Sample, tally};
+use crate::sources::counters::tally::{EventReading, tally};
 use crate::target::{Scope, Target, name_of, threads_of};
 
 /// A cgroup's index, and the ids that name a part, outermost first.
@@ -41,22 +41,22 @@ impl Rows {
     }
 
     /// Where events must be opened for these rows to be told apart.
-    pub fn spots(&self, target: &Target) -> Vec<Spot> {
+    pub fn scopes(&self, target: &Target) -> Vec<EventScope> {
         match self.hides_zeros {
             true => target
                 .scope
                 .processes()
                 .into_iter()
                 .flat_map(threads_of)
-                .map(Spot::thread)
+                .map(EventScope::thread)
                 .collect(),
-            false => Spot::all_of(target),
+            false => EventScope::all_of(target),
         }
     }
 
     pub fn learn_thread_names(&mut self, target: &Target) {
         if self.per == Some(PartKind::Thread) {
-            let tids = self.spots(target).into_iter().flat_map(|spot| spot.tid);
+            let tids = self.scopes(target).into_iter().flat_map(|scope| scope.tid);
             self.thread_names.extend(tids.filter_map(|tid| Some((tid, name_of(tid)?))));
         }
     }
@@ -65,11 +65,11 @@ impl Rows {
     pub fn counters(
         &self,
         events: &[Event],
-        samples: Vec<Sample>,
+        samples: Vec<EventReading>,
         elapsed: Duration,
         command: Option<&Ended>,
     ) -> Vec<Counter> {
-        let mut tallied = tally(events, samples, |spot| self.key(spot));
+        let mut tallied = tally(events, samples, |scope| self.key(scope));
         for (index, event) in events.iter().enumerate() {
             // No row of its own: rperf takes it itself, or its threads were gone.
             let has_row = tallied
@@ -102,17 +102,17 @@ impl Rows {
         counters
     }
 
-    fn key(&self, spot: Spot) -> Key {
-        let cpu = spot.cpu.and_then(|cpu| self.topology.cpu(cpu));
+    fn key(&self, scope: EventScope) -> Key {
+        let cpu = scope.cpu.and_then(|cpu| self.topology.cpu(cpu));
         let ids = self.per.and_then(|kind| match kind {
-            PartKind::Thread => spot.tid.map(|tid| [tid, 0, 0]),
-            PartKind::Cpu => spot.cpu.map(|cpu| [cpu, 0, 0]),
+            PartKind::Thread => scope.tid.map(|tid| [tid, 0, 0]),
+            PartKind::Cpu => scope.cpu.map(|cpu| [cpu, 0, 0]),
             PartKind::Core => cpu.map(|cpu| [cpu.socket, cpu.die, cpu.core]),
             PartKind::Die => cpu.map(|cpu| [cpu.socket, cpu.die, 0]),
             PartKind::Socket => cpu.map(|cpu| [cpu.socket, 0, 0]),
             PartKind::Node => cpu.map(|cpu| [cpu.node, 0, 0]),
         });
-        (spot.cgroup, ids)
+        (scope.cgroup, ids)
     }
 
     fn part(&self, kind: PartKind, [id, die, core]: [u32; 3], cpus: u32) -> Part {

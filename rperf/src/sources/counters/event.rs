@@ -21,7 +21,7 @@ pub struct Event {
     pub generic: Option<String>,
     pub modifiers: Modifiers,
     /// Their counts are added: an uncore PMU has many boxes. A time that rperf takes has none.
-    pub sources: Vec<Source>,
+    pub sources: Vec<PmuEvent>,
     pub core_kind: Option<CoreKind>,
     /// For one of Intel's top-down metrics, the `slots` event that must lead its group.
     pub slots: Option<Encoding>,
@@ -30,7 +30,7 @@ pub struct Event {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Source {
+pub struct PmuEvent {
     pub encoding: Encoding,
     pub reach: Reach,
 }
@@ -112,7 +112,7 @@ impl Event {
     }
 
     /// The attribute that counts `source`, as a group's leader or as a member.
-    pub fn attr(&self, source: &Source, leads: bool) -> perf_event_attr {
+    pub fn attr(&self, source: &PmuEvent, leads: bool) -> perf_event_attr {
         let mut attr = source.encoding.attr();
         attr.read_format = (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
         let has = |letter| self.modifiers.has(letter);

@@ -3,21 +3,24 @@
 //! Text is parsed (`syntax`), looked up (`catalog`), opened (`set`), read and scaled (`tally`),
 //! and given its ratios (`metrics`).
 
+mod budget;
 mod busy_time;
 pub mod catalog;
 pub mod event;
-mod joined;
 pub mod matching;
 pub mod metrics;
 pub mod names;
 mod refusal;
+mod scope;
 pub mod set;
-mod spot;
+mod support;
 mod syntax;
 pub mod tally;
 mod topdown;
+mod totals;
 mod window;
 
-pub use self::joined::{cpu_time_ns, merge, summary};
-pub use self::spot::Spot;
-pub use self::window::{Counters, probe_pmu};
+pub use self::scope::EventScope;
+pub use self::support::{can_count, probe_pmu};
+pub use self::totals::{cpu_time_ns, merge, summary};
+pub use self::window::Counters;

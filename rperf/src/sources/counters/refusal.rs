@@ -5,7 +5,7 @@ use std::io;
 use anyhow::{Error, anyhow};
 use rustix::process::{Resource, getrlimit};
 
-use super::spot::Spot;
+use super::scope::EventScope;
 
 pub enum Refusal {
     /// The thread has exited, or the CPU has gone offline.
@@ -16,12 +16,12 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub fn of(error: &io::Error, spot: Spot) -> Self {
+    pub fn of(error: &io::Error, scope: EventScope) -> Self {
         let is_offline =
             |cpu| crate::kernel::id_list::online_cpus().is_ok_and(|online| !online.contains(&cpu));
         match error.raw_os_error().unwrap_or_default() {
             libc::ESRCH => Self::Gone,
-            libc::ENODEV if spot.cpu.is_some_and(is_offline) => Self::Gone,
+            libc::ENODEV if scope.cpu.is_some_and(is_offline) => Self::Gone,
             libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL | libc::ENODEV | libc::ENXIO => {
                 Self::Unsupported
             }
@@ -38,8 +38,8 @@ pub fn paranoia() -> String {
 }
 
 /// The cause and the cure. `files` is how many events the whole measurement opens.
-pub fn explain(error: &io::Error, event: &str, spot: Spot, files: usize) -> Error {
-    let cure = match (error.raw_os_error().unwrap_or_default(), spot.tid) {
+pub fn explain(error: &io::Error, event: &str, scope: EventScope, files: usize) -> Error {
+    let cure = match (error.raw_os_error().unwrap_or_default(), scope.tid) {
         (libc::EACCES | libc::EPERM, _) if rustix::process::geteuid().is_root() => {
             "in a container, add CAP_PERFMON and allow the perf_event_open system call".into()
         }
@@ -55,7 +55,7 @@ pub fn explain(error: &io::Error, event: &str, spot: Spot, files: usize) -> Erro
              name fewer events with -e, or count a cgroup with -G",
             getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
         ),
-        (libc::ENOENT | libc::EBADF, _) if spot.cgroup.is_some() => {
+        (libc::ENOENT | libc::EBADF, _) if scope.cgroup.is_some() => {
             "the cgroup lacks the perf_event controller, which is mounted as version 1 or waits for \
              any controller to be named in the root's cgroup.subtree_control; use -p".into()
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::event::Event;
-use super::spot::Spot;
+use super::scope::EventScope;
 use crate::kernel::perf_event::PerfEvent;
 use crate::report::counter::Counter;
 
@@ -36,11 +36,11 @@ impl Reading {
     }
 }
 
-/// What one event counted at one spot.
+/// What one event counted at one scope.
 #[derive(Clone, Copy, Debug)]
-pub struct Sample {
+pub struct EventReading {
     pub event: usize,
-    pub spot: Spot,
+    pub scope: EventScope,
     pub scale: Option<f64>,
     /// `None` where the event is not supported.
     pub reading: Option<Reading>,
@@ -49,16 +49,16 @@ pub struct Sample {
 /// One counter for each event and each `key`, with the number of CPUs that went into it.
 pub fn tally<K: Ord>(
     events: &[Event],
-    mut samples: Vec<Sample>,
-    key: impl Fn(Spot) -> K,
+    mut samples: Vec<EventReading>,
+    key: impl Fn(EventScope) -> K,
 ) -> BTreeMap<(usize, K), (Counter, u32)> {
     share_time_among_core_kinds(events, &mut samples);
-    let mut sorted: BTreeMap<_, Vec<Sample>> = BTreeMap::new();
+    let mut sorted: BTreeMap<_, Vec<EventReading>> = BTreeMap::new();
     for sample in samples {
-        sorted.entry((sample.event, key(sample.spot))).or_default().push(sample);
+        sorted.entry((sample.event, key(sample.scope))).or_default().push(sample);
     }
-    let add = |(key, samples): ((usize, K), Vec<Sample>)| {
-        let mut cpus: Vec<_> = samples.iter().flat_map(|sample| sample.spot.cpu).collect();
+    let add = |(key, samples): ((usize, K), Vec<EventReading>)| {
+        let mut cpus: Vec<_> = samples.iter().flat_map(|sample| sample.scope.cpu).collect();
         cpus.sort_unstable();
         cpus.dedup();
         let counter = add_up(&events[key.0], &samples);
@@ -67,7 +67,7 @@ pub fn tally<K: Ord>(
     sorted.into_iter().map(add).collect()
 }
 
-fn add_up(event: &Event, samples: &[Sample]) -> Counter {
+fn add_up(event: &Event, samples: &[EventReading]) -> Counter {
     let mut counter = event.blank_counter();
     let (mut sum, mut enabled, mut running, mut represented) = (0.0, 0u64, 0u64, 0u64);
     for sample in samples {
@@ -81,7 +81,7 @@ fn add_up(event: &Event, samples: &[Sample]) -> Counter {
             represented = represented.saturating_add(reading.enabled.max(reading.running));
         }
     }
-    // Spots that never got a counter are taken to be like those that did.
+    // Scopes that never got a counter are taken to be like those that did.
     counter.value = (running > 0).then(|| sum * (enabled as f64 / represented as f64));
     counter.estimated = running > 0 && running < enabled;
     counter.set_times(enabled, running);
@@ -90,11 +90,11 @@ fn add_up(event: &Event, samples: &[Sample]) -> Counter {
 
 /// A thread's event on one kind of core is "enabled" while the thread is on any kind. Scaling each
 /// by that time would count the thread's whole run once for each kind. So the time is shared out.
-fn share_time_among_core_kinds(events: &[Event], samples: &mut [Sample]) {
-    let split = |sample: &Sample| {
+fn share_time_among_core_kinds(events: &[Event], samples: &mut [EventReading]) {
+    let split = |sample: &EventReading| {
         let event = &events[sample.event];
-        let kind = event.core_kind.as_ref().filter(|_| sample.spot.cpu.is_none())?;
-        Some(((event.written, sample.spot), kind.kinds))
+        let kind = event.core_kind.as_ref().filter(|_| sample.scope.cpu.is_none())?;
+        Some(((event.written, sample.scope), kind.kinds))
     };
     let mut totals: HashMap<_, (usize, u64)> = HashMap::new();
     for sample in samples.iter() {
@@ -126,23 +126,26 @@ mod tests {
     use crate::kernel::pmu::fixture;
     use crate::sources::counters::catalog::Catalog;
 
-    fn counted(list: &str, readings: &[(usize, Spot, Option<[u64; 3]>)]) -> Vec<Counter> {
+    fn counted(list: &str, readings: &[(usize, EventScope, Option<[u64; 3]>)]) -> Vec<Counter> {
         let (_folder, pmus) = fixture::hybrid();
         let events = Catalog::new(pmus).groups(list).unwrap().concat();
-        let sample = |&(event, spot, words): &(usize, Spot, Option<[u64; 3]>)| Sample {
-            event,
-            spot,
-            scale: events[event].sources[0].encoding.scale,
-            reading: words.map(|[count, enabled, running]| Reading { count, enabled, running }),
-        };
+        let sample =
+            |&(event, scope, words): &(usize, EventScope, Option<[u64; 3]>)| EventReading {
+                event,
+                scope,
+                scale: events[event].sources[0].encoding.scale,
+                reading: words.map(|[count, enabled, running]| Reading { count, enabled, running }),
+            };
         let counters = tally(&events, readings.iter().map(sample).collect(), |_| ());
         counters.into_values().map(|(counter, _)| counter).collect()
     }
 
     #[test]
     fn each_cpu_is_scaled_by_its_own_share() {
-        let readings =
-            [(0, Spot::cpu(2), Some([100, 80, 20])), (0, Spot::cpu(3), Some([7, 80, 80]))];
+        let readings = [
+            (0, EventScope::cpu(2), Some([100, 80, 20])),
+            (0, EventScope::cpu(3), Some([7, 80, 80])),
+        ];
         let counter = &counted("cpu_atom/cycles/", &readings)[0];
         assert_eq!((counter.value, counter.running_percent), (Some(407.0), Some(62.5)));
         assert!(counter.estimated);
@@ -150,7 +153,7 @@ mod tests {
 
     #[test]
     fn what_was_not_counted_is_not_zero() {
-        let readings = [(0, Spot::cpu(2), Some([0, 80, 0])), (1, Spot::cpu(0), None)];
+        let readings = [(0, EventScope::cpu(2), Some([0, 80, 0])), (1, EventScope::cpu(0), None)];
         let states = counted("cycles", &readings).into_iter();
         let states: Vec<_> = states.map(|c| (c.value_or_idle(), c.supported)).collect();
         assert_eq!(states, [(None, true), (None, false)]);
@@ -158,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_moves_between_kinds_of_core_is_counted_once() {
-        let thread = Spot::thread(7);
+        let thread = EventScope::thread(7);
         let values = |atom, core| -> Vec<_> {
             let counters = counted("cycles", &[(0, thread, Some(atom)), (1, thread, Some(core))]);
             counters.iter().map(|counter| (counter.value, counter.running_percent)).collect()
@@ -175,7 +178,7 @@ mod tests {
 
     #[test]
     fn boxes_are_added_in_their_unit() {
-        let reading = (0, Spot::cpu(0), Some([16_384, 5, 5]));
+        let reading = (0, EventScope::cpu(0), Some([16_384, 5, 5]));
         let counter = &counted("imc/cas_count_read/", &[reading, reading])[0];
         assert_eq!((counter.value, counter.unit.as_deref()), (Some(2.0), Some("MiB")));
     }

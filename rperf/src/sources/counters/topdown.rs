@@ -3,7 +3,7 @@
 //! From Ice Lake on they are shares of the `slots` counter, and the kernel counts them only in a
 //! group that `slots` leads. As perf does, rperf makes that group.
 
-use super::event::{Event, Group, Source};
+use super::event::{Event, Group, PmuEvent};
 use crate::kernel::pmu::{Encoding, Pmu};
 
 /// The encoding of `slots`, if `event` is a metric that needs it. Metrics have the event code 0,
@@ -49,7 +49,7 @@ fn leads(event: &Event, metric: &Event) -> bool {
 /// The `slots` event that counts where and what `metric` does.
 fn slots_like(metric: &Event) -> Event {
     let reach = &metric.sources[0].reach;
-    let source = metric.slots.clone().map(|encoding| Source { encoding, reach: reach.clone() });
+    let source = metric.slots.clone().map(|encoding| PmuEvent { encoding, reach: reach.clone() });
     let mut slots = Event {
         name: metric.core_kind.as_ref().map_or("slots".into(), |it| format!("{}/slots/", it.pmu)),
         sources: Vec::from_iter(source),

@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, getrlimit};
 
+use super::budget::{Activity, SwitchBudget};
 use super::busy_time::BusyTime;
 use super::catalog::Catalog;
 use super::event::Group;
 use super::metrics::derive;
-use super::set::{CounterSet, can_count};
-use super::spot::Spot;
-use super::tally::{Reading, tally};
-use crate::kernel::perf_event::PerfEvent;
+use super::scope::EventScope;
+use super::set::CounterSet;
+use super::support::can_count;
+use super::tally::{EventReading, tally};
 use crate::kernel::pmu::Pmus;
-use crate::recorder::{Session, Source};
+use crate::recorder::{Due, Session, Source};
 use crate::report::counter::Counter;
 use crate::target::{Scope, Target};
 
@@ -32,6 +33,9 @@ pub struct Counters {
     set: Option<CounterSet>,
     /// Stands in for task-clock, with its last reading.
     busy: Option<(BusyTime, HashMap<u32, u64>)>,
+    /// While hardware counters follow the target, with the time of its next check.
+    budget: Option<(SwitchBudget, Instant)>,
+    has_paused: bool,
     warnings: Vec<String>,
 }
 
@@ -51,14 +55,17 @@ impl Counters {
         let set = set.map_err(|error| warnings.push(format!("no counters: {error:#}"))).ok();
         let needs_busy = set.is_none() || matches!(target.scope, Scope::System | Scope::Cgroups(_));
         let busy = BusyTime::of(target).filter(|_| needs_busy).map(|busy| (busy, HashMap::new()));
-        Self { set, busy, warnings }
+        Self { set, busy, budget: None, has_paused: false, warnings }
     }
 
     /// What was counted since the start or the last call, which was `window` ago.
     pub fn read(&mut self, window: Duration) -> Vec<Counter> {
         let mut counters = Vec::new();
         if let Some(set) = &mut self.set {
-            let samples = set.read();
+            let mut samples = set.read();
+            if self.has_paused {
+                include_pauses(&mut samples);
+            }
             counters.extend(tally(&set.events, samples, |_| ()).into_values().map(|(c, _)| c));
         }
         if let Some(mut busy) = self.busy_counter() {
@@ -104,11 +111,47 @@ impl Source for Counters {
     fn start(&mut self, _: &mut Session) -> Result<()> {
         self.busy_counter();
         self.set.iter_mut().for_each(CounterSet::enable);
+        let budget = SwitchBudget::default();
+        let due = Instant::now() + budget.next_check;
+        self.budget =
+            self.set.as_ref().filter(|set| set.has_switched_hardware()).and(Some((budget, due)));
         Ok(())
     }
 
+    fn due(&self) -> Due<'_> {
+        match self.budget {
+            Some((_, due)) => Box::pin(tokio::time::sleep_until(due.into())),
+            None => Box::pin(std::future::pending()),
+        }
+    }
+
+    fn drain(&mut self, _: &mut Session) {
+        let budget = self.budget.as_mut().filter(|(_, due)| *due <= Instant::now());
+        let Some(((budget, due), set)) = budget.zip(self.set.as_ref()) else { return };
+        let (cpu_ns, switches) = (set.peek("task-clock"), set.peek("context-switches"));
+        if budget.update(Activity { cpu_ns, switches }) {
+            set.pause_hardware(budget.is_paused);
+            self.has_paused = true;
+        }
+        *due = Instant::now() + budget.next_check;
+    }
+
     fn stop(&mut self, _: &mut Session) {
+        self.budget = None;
         self.set.iter_mut().for_each(CounterSet::disable);
+    }
+}
+
+/// The kernel does not count a pause as time in which an event should have counted. The first
+/// event, the clock, is never paused.
+fn include_pauses(samples: &mut [EventReading]) {
+    let clocks = samples.iter().filter(|sample| sample.event == 0);
+    let whole: HashMap<_, _> =
+        clocks.filter_map(|it| Some((it.scope, it.reading?.enabled))).collect();
+    for sample in samples.iter_mut().filter(|sample| sample.event >= SOFTWARE.split(',').count()) {
+        if let Some((reading, whole)) = sample.reading.as_mut().zip(whole.get(&sample.scope)) {
+            reading.enabled = reading.enabled.max(*whole);
+        }
     }
 }
 
@@ -120,37 +163,15 @@ fn open_set(
     let mut catalog = Catalog::new(Pmus::system());
     let mut groups = catalog.groups(SOFTWARE)?;
     let hardware = if with_hardware { catalog.groups(HARDWARE)? } else { Vec::new() };
-    let spots = Spot::all_of(target).len() as u64;
+    let scopes = EventScope::all_of(target).len() as u64;
     let room = MOST_FILES.min(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4);
-    let fits = |events: usize| spots * events as u64 <= room;
-    ensure!(fits(groups.len() + 1), "{spots} threads or CPUs would need too many open files");
+    let fits = |events: usize| scopes * events as u64 <= room;
+    ensure!(fits(groups.len() + 1), "{scopes} threads or CPUs would need too many open files");
     let countable = |group: &&Group| can_count(&group[0]);
     if fits(groups.len() + 1 + hardware.iter().filter(countable).count()) {
         groups.extend(hardware);
     } else {
-        warnings.push(format!("no hardware counters: {spots} threads or CPUs are too many"));
+        warnings.push(format!("no hardware counters: {scopes} threads or CPUs are too many"));
     }
-    CounterSet::open(&groups, target, target.scope.follows_children(), Spot::all_of)
-}
-
-/// Whether a PMU counts this thread's cycles. The error says why not.
-pub fn probe_pmu() -> Result<(), String> {
-    let groups = Catalog::new(Pmus::system()).groups("cycles:u").map_err(|e| e.to_string())?;
-    let mut files = Vec::new();
-    for event in groups.iter().flatten() {
-        let mut attr = event.attr(&event.sources[0], true);
-        attr.set_disabled(0);
-        let file = PerfEvent::open(&attr, Spot::thread(0).place(&Scope::System), None);
-        files.push(file.map_err(|error| match error.kind() {
-            std::io::ErrorKind::PermissionDenied => super::refusal::paranoia() + "; use sudo",
-            _ => "the kernel has no PMU, as in most virtual machines".into(),
-        })?);
-    }
-    let began = Instant::now();
-    while began.elapsed() < Duration::from_millis(20) {
-        if files.iter().any(|file| Reading::default().advance(file).count > 0) {
-            return Ok(());
-        }
-    }
-    Err("the PMU opens but counts nothing; the hypervisor or another program holds it".into())
+    CounterSet::open(&groups, target, target.scope.follows_children(), EventScope::all_of)
 }

@@ -9,8 +9,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::events::Events;
 use super::features::{self, Features};
-use super::{Events, cut_short, damaged};
+use super::format::{cut_short, damaged};
 use crate::kernel::record::Fields;
 
 /// Today's, a big-endian machine's, and that of perf before Linux 3.4.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
-use super::damaged;
+use super::format::damaged;
 use super::sample::Layout;
 use crate::kernel::record::{Fields, RawRecord};
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::text;
+use super::format::text;
 use super::tracepoints::Tracepoints;
 use crate::kernel::id_list::IdList;
 use crate::kernel::record::{Fields, RawRecord, until_nul};

@@ -5,6 +5,7 @@
 mod container;
 mod events;
 mod features;
+mod format;
 mod kernel_names;
 mod order;
 mod records;
@@ -14,35 +15,22 @@ pub mod tracepoints;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as sys;
 
 use self::container::Container;
 pub use self::container::Source;
 pub use self::events::Events;
 use self::features::Features;
+use self::format::{cut_short, damaged, kind};
 use self::order::Queue;
 use self::sample::Sample;
 use crate::kernel::kallsyms::Kallsyms;
-use crate::kernel::record::{Fields, RawRecord, until_nul};
+use crate::kernel::record::{Fields, RawRecord};
 use crate::kernel::sideband::{Change, Event};
 use crate::process::Processes;
 use crate::report::Header;
 use crate::symbols::Symbols;
-
-/// The kinds of record that perf adds to the kernel's.
-mod kind {
-    pub const ATTR: u32 = 64;
-    pub const TRACING_DATA: u32 = 66;
-    pub const BUILD_ID: u32 = 67;
-    pub const FINISHED_ROUND: u32 = 68;
-    pub const AUXTRACE: u32 = 71;
-    pub const FEATURE: u32 = 80;
-    pub const COMPRESSED: u32 = 81;
-    pub const COMPRESSED2: u32 = 83;
-    /// Far above any that is defined.
-    pub const IMPOSSIBLE: u32 = 256;
-}
 
 /// What a file holds beside its samples.
 #[derive(Default)]
@@ -70,14 +58,6 @@ pub fn read(source: Source, mut visit: impl FnMut(&Sample, &mut Recording)) -> R
     let outcome = recording.read(source, &mut visit);
     outcome.with_context(|| format!("cannot read {}", recording.name))?;
     Ok(recording)
-}
-
-fn damaged(cause: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("it is damaged: {cause}; copy or record it again")
-}
-
-fn cut_short(cause: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("it is cut short (truncated): {cause}; copy or record it again")
 }
 
 impl Recording {
@@ -204,8 +184,4 @@ pub fn loss(record: RawRecord) -> Option<(&'static str, u64)> {
         sys::PERF_RECORD_THROTTLE => Some(("throttled_periods", 1)),
         _ => None,
     }
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(until_nul(bytes)).into_owned()
 }

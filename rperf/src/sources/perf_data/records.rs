@@ -6,7 +6,7 @@ use anyhow::Result;
 use zstd_safe::{DCtx, InBuffer, OutBuffer};
 
 use super::container::LARGEST_SECTION;
-use super::{cut_short, damaged, kind};
+use super::format::{cut_short, damaged, kind};
 use crate::kernel::record::{Fields, HEADER_SIZE, RawRecord};
 
 /// Several of the largest records, and small enough to stay in the cache.

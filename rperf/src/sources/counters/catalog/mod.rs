@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_RAW, PERF_TYPE_TRACEPOINT};
 
-use super::event::{CoreKind, Event, Group, Modifiers, Reach, Source};
+use super::event::{CoreKind, Event, Group, Modifiers, PmuEvent, Reach};
 use super::matching::{did_you_mean, fits};
 use super::names::{self, Generic};
 use super::{syntax, topdown};
@@ -100,7 +100,7 @@ impl Catalog {
     fn of_name(&self, name: &str) -> Result<Vec<Event>> {
         let everywhere = |kind, config| Event {
             name: name.into(),
-            sources: vec![Source {
+            sources: vec![PmuEvent {
                 encoding: Encoding::plain(kind, config),
                 reach: Reach::Everywhere,
             }],
@@ -184,7 +184,7 @@ impl Catalog {
                 (None, Some(cpus)) => Reach::Shared(cpus.clone()),
                 _ => Reach::Everywhere,
             };
-            Ok(Source { encoding, reach })
+            Ok(PmuEvent { encoding, reach })
         };
         let sources: Vec<_> = boxes.iter().map(source).collect::<Result<_>>()?;
         Ok(Event {
@@ -205,7 +205,7 @@ impl Catalog {
             for event in tracefs.events_of(system).iter().filter(|known| fits(event, known)) {
                 let Some(id) = tracefs.id(system, event) else { continue };
                 let encoding = Encoding::plain(PERF_TYPE_TRACEPOINT, id);
-                let sources = vec![Source { encoding, reach: Reach::Everywhere }];
+                let sources = vec![PmuEvent { encoding, reach: Reach::Everywhere }];
                 events.push(Event {
                     name: format!("{system}:{event}"),
                     sources,

@@ -5,19 +5,18 @@ mod open;
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-pub use self::open::can_count;
 use super::event::Event;
-use super::spot::Spot;
-use super::tally::{Reading, Sample};
+use super::scope::EventScope;
+use super::tally::{EventReading, Reading};
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::PerfEvent;
 use crate::recorder::{Session, Source};
 
-/// One source of one event at one spot.
-struct Tap {
+/// One source of one event at one scope.
+struct OpenEvent {
     event: usize,
     source: usize,
-    spot: Spot,
+    scope: EventScope,
     /// `None` where the event is not supported.
     file: Option<PerfEvent>,
     leads: bool,
@@ -28,9 +27,9 @@ struct Tap {
 pub struct CounterSet {
     /// As they are counted: `:u` is added where nothing more is allowed.
     pub events: Vec<Event>,
-    taps: Vec<Tap>,
+    opened: Vec<OpenEvent>,
     /// For a thread on one CPU: an event that runs exactly while the thread is there.
-    presence: HashMap<Spot, (PerfEvent, Reading)>,
+    presence: HashMap<EventScope, (PerfEvent, Reading)>,
     /// The command's process, whose events the kernel starts at its exec.
     command: Option<u32>,
     inherit: bool,
@@ -56,19 +55,19 @@ impl Source for CounterSet {
 }
 
 impl CounterSet {
-    fn starts_at_exec(&self, spot: Spot) -> bool {
-        spot.tid.is_some() && spot.tid == self.command
+    fn starts_at_exec(&self, scope: EventScope) -> bool {
+        scope.tid.is_some() && scope.tid == self.command
     }
 
-    fn leaders(&self) -> impl Iterator<Item = (Spot, &PerfEvent)> {
-        let taps = self.taps.iter().filter(|tap| tap.leads);
-        let presence = self.presence.iter().map(|(spot, (file, _))| (*spot, file));
-        taps.filter_map(|tap| Some((tap.spot, tap.file.as_ref()?))).chain(presence)
+    fn leaders(&self) -> impl Iterator<Item = (EventScope, &PerfEvent)> {
+        let opened = self.opened.iter().filter(|it| it.leads);
+        let presence = self.presence.iter().map(|(scope, (file, _))| (*scope, file));
+        opened.filter_map(|it| Some((it.scope, it.file.as_ref()?))).chain(presence)
     }
 
     pub fn enable(&mut self) {
         self.started = Some(Instant::now());
-        for (_, file) in self.leaders().filter(|(spot, _)| !self.starts_at_exec(*spot)) {
+        for (_, file) in self.leaders().filter(|(scope, _)| !self.starts_at_exec(*scope)) {
             // An event that did not start is reported as not counted.
             let _ = file.enable();
         }
@@ -80,44 +79,70 @@ impl CounterSet {
         self.started = None;
     }
 
+    /// Pauses or resumes the events of a PMU that follow threads or cgroups.
+    pub fn pause_hardware(&self, is_paused: bool) {
+        for file in self.switched_hardware().filter(|it| it.leads).flat_map(|it| &it.file) {
+            // An event that stays paused is reported as not counted.
+            let _ = if is_paused { file.disable() } else { file.enable() };
+        }
+    }
+
+    pub fn has_switched_hardware(&self) -> bool {
+        self.switched_hardware().any(|it| it.file.is_some())
+    }
+
+    fn switched_hardware(&self) -> impl Iterator<Item = &OpenEvent> {
+        let is_switched = |scope: EventScope| scope.tid.is_some() || scope.cgroup.is_some();
+        self.opened
+            .iter()
+            .filter(move |it| is_switched(it.scope) && !self.events[it.event].is_software())
+    }
+
+    /// The count of a generic event so far. Unlike `read`, it ends no period.
+    pub fn peek(&self, generic: &str) -> u64 {
+        let is_it = |it: &&OpenEvent| self.events[it.event].generic.as_deref() == Some(generic);
+        let files = self.opened.iter().filter(is_it).flat_map(|it| &it.file);
+        files.map(|file| Reading::default().advance(file).count).sum()
+    }
+
     /// From the start until the stop, or until now.
     fn elapsed(&self) -> Duration {
         self.started.map_or(self.window, |started| started.elapsed())
     }
 
-    /// What each tap has counted since the last call.
-    pub fn read(&mut self) -> Vec<Sample> {
+    /// What each open event has counted since the last call.
+    pub fn read(&mut self) -> Vec<EventReading> {
         self.read_after = self.elapsed();
-        let present = |(spot, (file, last)): (&Spot, &mut (PerfEvent, Reading))| {
-            (*spot, last.advance(file).running)
+        let present = |(scope, (file, last)): (&EventScope, &mut (PerfEvent, Reading))| {
+            (*scope, last.advance(file).running)
         };
         let present: HashMap<_, _> = self.presence.iter_mut().map(present).collect();
-        let sample = |tap: &mut Tap| {
-            let encoding = &self.events[tap.event].sources[tap.source].encoding;
-            let reading = tap.file.as_ref().map(|file| {
-                let mut reading = tap.last.advance(file);
+        let sample = |it: &mut OpenEvent| {
+            let encoding = &self.events[it.event].sources[it.source].encoding;
+            let reading = it.file.as_ref().map(|file| {
+                let mut reading = it.last.advance(file);
                 if encoding.snapshot {
-                    reading.count = tap.last.count;
+                    reading.count = it.last.count;
                 }
                 // The kernel calls an event enabled while its thread runs on any CPU. Scaling by
                 // that would count the other CPUs in.
-                if let Some(&there) = present.get(&tap.spot) {
-                    let never_waits = self.events[tap.event].is_software();
+                if let Some(&there) = present.get(&it.scope) {
+                    let never_waits = self.events[it.event].is_software();
                     reading.enabled = reading.running.max(if never_waits { 0 } else { there });
                 }
                 reading
             });
-            Sample { event: tap.event, spot: tap.spot, scale: encoding.scale, reading }
+            EventReading { event: it.event, scope: it.scope, scale: encoding.scale, reading }
         };
-        self.taps.iter_mut().map(sample).collect()
+        self.opened.iter_mut().map(sample).collect()
     }
 
-    /// What each tap has counted since the start.
-    pub fn read_totals(&mut self) -> Vec<Sample> {
+    /// What each open event has counted since the start.
+    pub fn read_totals(&mut self) -> Vec<EventReading> {
         let present = self.presence.values_mut().map(|(_, last)| last);
-        self.taps
+        self.opened
             .iter_mut()
-            .map(|tap| &mut tap.last)
+            .map(|it| &mut it.last)
             .chain(present)
             .for_each(|last| *last = Reading::default());
         self.read()
@@ -126,15 +151,15 @@ impl CounterSet {
     /// What the reader of the counts should know. Call this after the last `read`.
     pub fn warnings(&self) -> Vec<String> {
         let on_cpus =
-            || self.taps.iter().filter(|tap| tap.file.is_some() && tap.spot.tid.is_none());
+            || self.opened.iter().filter(|it| it.file.is_some() && it.scope.tid.is_none());
         // A CPU's events end when it goes offline, and do not come back with it.
-        let stopped_early = |tap: &&Tap| {
-            let lived = Duration::from_nanos(tap.last.enabled) + Duration::from_millis(100);
-            tap.spot.cgroup.is_none()
-                && tap.last.running > 0
+        let stopped_early = |it: &&OpenEvent| {
+            let lived = Duration::from_nanos(it.last.enabled) + Duration::from_millis(100);
+            it.scope.cgroup.is_none()
+                && it.last.running > 0
                 && lived < self.read_after.mul_f64(0.98)
         };
-        let mut changed = Vec::from_iter(on_cpus().filter(stopped_early).flat_map(|t| t.spot.cpu));
+        let mut changed = Vec::from_iter(on_cpus().filter(stopped_early).flat_map(|t| t.scope.cpu));
         if let (Some(_), Ok(now)) = (on_cpus().next(), online_cpus()) {
             let differs = |cpu: &&u32| now.contains(cpu) != self.online.contains(cpu);
             changed.extend(now.iter().chain(self.online.iter()).filter(differs));

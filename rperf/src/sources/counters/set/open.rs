@@ -5,16 +5,17 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE, perf_event_attr};
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 
-use super::{CounterSet, Tap};
+use super::{CounterSet, OpenEvent};
 use crate::exit::bail_usage;
 use crate::kernel::id_list::online_cpus;
-use crate::kernel::perf_event::{PerfEvent, Place};
+use crate::kernel::perf_event::PerfEvent;
 use crate::kernel::pmu::Encoding;
-use crate::sources::counters::event::{Event, Group, Reach, Source};
+use crate::sources::counters::event::{Event, Group, PmuEvent, Reach};
 use crate::sources::counters::refusal::{Refusal, explain, paranoia};
-use crate::sources::counters::spot::Spot;
+use crate::sources::counters::scope::EventScope;
+use crate::sources::counters::support::open_counter;
 use crate::sources::counters::tally::Reading;
 use crate::sources::counters::topdown::regroup;
 use crate::target::{Scope, Target};
@@ -23,16 +24,16 @@ use crate::target::{Scope, Target};
 const PATIENCE: Duration = Duration::from_millis(100);
 
 impl CounterSet {
-    /// Opens the events, stopped, at `spots(target)`.
+    /// Opens the events, stopped, at `scopes(target)`.
     pub fn open(
         groups: &[Group],
         target: &Target,
         inherit: bool,
-        spots: impl Fn(&Target) -> Vec<Spot>,
+        scopes: impl Fn(&Target) -> Vec<EventScope>,
     ) -> Result<Self> {
         let (began, groups) = (Instant::now(), &regroup(groups));
         loop {
-            let before: BTreeSet<_> = spots(target).into_iter().collect();
+            let before: BTreeSet<_> = scopes(target).into_iter().collect();
             let mut set = Self {
                 inherit,
                 inherit_threads_only: target.scope.excludes_children(),
@@ -42,8 +43,8 @@ impl CounterSet {
             set.open_all(groups, &target.scope, &Vec::from_iter(before.iter().copied()))?;
             // A thread that started meanwhile has inherited all, some or none of the events, and
             // nothing tells which: opening them on it could count it twice.
-            let is_new = |spot: &Spot| !before.contains(spot);
-            if !inherit || !spots(target).iter().any(is_new) {
+            let is_new = |scope: &EventScope| !before.contains(scope);
+            if !inherit || !scopes(target).iter().any(is_new) {
                 return Ok(set);
             }
             if began.elapsed() > PATIENCE {
@@ -53,67 +54,72 @@ impl CounterSet {
         }
     }
 
-    fn open_all(&mut self, groups: &[Group], scope: &Scope, spots: &[Spot]) -> Result<()> {
-        if let Scope::Command(pid) = scope {
+    fn open_all(&mut self, groups: &[Group], target: &Scope, scopes: &[EventScope]) -> Result<()> {
+        if let Scope::Command(pid) = target {
             self.command = Some(*pid);
         }
         let sources = groups.iter().flatten().flat_map(|event| &event.sources);
-        self.files = sources.map(|source| Spot::within(spots, &source.reach).len()).sum();
+        self.files = sources.map(|source| EventScope::within(scopes, &source.reach).len()).sum();
         for group in groups {
             let mut leaders = HashMap::new();
             for event in group {
                 self.events.push(event.clone());
                 for (index, source) in event.sources.iter().enumerate() {
-                    let mut spots = Spot::within(spots, &source.reach);
-                    spots.retain(|spot| event.cgroup.zip(spot.cgroup).is_none_or(|(a, b)| a == b));
-                    self.open_source(index, &spots, scope, &mut leaders)?;
+                    let mut scopes = EventScope::within(scopes, &source.reach);
+                    scopes
+                        .retain(|scope| event.cgroup.zip(scope.cgroup).is_none_or(|(a, b)| a == b));
+                    self.open_source(index, &scopes, target, &mut leaders)?;
                 }
-                let is_shared = |source: &Source| matches!(source.reach, Reach::Shared(_));
-                let is_partial = !matches!(scope, Scope::System) || spots.len() < self.online.len();
+                let is_shared = |source: &PmuEvent| matches!(source.reach, Reach::Shared(_));
+                let is_partial =
+                    !matches!(target, Scope::System) || scopes.len() < self.online.len();
                 if is_partial && event.sources.iter().any(is_shared) {
                     self.warn(format!("{} counts the whole machine, not the target", event.name));
                 }
             }
         }
         let encoding = Encoding::plain(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
-        let source = Source { encoding, reach: Reach::Everywhere };
+        let source = PmuEvent { encoding, reach: Reach::Everywhere };
         let mut dummy = Event::default();
         dummy.limit_to('u');
-        for &spot in spots.iter().filter(|spot| spot.tid.is_some() && spot.cpu.is_some()) {
-            match self.open_one(&dummy, &source, spot, scope, None) {
-                Ok(file) => drop(self.presence.insert(spot, (file, Reading::default()))),
-                Err(error) if matches!(Refusal::of(&error, spot), Refusal::Gone) => {}
-                Err(error) => return Err(explain(&error, "time", spot, self.files + spots.len())),
+        for &scope in scopes.iter().filter(|scope| scope.tid.is_some() && scope.cpu.is_some()) {
+            match self.open_one(&dummy, &source, scope, target, None) {
+                Ok(file) => drop(self.presence.insert(scope, (file, Reading::default()))),
+                Err(error) if matches!(Refusal::of(&error, scope), Refusal::Gone) => {}
+                Err(error) => {
+                    return Err(explain(&error, "time", scope, self.files + scopes.len()));
+                }
             }
         }
         Ok(())
     }
 
-    /// Opens a source of the newest event. `leaders` are the taps that lead its group so far.
+    /// Opens a source of the newest event. `leaders` are the open events that lead its group so far.
     fn open_source(
         &mut self,
         source: usize,
-        spots: &[Spot],
-        scope: &Scope,
-        leaders: &mut HashMap<(usize, Spot), usize>,
+        scopes: &[EventScope],
+        target: &Scope,
+        leaders: &mut HashMap<(usize, EventScope), usize>,
     ) -> Result<()> {
         let event = self.events.len() - 1;
         let (mut any_opened, mut unsupported) = (false, false);
-        for &spot in spots {
-            let leader = leaders.get(&(source, spot)).copied();
+        for &scope in scopes {
+            let leader = leaders.get(&(source, scope)).copied();
             let file = loop {
                 let this = &self.events[event];
-                let open = |leader| self.open_one(this, &this.sources[source], spot, scope, leader);
+                let open =
+                    |leader| self.open_one(this, &this.sources[source], scope, target, leader);
                 // What the first thread cannot count, neither can ten thousand others.
-                if unsupported && !any_opened && spot.cpu.is_none() {
+                if unsupported && !any_opened && scope.cpu.is_none() {
                     break Some(None);
                 }
-                let error = match open(leader.and_then(|tap| self.taps[tap].file.as_ref())) {
+                let error = match open(leader.and_then(|it| self.opened[it].file.as_ref())) {
                     Ok(file) => break Some(Some(file)),
                     Err(error) => error,
                 };
-                let may_narrow = spot.tid.is_some() && !this.modifiers.names_a_privilege();
-                match Refusal::of(&error, spot) {
+                let may_narrow = scope.tid.is_some() && !this.modifiers.names_a_privilege();
+                match Refusal::of(&error, scope) {
                     Refusal::Gone => break None,
                     Refusal::Forbidden if may_narrow && !any_opened => {
                         unsupported = self.narrow_to_user_code(event);
@@ -131,10 +137,10 @@ impl CounterSet {
                          belong to different PMUs; split the group",
                         this.name
                     ),
-                    Refusal::Unsupported if !(this.is_software() && spot.cgroup.is_some()) => {
+                    Refusal::Unsupported if !(this.is_software() && scope.cgroup.is_some()) => {
                         break Some(None);
                     }
-                    _ => return Err(explain(&error, &this.name, spot, self.files)),
+                    _ => return Err(explain(&error, &this.name, scope, self.files)),
                 }
             };
             let Some(file) = file else { continue };
@@ -142,9 +148,16 @@ impl CounterSet {
             unsupported |= file.is_none();
             let leads = file.is_some() && leader.is_none();
             if leads {
-                leaders.insert((source, spot), self.taps.len());
+                leaders.insert((source, scope), self.opened.len());
             }
-            self.taps.push(Tap { event, source, spot, file, leads, last: Reading::default() });
+            self.opened.push(OpenEvent {
+                event,
+                source,
+                scope,
+                file,
+                leads,
+                last: Reading::default(),
+            });
         }
         if any_opened && unsupported {
             self.warn(format!("{} is counted on some CPUs only", self.events[event].name));
@@ -167,48 +180,15 @@ impl CounterSet {
     fn open_one(
         &self,
         event: &Event,
-        source: &Source,
-        spot: Spot,
-        scope: &Scope,
+        source: &PmuEvent,
+        scope: EventScope,
+        target: &Scope,
         leader: Option<&PerfEvent>,
     ) -> io::Result<PerfEvent> {
         let mut attr = event.attr(source, leader.is_none());
-        attr.set_inherit((self.inherit && spot.tid.is_some()).into());
+        attr.set_inherit((self.inherit && scope.tid.is_some()).into());
         attr.set_inherit_thread(attr.inherit() & u64::from(self.inherit_threads_only));
-        attr.set_enable_on_exec((leader.is_none() && self.starts_at_exec(spot)).into());
-        open_counter(attr, spot.place(scope), leader)
+        attr.set_enable_on_exec((leader.is_none() && self.starts_at_exec(scope)).into());
+        open_counter(attr, scope.place(target), leader)
     }
-}
-
-/// Apple's PMU counts only if guests are left out.
-fn open_counter(
-    mut attr: perf_event_attr,
-    place: Place,
-    leader: Option<&PerfEvent>,
-) -> io::Result<PerfEvent> {
-    match PerfEvent::open(&attr, place, leader) {
-        Err(error)
-            if error.raw_os_error() == Some(libc::EOPNOTSUPP) && attr.exclude_host() == 0 =>
-        {
-            attr.set_exclude_guest(1);
-            PerfEvent::open(&attr, place, leader)
-        }
-        outcome => outcome,
-    }
-}
-
-/// Whether the kernel lets this process count the event, on itself or on a CPU.
-pub fn can_count(event: &Event) -> bool {
-    event.sources.first().is_none_or(|source| {
-        let spot = match &source.reach {
-            Reach::Shared(cpus) => Spot::cpu(cpus.first().copied().unwrap_or_default()),
-            _ => Spot::thread(0),
-        };
-        let mut narrowed = event.clone();
-        narrowed.limit_to('u');
-        let open = |event: &Event| {
-            open_counter(event.attr(source, true), spot.place(&Scope::System), None).is_ok()
-        };
-        open(event) || open(&narrowed)
-    })
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustc_hash::FxHashMap;
 
-use super::plan::Source;
+use super::plan::MemoryEvent;
 use crate::kernel::perf_event::{PerfEvent, Place};
 use crate::kernel::perf_ring::Rings;
 use crate::sources::perf_data::sample::{Direction, Layout, Sample};
@@ -56,7 +56,7 @@ impl Settings {
     }
 
     /// The attributes of the group's leader, if there is one, and of the sampling event.
-    pub fn attributes(&self, source: &Source) -> (Option<perf_event_attr>, perf_event_attr) {
+    pub fn attributes(&self, source: &MemoryEvent) -> (Option<perf_event_attr>, perf_event_attr) {
         let common = |mut attr: perf_event_attr, leads: bool| {
             // The kernel wants one clock in a group and in a ring. This one is the sideband's.
             attr.set_use_clockid(1);
@@ -110,7 +110,7 @@ impl Events {
     }
 
     /// Opens `source` in each of the places, all of which name a CPU, where its PMU exists.
-    pub fn open(&mut self, source: &Source, places: &[Place]) -> Result<()> {
+    pub fn open(&mut self, source: &MemoryEvent, places: &[Place]) -> Result<()> {
         let (leader, attr) = self.settings.attributes(source);
         for (place, cpu) in places.iter().filter_map(|place| Some((*place, place.cpu()?))) {
             if source.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&cpu)) {

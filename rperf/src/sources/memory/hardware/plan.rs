@@ -23,7 +23,7 @@ pub fn hides_hitms(cpu: &str) -> bool {
 
 /// One sampling event, to open in each place.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Source {
+pub struct MemoryEvent {
     /// As perf spells it: `cpu/mem-loads,ldlat=30/`.
     pub name: String,
     pub event: Encoding,
@@ -44,7 +44,7 @@ pub struct Source {
 pub struct Plan {
     /// `Intel PEBS` or `AMD IBS`.
     pub facility: &'static str,
-    pub sources: Vec<Source>,
+    pub sources: Vec<MemoryEvent>,
     /// What the hardware will not see.
     pub warnings: Vec<String>,
 }
@@ -64,7 +64,7 @@ impl Plan {
         if version.is_some_and(|version| version < FIRST_WITH_IBS_SOURCES) {
             bail!("AMD IBS needs Linux 6.1 to tell where data came from");
         }
-        let source = Source { can_exclude: false, ..Source::new(ibs, "", 0)? };
+        let source = MemoryEvent { can_exclude: false, ..MemoryEvent::new(ibs, "", 0)? };
         Ok(Self { facility: "AMD IBS", sources: vec![source], warnings: Vec::new() })
     }
 
@@ -78,12 +78,12 @@ impl Plan {
                 continue;
             }
             let leader = pmu.event("mem-loads-aux").map(|terms| pmu.encode(&terms)).transpose()?;
-            let loads = Source::new(pmu, &format!("mem-loads,ldlat={ldlat}"), precise_ip)?;
-            plan.sources.push(Source { leader, direction: Some(Direction::Load), ..loads });
+            let loads = MemoryEvent::new(pmu, &format!("mem-loads,ldlat={ldlat}"), precise_ip)?;
+            plan.sources.push(MemoryEvent { leader, direction: Some(Direction::Load), ..loads });
             if pmu.event("mem-stores").is_some() {
-                let stores = Source::new(pmu, "mem-stores", precise_ip)?;
+                let stores = MemoryEvent::new(pmu, "mem-stores", precise_ip)?;
                 let direction = Some(Direction::Store);
-                plan.sources.push(Source { is_optional: true, direction, ..stores });
+                plan.sources.push(MemoryEvent { is_optional: true, direction, ..stores });
             } else {
                 plan.warnings.push(format!("{} samples loads but not stores", pmu.name));
             }
@@ -96,7 +96,7 @@ impl Plan {
     }
 }
 
-impl Source {
+impl MemoryEvent {
     fn new(pmu: &Pmu, terms: &str, precise_ip: u8) -> Result<Self> {
         Ok(Self {
             name: format!("{}/{terms}/", pmu.name),

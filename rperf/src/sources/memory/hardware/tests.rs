@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use perf_event_open_sys::bindings as sys;
 
-use super::plan::Source;
+use super::plan::MemoryEvent;
 use super::*;
 use crate::kernel::id_list::online_cpus;
 use crate::kernel::perf_event::Place;
@@ -48,7 +48,7 @@ fn plan_for(pmus: &[(&str, Files)], release: &str, ldlat: Option<u32>) -> Result
 
 /// Each source's type, config, config1 and leader's config.
 fn encodings(plan: &Plan) -> Vec<(u32, u64, u64, Option<u64>)> {
-    let encoding = |Source { event, leader, .. }: &Source| {
+    let encoding = |MemoryEvent { event, leader, .. }: &MemoryEvent| {
         (event.kind, event.config[0], event.config[1], leader.as_ref().map(|aux| aux.config[0]))
     };
     plan.sources.iter().map(encoding).collect()
@@ -140,9 +140,9 @@ fn a_guest_without_pebs_has_no_memory_sampling() {
 }
 
 /// A software event in place of a PMU's.
-fn stand_in(config: u32, direction: Direction) -> Source {
+fn stand_in(config: u32, direction: Direction) -> MemoryEvent {
     let software = |config: u32| Encoding::plain(sys::PERF_TYPE_SOFTWARE, config.into());
-    Source {
+    MemoryEvent {
         name: "software".into(),
         event: software(config),
         direction: Some(direction),

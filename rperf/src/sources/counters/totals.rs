@@ -1,4 +1,4 @@
-//! What a report does with the counters that were joined to it.
+//! The counters beside a report: their CPU time, their summary and their merging.
 
 use super::metrics::derive;
 use crate::output::units;
