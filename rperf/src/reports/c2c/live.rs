@@ -20,6 +20,8 @@ use crate::target::{Scope, TargetSpec};
 
 /// On each CPU. A few stacks are enough to tell the callers.
 const STACK_EVERY: Duration = Duration::from_millis(16);
+/// A low rate of samples asks for a low cost.
+const LEAST_STACK_STRIDE: u64 = 16;
 
 pub struct Request {
     pub target: TargetSpec,
@@ -125,12 +127,14 @@ fn open_software(
     let period = Duration::from_secs(1) / request.frequency.unwrap_or(clock::USUAL_FREQUENCY);
     // Unwinding every process of a machine would cost too much.
     let is_named = !matches!(recorder.session.target.scope, Scope::System);
-    let stack_stride = STACK_EVERY.div_duration_f64(period).ceil() as u64 * u64::from(is_named);
+    let stack_stride =
+        (STACK_EVERY.div_duration_f64(period) as u64).max(LEAST_STACK_STRIDE) * u64::from(is_named);
     let options = clock::Options { period, stack_stride };
     recorder.load_probes("rperf c2c", &[&options])?;
     let session = &mut recorder.session;
     let mut clock = Clock::open(session, options)?;
-    let sampler =
+    let mut sampler =
         software::Sampler::open(session, &mut clock, request.line_size, request.uses_watchpoints)?;
+    sampler.defer_stacks(session, &clock);
     Ok(Sampler::Software(clock.into(), sampler.into()))
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::access::{Access, Bytes, Evidence, LineId};
 use super::data_source::{DataSource, Totals, Transfers};
 use super::latency::Cycles;
-use super::overlap::{History, Touch};
+use super::overlap::{FEWEST_BOUNCES, History, Touch};
 use crate::decode::spin::Role;
 use crate::process::{Code, Data, Processes, Stack};
 
@@ -32,6 +32,8 @@ pub struct Accumulator {
     pub evicted: u64,
     pub cells: FxHashMap<CellId, Box<Cell>>,
     pub histories: FxHashMap<LineId, History>,
+    /// Whether the history of any line has proven that it moves.
+    pub has_contention: bool,
     most_cells: usize,
     /// In nanoseconds.
     pub overlap_window: u64,
@@ -96,6 +98,7 @@ impl Accumulator {
             evicted: 0,
             cells: FxHashMap::default(),
             histories: FxHashMap::default(),
+            has_contention: false,
             most_cells,
             overlap_window: 1_000_000,
         }
@@ -130,7 +133,9 @@ impl Accumulator {
         if let (Evidence::Clock | Evidence::Sighting, Some(cpu)) = (access.evidence, access.cpu) {
             let (bytes, writes) = (Bytes::new(offset, size), access.writes);
             let touch = Touch { time: access.time, tid: access.tid, cpu, bytes, writes };
-            self.histories.entry(line).or_default().add(touch, self.overlap_window);
+            let history = self.histories.entry(line).or_default();
+            history.add(touch, self.overlap_window);
+            self.has_contention |= history.bounces >= FEWEST_BOUNCES;
         }
         Some(cell)
     }

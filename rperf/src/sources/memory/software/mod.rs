@@ -54,6 +54,8 @@ pub struct Sampler {
     locator: Locator,
     accesses: Accumulator,
     watchpoints: Option<Watchpoints>,
+    /// The clock's stride between stacks, while they are put off.
+    deferred_stride: Option<u64>,
     is_stopped: bool,
     period: Duration,
     user_samples: u64,
@@ -78,11 +80,18 @@ impl Sampler {
             locator: Locator::new(clock.architecture),
             accesses,
             watchpoints,
+            deferred_stride: None,
             is_stopped: false,
             period,
             user_samples: 0,
             memory_samples: 0,
         })
+    }
+
+    /// Has the clock copy no stacks until a line is contended, if nothing else needs them.
+    pub fn defer_stacks(&mut self, session: &Session, clock: &Clock) {
+        self.deferred_stride = Some(clock.options.stack_stride);
+        set_stack_stride(session, 0);
     }
 
     fn add(&mut self, ClockSample { registers, context }: &ClockSample, session: &mut Session) {
@@ -147,6 +156,11 @@ impl Sampler {
     }
 }
 
+fn set_stack_stride(session: &Session, stride: u64) {
+    let cpus = session.probes.iter().flat_map(|probes| &*probes.cpus);
+    cpus.for_each(|cpu| cpu.stack_stride.set(stride));
+}
+
 impl Source for Sampler {
     fn due(&self) -> Due<'_> {
         match &self.watchpoints {
@@ -158,6 +172,9 @@ impl Source for Sampler {
     fn drain(&mut self, session: &mut Session) {
         while let Ok(batch) = self.samples.try_recv() {
             batch.iter().for_each(|sample| self.add(sample, session));
+        }
+        if let Some(stride) = self.deferred_stride.take_if(|_| self.accesses.has_contention) {
+            set_stack_stride(session, stride);
         }
         let Some(watchpoints) = &mut self.watchpoints else { return };
         if self.is_stopped {
