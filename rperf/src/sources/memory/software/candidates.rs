@@ -18,7 +18,7 @@ const LEAST_HEAT: f32 = 2.0;
 /// Lines that are this much colder than the hottest are not worth a turn.
 const WIDEST_RANGE: f32 = 200.0;
 /// An instruction may spread its time over so many lines that none gets warm. One in this many of
-/// its samples on cold lines gives that line a turn or two.
+/// its samples on cold lines gives that line a turn.
 const COLD_SAMPLES_FOR_A_TURN: u32 = 24;
 
 pub struct Candidates {
@@ -26,6 +26,9 @@ pub struct Candidates {
     lines: FxHashMap<LineId, Candidate>,
     /// By instruction.
     cold_samples: FxHashMap<u64, u32>,
+    /// The latest cold line to be picked so. It gets the next turn, unless one had the last.
+    picked: Option<LineId>,
+    last_was_picked: bool,
     cooled_at: u64,
 }
 
@@ -68,12 +71,8 @@ pub struct Selection {
 
 impl Candidates {
     pub fn new(line_size: u32) -> Self {
-        Self {
-            line_size,
-            lines: FxHashMap::default(),
-            cold_samples: FxHashMap::default(),
-            cooled_at: 0,
-        }
+        let (lines, cold_samples, picked, last_was_picked, cooled_at) = Default::default();
+        Self { line_size, lines, cold_samples, picked, last_was_picked, cooled_at }
     }
 
     pub fn note(&mut self, line: LineId, found: &Located, is_hit: bool) {
@@ -100,7 +99,7 @@ impl Candidates {
                 *samples += 1;
                 if *samples >= COLD_SAMPLES_FOR_A_TURN {
                     self.cold_samples.remove(&access.ip);
-                    candidate.heat += LEAST_HEAT;
+                    self.picked = Some(line);
                 }
             }
         }
@@ -124,9 +123,13 @@ impl Candidates {
             let sharing = if candidate.users.len() > 1 { 2.0 } else { 1.0 };
             let suspicion = if is_suspect(*line) { 16.0 } else { 1.0 };
             candidate.credit += (candidate.heat * sharing * suspicion).sqrt();
-            (*line, candidate)
+            (*line, candidate.credit)
         });
-        let (line, chosen) = credited.max_by(|(_, a), (_, b)| a.credit.total_cmp(&b.credit))?;
+        let warmest = credited.max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(line, _)| line);
+        let picked = self.picked.take_if(|_| !self.last_was_picked || warmest.is_none());
+        self.last_was_picked = picked.is_some();
+        let line = picked.filter(|line| self.lines.contains_key(line)).or(warmest)?;
+        let chosen = self.lines.get_mut(&line)?;
         let turn = chosen.turns;
         (chosen.credit, chosen.turns) = (0.0, turn.wrapping_add(1));
         // A thread's reads could otherwise always use up the hits before its rare write.
