@@ -1,6 +1,7 @@
 //! The names of objects, and debug info as it is shipped.
 
 mod debuginfod;
+mod objects;
 mod processes;
 
 use std::path::Path;

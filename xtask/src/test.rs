@@ -11,11 +11,8 @@ use crate::guest::{self, Machine};
 use crate::{build, conda, debian, install, jdk, paths, sudo, unpacked};
 
 /// What the tests on the host compile with, watch, or compare with.
-const HOST_PACKAGES: &str = "binutils chromium dwz g++ golang-go libevent-2.1-7 libsasl2-2 linux-perf \
-    libabsl-dev libpq5 libxml2 musl-tools python3 rocksdb-tools tmux util-linux";
-
-/// A server of debug files, and what gives it a network of its own.
-const DEBUGINFOD: [&str; 2] = ["debuginfod", "iproute2"];
+const HOST_PACKAGES: &str = "binutils chromium debuginfod dwz g++ golang-go iproute2 libabsl-dev \
+    libevent-2.1-7 libpq5 libsasl2-2 libxml2 linux-perf musl-tools python3 rocksdb-tools tmux util-linux";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
@@ -58,7 +55,7 @@ impl Suite {
     fn packages(self) -> Vec<&'static str> {
         match self.guest() {
             Some(place) => Machine::at(place).packages(),
-            None if self == Self::Host => HOST_PACKAGES.split(' ').chain(DEBUGINFOD).collect(),
+            None if self == Self::Host => HOST_PACKAGES.split(' ').collect(),
             None if self == Self::Install => vec!["binutils", "g++", "git"],
             // The decoders are tested on code for both architectures.
             None if cfg!(target_arch = "aarch64") => {

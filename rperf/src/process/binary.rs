@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use super::contain::contained;
@@ -12,7 +13,10 @@ use super::elf::Elf;
 use super::files::{RegularFile, Root, Stamp, candidates};
 use super::slots::Slots;
 use super::symbol_table::SymbolTable;
-use super::unwind::UnwindTable;
+use super::unwind_table::UnwindTable;
+
+/// The tables of a smaller file are read within a few milliseconds.
+const LARGE: u64 = 16 << 20;
 
 /// How to tell that a file is the one that was mapped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +51,7 @@ struct Parts {
     downloaded: OnceLock<(Elf, SymbolTable)>,
     unwind_table: OnceLock<Option<UnwindTable>>,
     slots: OnceLock<Slots>,
+    is_read_ahead: AtomicBool,
 }
 
 impl Binary {
@@ -75,6 +80,17 @@ impl Binary {
 
     pub fn is_held_and_unchanged(&self) -> bool {
         self.held.as_ref().is_some_and(|file| file.is_unchanged())
+    }
+
+    /// Starts to read a large binary's tables on another thread, so that the capture's finds them ready.
+    pub fn read_ahead(self: &Arc<Self>) {
+        let is_large = self.held.as_ref().is_some_and(|file| file.size() > LARGE);
+        if is_large && !self.parts().is_read_ahead.swap(true, Ordering::Relaxed) {
+            let binary = self.clone();
+            let read = move || _ = (binary.unwind_table(), binary.symbols(), binary.slots());
+            // Without the thread, they are read when they are needed.
+            let _ = std::thread::Builder::new().name("rperf-symbols".into()).spawn(read);
+        }
     }
 
     pub fn elf(&self) -> Option<&Elf> {

@@ -11,7 +11,6 @@ const LONGEST_STUB: u64 = 16;
 const LARGEST_FUNCTION: u64 = 1 << 16;
 
 /// What a function does besides its own work.
-#[allow(dead_code)]
 pub struct Callees {
     /// Of each call, and each jump out of the function. `None` where it is not known.
     pub names: Vec<Option<String>>,
@@ -53,7 +52,6 @@ impl Binary {
         }
     }
 
-    #[allow(dead_code)]
     pub fn callees(&self, function: Range<u64>) -> Option<Callees> {
         let mut callees = Callees { names: Vec::new(), has_loop: false };
         for (address, flow) in self.flows(&function)? {
@@ -84,7 +82,6 @@ impl Processes {
     }
 
     /// The imported function that a caller's frame called, or that a tail caller's jumped to.
-    #[allow(dead_code)]
     pub fn library_call(&self, frame: Code) -> Option<String> {
         let Code::File { binary, offset } = frame else { return None };
         let binary = &self.binaries[binary];
@@ -97,7 +94,6 @@ impl Processes {
     }
 
     /// Whether a caller's frame called through a function pointer or a vtable.
-    #[allow(dead_code)]
     pub fn is_indirect_call(&self, frame: Code) -> bool {
         matches!(self.called_by(frame), Some(Target::Register(_) | Target::Unknown))
     }

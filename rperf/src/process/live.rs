@@ -30,7 +30,7 @@ const LEAST_READ_GAP_NS: u64 = 100_000_000;
 pub struct Live {
     pub sideband: Sideband,
     /// Whether processes that do not descend from a known one matter too.
-    follows_all: bool,
+    pub follows_all: bool,
     next_poll: Instant,
     last_record: Instant,
     /// Those that have a ring.

@@ -24,6 +24,7 @@ mod stack;
 mod symbol_table;
 mod table;
 mod unwind;
+mod unwind_table;
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -85,6 +86,11 @@ impl Processes {
                 if let Some(space) = self.table.latest_mut(pid) {
                     let origin = self.live.is_some().then_some((pid, time));
                     let binary = self.binaries.register(&map, origin, &mut space.root);
+                    if let Some(id) =
+                        binary.filter(|_| self.live.as_ref().is_some_and(|live| !live.follows_all))
+                    {
+                        self.binaries.all[id.0 as usize].read_ahead();
+                    }
                     space.memory.insert(moved.unwrap_or_else(|| Mapping::new(map, binary, time)));
                     if let Some(live) = self.live.as_mut().filter(|_| binary.is_some()) {
                         live.with_new_code.insert(pid);
@@ -179,7 +185,6 @@ impl Processes {
     }
 
     /// Where `pid` now has the byte that has the address `linked` in a binary.
-    #[allow(dead_code)]
     pub fn address_in(&self, pid: u32, binary: BinaryId, linked: u64) -> Option<u64> {
         let code = self.table.at(pid, LATEST)?.memory.code_of(binary)?;
         let start = self.binaries[binary].elf()?.code_address(code.offset)?;
@@ -187,7 +192,6 @@ impl Processes {
     }
 
     /// Where `pid` now has a binary's variable, by its symbol.
-    #[allow(dead_code)]
     pub fn variable_address(&self, pid: u32, binary: BinaryId, name: &str) -> Option<u64> {
         self.address_in(pid, binary, self.binaries[binary].symbols().variable_named(name)?)
     }

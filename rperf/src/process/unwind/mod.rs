@@ -2,7 +2,6 @@
 
 #[cfg(target_arch = "x86_64")]
 mod epilogue;
-mod table;
 mod tail_calls;
 
 use std::rc::Rc;
@@ -13,7 +12,6 @@ use framehop::{
 use rperf_common::user_stack::UserRegisters;
 use rustc_hash::FxHashMap;
 
-pub use self::table::UnwindTable;
 use super::{Code, Processes, contained};
 
 const MOST_FRAMES: usize = 128;

@@ -1,9 +1,10 @@
-//! The HTTP client under the `debuginfod` crate, with time limits.
+//! The HTTP client under the `debuginfod` crate, with time
 
 use std::fmt;
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
+use std::time::Duration;
 
 use debuginfod::{HttpClient, HttpClientError, Readable};
 use ureq::config::Config;
@@ -12,8 +13,6 @@ use ureq::tls::TlsConfig;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, BodyReader};
-
-use super::Limits;
 
 const MOST_ADDRESSES: usize = 8;
 
@@ -25,16 +24,16 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(server: &str, limits: Limits) -> Self {
+    pub fn new(server: &str, silence: Duration, download: Duration) -> Self {
         #[expect(deprecated, reason = "the post-quantum provider is far dearer to build")]
         let cryptography = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(cryptography.into());
         let config = Config::builder()
             .user_agent(concat!("rperf/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls.build())
-            .timeout_connect(Some(limits.silence))
-            .timeout_per_read(Some(limits.silence))
-            .timeout_global(Some(limits.download));
+            .timeout_connect(Some(silence))
+            .timeout_per_read(Some(silence))
+            .timeout_global(Some(download));
         let agent = Agent::with_parts(config.build(), DefaultConnector::default(), Getent);
         Self { server: server.into(), agent }
     }

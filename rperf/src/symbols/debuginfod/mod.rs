@@ -104,7 +104,7 @@ impl Debuginfod {
     fn download(&self, server: &Server, name: &str, build_id: &[u8]) -> Result<Option<Elf>> {
         server.failed_at.set(Some(Instant::now()));
         let client = Client::builder()
-            .http_client(Http::new(&server.url, self.limits))
+            .http_client(Http::new(&server.url, self.limits.silence, self.limits.download))
             .build([&*server.url]);
         let client = client.ok().flatten().context("it is no URL; correct DEBUGINFOD_URLS")?;
         let response = client.fetch_debug_info(&BuildId::raw(build_id));

@@ -17,7 +17,7 @@ use crate::process::elf::Elf;
 
 const MOST_RANGES: usize = 1 << 24;
 /// How many bytes of units whose code was not named are searched for globals and classes, in all.
-const SEARCH_BUDGET: usize = 256 << 20;
+const SEARCH_BUDGET: usize = 128 << 20;
 
 pub struct DebugInfo {
     own: DwarfFile,

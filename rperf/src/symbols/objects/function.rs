@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use gimli::{Expression, constants as dw};
 
-use super::MOST_ANALYSES;
 use crate::process::BinaryId;
 use crate::process::binary::Binary;
 use crate::process::machine::{Flow, Target};
@@ -14,6 +13,7 @@ use crate::symbols::dwarf::{DebugInfo, Local, Reader};
 use crate::symbols::flow::Values;
 
 const LARGEST_FUNCTION: u64 = 1 << 18;
+const MOST_ANALYSES: usize = 256;
 const MOST_RANGES: usize = 64;
 const NEVER_RETURN: &str = "abort exit _exit quick_exit longjmp siglongjmp __longjmp_chk pthread_exit \
     __assert_fail __stack_chk_fail __chk_fail __cxa_throw __cxa_rethrow __cxa_throw_bad_array_new_length \

@@ -23,7 +23,6 @@ use crate::process::{BinaryId, Code, contained};
 
 /// Callers beyond this many are not looked at.
 const MOST_FRAMES: usize = 16;
-const MOST_ANALYSES: usize = 256;
 const MOST_ANSWERS: usize = 1 << 14;
 /// Functions of the C library that can wait only for their first argument.
 const WAITS_FOR_ARGUMENT: [&str; 5] =
@@ -47,7 +46,6 @@ pub struct Cache {
 }
 
 /// Each takes a stack, leaf first, and gives no name where the type is not certain.
-#[allow(dead_code)]
 impl Symbols {
     /// What the instruction `stack[0]` reads or writes. Its callers may be left out.
     pub fn accessed_object(&self, stack: &[Code]) -> Option<Variable> {

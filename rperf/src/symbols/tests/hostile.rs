@@ -41,14 +41,20 @@ fn a_replaced_file_gives_no_names_and_no_wrong_ones() {
 
 #[test]
 fn an_unwind_rule_that_loops_is_refused() {
-    let build = |rule: &str| {
+    let is_described = |rule: &str, flags: &str| {
         let source = format!("f: .cfi_startproc; {rule}; nop; .cfi_endproc");
-        Workshop::new(&format!("echo '{source}' | cc -shared -nostdlib -xassembler - -o names"))
+        let build =
+            format!("echo '{source}' | cc -shared -nostdlib {flags} -xassembler - -o names");
+        let workshop = Workshop::new(&build);
+        let binary = binary(&workshop.path("names"));
+        let start = binary.elf().unwrap().section(".text").unwrap().sh_addr.get(Le);
+        binary.function_bounds(start).is_some()
     };
-    assert!(binary(&build("nop").path("names")).unwind_table().is_some());
-    // DW_CFA_def_cfa_expression { DW_OP_skip -3 }
-    let looping = build(".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff");
-    assert!(binary(&looping.path("names")).unwind_table().is_none());
+    for flags in ["-Wl,--eh-frame-hdr", "-Wl,--no-eh-frame-hdr"] {
+        assert!(is_described("nop", flags));
+        // DW_CFA_def_cfa_expression { DW_OP_skip -3 }
+        assert!(!is_described(".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff", flags));
+    }
 }
 
 /// Damages a file in many ways, and gives `examine` each. A contained panic fails too.
@@ -84,6 +90,7 @@ fn ask_all(path: &Path) {
         let global = Some((binary, 0x4000 + offset % 256));
         let data = Data { global, ..Data::unmapped(SpaceId(1), 0, Region::Unknown) };
         symbols.frames(code);
+        symbols.snapshot.binary(binary).function_bounds(offset);
         let stack = [code, code.offset_by(16)];
         let found = [
             symbols.accessed_object(&stack),
@@ -96,7 +103,7 @@ fn ask_all(path: &Path) {
 
 #[test]
 fn damaged_binaries_cause_no_panic() {
-    let sections = ".text .plt .rela.plt .dynsym .symtab .eh_frame .debug_info .debug_abbrev \
+    let sections = ".text .plt .rela.plt .dynsym .symtab .eh_frame .eh_frame_hdr .debug_info .debug_abbrev \
         .debug_line .debug_loclists .debug_aranges";
     for compiler in ["cc".into(), format!("{OTHER_ARCHITECTURE}-linux-gnu-gcc")] {
         let workshop = Workshop::new(&format!("{compiler} -O2 -g $FIXTURES/objects.c -o objects"));
