@@ -17,11 +17,15 @@ use self::members::Members;
 pub use self::ring::Ring;
 use crate::kernel::bpf::{self, with_program};
 use crate::kernel::btf::Btf;
+use crate::kernel::limits;
 use crate::kernel::mapped_array::MappedArray;
 use crate::report::Header;
 use crate::target::Target;
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes.o");
+
+/// Each map and each program takes an open file.
+const LEAST_FILES: u64 = 128;
 
 const LOSS_NAMES: [(Loss, &str); LOSSES] = [
     (Loss::LockTableFull, "waits_lock_table_full"),
@@ -51,6 +55,7 @@ pub struct Probes {
 impl Probes {
     /// Creates the maps, and starts to follow the target. Each source attaches its own programs.
     pub fn load(target: &Target, sources: &[&dyn Configure]) -> Result<Self> {
+        limits::require_open_files(LEAST_FILES)?;
         let btf = Btf::read()?;
         let mut config = Config::new(&btf, target)?;
         sources.iter().try_for_each(|source| source.configure(&mut config, &btf, target))?;

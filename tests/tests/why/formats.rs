@@ -43,7 +43,7 @@ fn a_recording_opens_in_every_format_and_as_a_lock_report() -> Result<()> {
             .iter()
             .all(|it| page.contains(it))
     );
-    shown("report before --format pprof -o profile")?;
+    shown("report before --format pprof --output profile")?;
     assert!(fs::read(folder.path().join("profile"))?.starts_with(&[0x1f, 0x8b]));
 
     // One recorder ran the lock and the cache line sources together.

@@ -60,7 +60,10 @@ pub fn kinds(roots: &Roots, resource: Option<ResourceId>, culprits: &Weighted) -
         return vec![Kind::Spin; culprits.len()];
     }
     let blamed = FxHashSet::from_iter(culprits.iter().map(|(index, _)| *index));
-    let together = waiters_work.filter(|(index, _)| !blamed.contains(index));
+    // A producer may wait on its own condition variable now and then, and is still no consumer.
+    let sole_waker = resource.and_then(|id| waits.usage[id].sole_waker());
+    let together =
+        waiters_work.filter(|(index, it)| !blamed.contains(index) && Some(it.tid) != sole_waker);
     let routine = Routine::of(timeline, together.map(|(_, sample)| sample));
     let mut is_producer = FxHashMap::default();
     let kind = |(index, _): &(usize, f64)| {

@@ -38,6 +38,14 @@ pub struct Usage {
     pub spins: Vec<usize>,
 }
 
+impl Usage {
+    /// The thread that ends nearly all of the waiting, if one does.
+    pub fn sole_waker(&self) -> Option<u32> {
+        let all = self.wakers.values().sum::<u64>() as f64;
+        self.wakers.iter().find(|(_, ns)| **ns as f64 > 0.85 * all).map(|(tid, _)| *tid)
+    }
+}
+
 impl<'a> Waits<'a> {
     pub fn new(timeline: &'a Timeline, subject: &'a Subject) -> Self {
         let is_ours = |wait: &&Wait| subject.threads.contains(&wait.tid);
