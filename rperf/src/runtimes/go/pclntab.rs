@@ -137,9 +137,8 @@ impl Pclntab {
     /// The calls at `address`, from the innermost inlined one to `function` itself.
     pub fn calls(&self, function: &Function, mut address: u64) -> Vec<Call> {
         let mut calls = Vec::new();
-        while calls.len() < MOST_INLINED
-            && let Some((id, name, call_site)) = self.inlined_at(function, address)
-        {
+        for _ in 0..MOST_INLINED {
+            let Some((id, name, call_site)) = self.inlined_at(function, address) else { break };
             calls.extend(self.call(function, address, id, name));
             address = function.addresses.start.wrapping_add(call_site.into());
         }

@@ -13,6 +13,8 @@ use super::line_table::locations;
 
 const LONGEST_TEXT: u64 = 1024;
 const LARGEST_TABLE: u64 = 1 << 20;
+/// With its cache, the instruction that loads a method fills an entry of the line table.
+const METHOD_LOAD_UNITS: usize = 8;
 /// Of a code object, after its header: the size, the constants, and then this tuple.
 const CODE_NAMES: u32 = 16;
 /// Of a string, after its header: the length, the hash, and then these bits.
@@ -69,7 +71,8 @@ impl CodeObject {
         }
         let line = self.line(frame, objects);
         let earlier = locations(&self.line_table, self.first_line)
-            .filter(|it| it.line == line && it.units.start <= unit);
+            .filter(|it| it.line == line && it.units.start <= unit)
+            .filter(|it| it.units.len() == METHOD_LOAD_UNITS);
         let names =
             earlier.filter_map(|it| Some(instruction(it.units.start)?[1] >> objects.method_shift));
         names.filter(|name| *name == get || Some(*name) == self.acquire).last() == Some(get)
@@ -188,9 +191,10 @@ mod tests {
         for (at, word) in [(8, TYPES.code), (32, 0x600), (112, 0x300), (128, 0x400), (136, 0x500)] {
             put(CODE + at, &word.to_le_bytes());
         }
-        put(CODE + 16, &[3]);
+        put(CODE + 16, &[10]);
         put(CODE + 68, &[7]);
-        put(CODE + 192, &[151, 0, 106, 1, 171, 0]);
+        put(CODE + 192, &[151, 0, 106, 1]);
+        put(CODE + 210, &[171, 0]);
         for (at, state, data, text) in [
             (0x300, 0x64, 40, &b"a.py"[..]),
             (0x400, 0x24, 56, b"gr\xf6\xdfe"),
@@ -202,7 +206,7 @@ mod tests {
             put(at + data, text);
         }
         put(0x510, &[7]);
-        put(0x520, &[0x80, 0, 0xd8, 4, 9, 0x80, 0]);
+        put(0x520, &[0x80, 0, 0xdf, 4, 9, 0x80, 0]);
         put(0x610, &[1]);
         put(0x618, &0x700u64.to_le_bytes());
         memory
@@ -233,11 +237,11 @@ mod tests {
         let expected =
             |line, calls_get| Some(("größe".into(), "a.py".into(), Some(line), calls_get));
         assert_eq!(position(&memory(), 0, 0), expected(7, false));
-        assert_eq!(position(&memory(), 2, 0), expected(8, true));
-        assert_eq!(position(&memory(), 2, 1), None);
+        assert_eq!(position(&memory(), 9, 0), expected(8, true));
+        assert_eq!(position(&memory(), 9, 1), None);
         let mut reused = memory();
         reused[0x408] = 0;
-        assert_eq!(position(&reused, 2, 0), None);
+        assert_eq!(position(&reused, 9, 0), None);
     }
 
     proptest! {
@@ -249,7 +253,7 @@ mod tests {
         #[test]
         fn damaged_objects_cost_only_names(
             damage in prop::collection::vec((0..0x800usize, any::<u8>()), 1..120),
-            unit in 0..4u32,
+            unit in 0..12u32,
         ) {
             let mut memory = memory();
             for (at, byte) in damage {
