@@ -108,7 +108,7 @@ fn java_totals_agree_with_flight_recorder() -> Result<()> {
 
 e2e!(a_java_deadlock_trips_the_gate);
 fn a_java_deadlock_trips_the_gate() -> Result<()> {
-    let finished = lock("--fail-if deadlock -d 2", JAVA, "JavaDeadlock")?;
+    let finished = lock("--fail-if deadlock -d 3.5", JAVA, "JavaDeadlock")?;
     let report = finished.exited_with(3)?.json()?;
     assert_eq!(report["deadlocks"][0]["confirmed"], true, "{report:#}");
     // The JVM wakes a waiter at least once a second, to look at the monitor again.

@@ -70,7 +70,8 @@ impl Class {
     fn tabled_fields(self, vm: &Vm) -> Option<Vec<(u64, u64)>> {
         let table =
             vm.address(vm.pointer(self.0, "InstanceKlass::_fields")?, "Array<u2>::_data")?;
-        let bytes = vm.bytes(table, 12 * vm.get(self.0, "InstanceKlass::_java_fields_count")?)?;
+        let count = vm.get(self.0, "InstanceKlass::_java_fields_count")?;
+        let bytes = vm.bytes(table, count.checked_mul(12)?)?;
         let field = |&[_, _, n0, n1, .., o0, o1, o2, o3]: &[u8; 12]| {
             (
                 u16::from_le_bytes([n0, n1]).into(),
