@@ -62,6 +62,7 @@ impl Symbols {
 
     /// The word that a thread in the futex system call waits on or wakes.
     pub fn futex_object(&self, stack: &[Code]) -> Option<Variable> {
+        let stack = &self.machine_frames(stack)[..];
         // The leaf points after the system call, unless that is about to be restarted.
         let traced = [-1, 0].into_iter().find_map(|back| {
             let stack = [&[stack.first()?.offset_by(back)], &stack[1..]].concat();
@@ -72,7 +73,7 @@ impl Symbols {
         });
         // The trace is lost in a C library that has neither symbols nor unwind tables.
         let by_argument = || {
-            let mut calls = (1..stack.len().min(MOST_FRAMES)).map(|index| &stack[index..]);
+            let mut calls = (1..stack.len()).map(|index| &stack[index..]);
             let call = calls.find(|stack| !self.is_in_runtime_library(stack[0]))?;
             let callee = contained(|| Frame::at(self, call)?.import_called())?;
             WAITS_FOR_ARGUMENT.iter().find(|prefix| callee.starts_with(**prefix))?;
@@ -81,13 +82,23 @@ impl Symbols {
         traced.or_else(by_argument)
     }
 
+    /// Without the frames that were added to name a library's call, which stand for no code.
+    fn machine_frames(&self, stack: &[Code]) -> Vec<Code> {
+        let is_added = |code: &Code| match code {
+            Code::Named(id) => self.snapshot.named_frame(*id).is_runtime,
+            _ => false,
+        };
+        let callers = stack.iter().skip(1).filter(|code| !is_added(code));
+        stack.first().into_iter().chain(callers).take(MOST_FRAMES).copied().collect()
+    }
+
     fn answer(
         &self,
         question: Question,
         stack: &[Code],
         find: impl FnOnce(&Frame) -> Option<Variable>,
     ) -> Option<Variable> {
-        let key = (question, stack[..stack.len().min(MOST_FRAMES)].to_vec());
+        let key = (question, self.machine_frames(stack));
         let mut answers = self.objects.answers.borrow_mut();
         if answers.len() >= MOST_ANSWERS {
             answers.clear();
