@@ -8,14 +8,17 @@ use std::process::Command;
 
 use rperf_tests::*;
 
-/// `rperf why` on a mode of the workload `causes`. An emulated machine needs longer.
+/// How long a workload runs. In an emulated machine, rperf takes seconds to read its first binaries.
+fn milliseconds() -> &'static str {
+    if needs_guest().is_ok() { "8000" } else { "1200" }
+}
+
+/// `rperf why` on a mode of the workload `causes`.
 fn why(flags: &str, mode: &str) -> Result<Command> {
     needs_root()?;
     needs_cpus(2)?;
     let mut command = rperf(&format!("why {flags} --"));
-    command
-        .arg(workload("causes")?)
-        .args([mode, if needs_guest().is_ok() { "6000" } else { "1200" }]);
+    command.arg(workload("causes")?).args([mode, milliseconds()]);
     Ok(command)
 }
 

@@ -44,9 +44,13 @@ pub fn rperf_sleepers(context: &TaskContext) -> i32 {
         tid: ids.tid,
     });
     if setting!(LOCK_SETTINGS.earlier_waits) != 0 && open.is_none() {
-        Probe::run(core::ptr::null_mut(), Family::Futex, |probe| {
-            user_wait::adopt(probe, thread, ids, &call, queue)
-        });
+        // As a function of its own it could leave a stack address in r0, which verifiers refuse.
+        Probe::run(
+            core::ptr::null_mut(),
+            Family::Futex,
+            #[inline(always)]
+            |probe| user_wait::adopt(probe, thread, ids, &call, queue),
+        );
     }
     0
 }

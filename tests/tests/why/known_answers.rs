@@ -5,10 +5,10 @@ use std::path::Path;
 
 use rperf_tests::*;
 
-use super::{assert_first, checked, number, summary, why};
+use super::{assert_first, checked, milliseconds, number, summary, why};
 
 fn of_mode(mode: &str) -> Result<Value> {
-    Ok(checked(why("--format json", mode)?.current_dir(target()).succeed()?.json()?))
+    Ok(checked(why("--format json", mode)?.succeed()?.json()?))
 }
 
 fn of_case(name: &str) -> Result<Value> {
@@ -58,7 +58,8 @@ fn waits_for_the_disk_are_followed_to_their_root() -> Result<()> {
         anyhow::Ok(kind.stdout.trim() == "tmpfs")
     };
     needs(!is_in_memory(&target())? && !is_in_memory(Path::new("/tmp"))?, "folders on a disk")?;
-    assert_first(&of_mode("disk")?, "io", "the disk", "save_block");
+    let on_disk = why("--format json", "disk")?.current_dir(target()).succeed()?.json()?;
+    assert_first(&checked(on_disk), "io", "the disk", "save_block");
     let report = of_case("sync_under_lock")?;
     assert_first(&report, "lock", "wal.guard", "flush_log");
     let culprits = report["causes"][0]["culprits"].as_array().context("no culprits")?;
@@ -133,7 +134,7 @@ fn a_cgroups_quota_is_named() -> Result<()> {
     let group = parent.join(format!("rperf-quota-{}", std::process::id()));
     fs::create_dir(&group)?;
     let run = fs::write(group.join(limit), "40000").map_err(Into::into).and_then(|()| {
-        let script = "echo $$ > $0/cgroup.procs && exec $1 independent 2000";
+        let script = format!("echo $$ > $0/cgroup.procs && exec $1 independent {}", milliseconds());
         rperf("why --format json -- sh -c")
             .arg(script)
             .arg(&group)

@@ -84,7 +84,7 @@ pub fn rows<'a>(roots: &'a Roots<'a>, (grid, width): (Grid, usize), ledger: &Led
             Account::Stopped => {
                 (Kind::Unexplained, "being stopped by a signal or a debugger".into())
             }
-            Account::Unexplained => (Kind::Unexplained, "causes that rperf cannot see".into()),
+            Account::Unexplained => (Kind::Unexplained, "waits of unknown cause".into()),
         };
         rows.add_whole(*account, (kind, &name), charges);
     }
