@@ -65,6 +65,7 @@ impl AllowanceWatch {
             return;
         }
         self.next_poll = Instant::now() + POLL_EVERY;
+        self.read_quotas();
         let (known, new): (Vec<_>, Vec<_>) =
             threads.partition(|(tid, _)| self.found.affinities.contains_key(tid));
         if self.found.affinities.len() > 2 * known.len() + NEW_THREADS_A_POLL {
@@ -84,7 +85,6 @@ impl AllowanceWatch {
                 self.find_quotas(*tid, *pid);
             }
         }
-        self.read_quotas();
     }
 
     fn find_quotas(&mut self, tid: u32, pid: u32) {
@@ -94,7 +94,8 @@ impl AllowanceWatch {
                 let Quota { cgroup, cpus, .. } = quota.clone();
                 self.found.throttlings.push(Throttling { cgroup, cpus, ..Throttling::default() });
                 let total = quota.throttled_ns().unwrap_or(0);
-                self.quotas.push((quota, kernel::now(), total));
+                // If it stops the target from now on, it may well have before it was found.
+                self.quotas.push((quota, 0, total));
                 self.quotas.len() - 1
             });
             self.found.throttlings[index].pids.insert(pid);
