@@ -45,6 +45,8 @@ pub struct StackSample {
     /// The system call that the thread is in, or a negative number; and its first argument.
     pub system_call: i64,
     pub argument: u64,
+    /// How long a fixed loop took on this CPU just now.
+    pub reference_ns: u64,
     /// Leaf first, up to the first zero.
     pub kernel_frames: [u64; KERNEL_FRAMES],
     pub user: UserStack,

@@ -25,7 +25,14 @@ pub mod task_state {
     pub const DEAD: u32 = 0x80;
     /// Asleep without interruption, yet idle, as a kernel worker is.
     pub const NO_LOAD: u32 = 0x400;
-    pub const ASLEEP: u32 = INTERRUPTIBLE | UNINTERRUPTIBLE | STOPPED | TRACED | NO_LOAD;
+    /// On a spinlock of a `PREEMPT_RT` kernel.
+    pub const RT_LOCK: u32 = 0x1000;
+    pub const FREEZABLE: u32 = 0x2000;
+    /// The probes also set it for the freezer of cgroups version 2, in which the kernel does not.
+    pub const FROZEN: u32 = 0x8000;
+    pub const IN_KERNEL: u32 = UNINTERRUPTIBLE | RT_LOCK;
+    pub const HALTED: u32 = STOPPED | TRACED | FROZEN;
+    pub const ASLEEP: u32 = INTERRUPTIBLE | IN_KERNEL | HALTED | NO_LOAD;
 }
 
 pub mod interval_kind {
@@ -68,6 +75,8 @@ pub struct SchedulerSettings {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SchedulerLayout {
     pub task_runtime: u32,
+    pub task_jobctl: u32,
+    pub padding: u32,
     pub task_on_cpu: u32,
     pub task_cpu: u32,
     pub task_files: u32,
@@ -96,6 +105,8 @@ pub struct SchedulerCpu {
     /// The length, and the CPU time, of the target's runs that were not sent.
     pub unsent_run_ns: Shared<u64>,
     pub unsent_cpu_ns: Shared<u64>,
+    /// Non-zero once a PostgreSQL process was found, so that no other target pays for the reading.
+    pub reads_wait_events: Shared<u64>,
 }
 
 /// The addresses of the tasks whose [`ThreadState`] has the same index.
@@ -117,6 +128,9 @@ pub struct ThreadState {
     pub sleep: Shared<Sleep>,
     pub wakeup: Shared<Wakeup>,
 }
+
+/// In place of a system call: a wait for one of PostgreSQL's locks. Its argument is the wait event.
+pub const POSTGRES_LOCK: i32 = i32::MAX;
 
 /// Where a thread fell asleep. All zero if it left the CPU ready to run.
 #[repr(C)]

@@ -10,6 +10,7 @@ use rperf_common::clock::*;
 use rperf_common::cpu::{Cpu, Loss};
 
 use crate::atomic::Atomic;
+use crate::cpu_speed::rperf_time_reference_loop;
 use crate::user_stack::{self, SavedRegisters};
 use crate::{cpu, scope, setting, task};
 
@@ -83,6 +84,7 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
             // SAFETY: the helper writes that many bytes, and zeroes what it has no frames for.
             unsafe { bpf_get_stack(self.0, frames, 8 * KERNEL_FRAMES as u32, 0) };
             user_stack::copy(&mut whole.user);
+            whole.reference_ns = rperf_time_reference_loop(now);
             entry.submit(user_stack::wakeup(&CLOCK_SAMPLES, false));
         } else if is_kernel == 0 {
             let Some(mut entry) = CLOCK_SAMPLES.reserve::<RegisterSample>(0) else {

@@ -9,6 +9,7 @@ mod atomic;
 mod budget;
 mod clock;
 mod cpu;
+mod cpu_speed;
 mod go;
 mod jvm;
 mod locks;

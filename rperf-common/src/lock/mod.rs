@@ -56,6 +56,9 @@ pub mod embedded {
     pub const FILES: u32 = 6;
 }
 
+/// The number of no helper. The loader turns a call of it into one of `bpf_get_kmem_cache`.
+pub const GET_KMEM_CACHE: u32 = 0x7fff_51ab;
+
 /// One lock, taken in one way. `pid` is zero for the kernel's.
 #[inline(always)]
 pub fn lock_id(address: u64, kind: u32, pid: u32) -> u64 {

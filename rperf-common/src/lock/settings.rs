@@ -62,4 +62,6 @@ pub struct LockLayout {
     pub inode_number: u32,
     pub file_lock_type: u32,
     pub task_parent: u32,
+    pub kmem_cache_name: u32,
+    pub kmem_cache_users: u32,
 }

@@ -81,6 +81,8 @@ pub struct LockSlot {
     pub tid: Shared<u32>,
     /// One of `embedded` for a kernel lock; the awaited value for a futex.
     pub detail: Shared<u32>,
+    /// The name of the slab cache that a kernel lock is in, or zeros.
+    pub slab_cache: Shared<[u64; 4]>,
     pub tally: Tally,
 }
 

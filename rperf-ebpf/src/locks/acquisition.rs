@@ -49,7 +49,7 @@ fn slot_of(probe: &Probe, address: u64, how: u32) -> Option<&'static LockSlot> {
             embedded::recognise(address, how),
         )
     };
-    Subject::running(probe.cpu, address, how, 0).slot(probe, PROBES, introduce)
+    Subject::running(probe.cpu, address, how, 0).slot::<true>(probe, PROBES, introduce)
 }
 
 #[inline(never)]

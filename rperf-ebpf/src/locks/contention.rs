@@ -187,7 +187,7 @@ fn end(probe: &Probe, wait: &Wait, result: i32) {
     };
     let subject = Subject::running(probe.cpu, address, how, 0);
     let room = &probe.cpu.locks.frames[Family::Contention as usize];
-    if !record::wait(probe, &subject, &ended, || {
+    if !record::wait::<true>(probe, &subject, &ended, || {
         (site::take_stack(probe, room), embedded::recognise(address, how))
     }) {
         return;

@@ -14,6 +14,7 @@ mod queue;
 mod rechecks;
 mod record;
 mod site;
+mod slab;
 mod sleepers;
 mod tracepoint;
 mod user_wait;

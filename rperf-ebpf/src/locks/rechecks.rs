@@ -48,7 +48,7 @@ pub fn resume(call: &FutexCall, is_wait: bool) -> bool {
         let ended = Ended::new(probe.cpu, wait, timed_out_ns, true, outcome::WOKEN);
         let subject =
             Subject::running(probe.cpu, wait.address.get(), wait.kind.get(), wait.pid.get());
-        record::wait(probe, &subject, &ended, || (0, wait.futex_value.get()));
+        record::wait::<false>(probe, &subject, &ended, || (0, wait.futex_value.get()));
     });
     user_wait::abandon(slot);
     false

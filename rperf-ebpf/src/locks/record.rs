@@ -9,6 +9,7 @@ use rperf_common::shared::Shared;
 
 use super::maps::{LOCK_SETTINGS, LOCKS, claim_within};
 use super::probe::Probe;
+use super::slab;
 use crate::atomic::Atomic;
 use crate::opaque::{hidden, is_zero};
 use crate::{scope, setting};
@@ -52,7 +53,7 @@ impl Subject {
 
     /// Finds or claims the slot. `introduce` gives a new one its `first_caller` and `detail`.
     #[inline(always)]
-    pub fn slot(
+    pub fn slot<const IS_KERNELS: bool>(
         &self,
         probe: &Probe,
         probes: u32,
@@ -70,6 +71,9 @@ impl Subject {
             let (first_caller, detail) = introduce();
             slot.first_caller.set(first_caller);
             slot.detail.set(detail);
+            if IS_KERNELS {
+                slab::note_cache(slot, self.address);
+            }
         }
         Some(slot)
     }
@@ -109,7 +113,7 @@ impl Ended {
 
 /// Counts a wait. False if it is too short to be wanted, or was lost.
 #[inline(always)]
-pub fn wait(
+pub fn wait<const IS_KERNELS: bool>(
     probe: &Probe,
     subject: &Subject,
     ended: &Ended,
@@ -126,7 +130,7 @@ pub fn wait(
         count::<true>(tally, ended);
         return true;
     }
-    let Some(slot) = subject.slot(probe, 16, introduce) else {
+    let Some(slot) = subject.slot::<IS_KERNELS>(probe, 16, introduce) else {
         probe.lose(Loss::LockTableFull);
         return false;
     };

@@ -193,7 +193,7 @@ fn tally(probe: &Probe, wait: &Wait, call: &FutexCall, now: u64, result: i64) ->
     let ended = Ended::new(probe.cpu, wait, now, wait.queue.get() != 0, outcome);
     let subject = Subject::running(probe.cpu, call.address, call.kind, wait.pid.get());
     let first_caller = || (SavedRegisters::of_current().ip(), call.value);
-    record::wait(probe, &subject, &ended, first_caller)
+    record::wait::<false>(probe, &subject, &ended, first_caller)
 }
 
 #[inline(never)]

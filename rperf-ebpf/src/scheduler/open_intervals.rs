@@ -5,7 +5,7 @@ use rperf_common::scheduler::*;
 
 use super::files;
 use super::maps::{self, SCHEDULER_SETTINGS};
-use super::switch::{fill_wait, sleep_of};
+use super::switch::{fill_wait, sleep_of, with_freezer};
 use crate::cpu::{self, SETTINGS};
 use crate::memory::read;
 use crate::task_iterator::TaskContext;
@@ -26,7 +26,7 @@ pub fn rperf_open_intervals(context: &TaskContext) -> i32 {
             thread.tid.set(ids.tid);
             thread.cgroup.set(0);
             thread.runtime_ns.set(runtime);
-            thread.sleep.set(sleep_of(saved, state));
+            thread.sleep.set(sleep_of(saved, with_freezer(task, state)));
             maps::clear_wakeup(thread);
             thread.off_cpu_since.set(if is_running { 0 } else { now });
         });
@@ -49,6 +49,10 @@ pub fn rperf_open_intervals(context: &TaskContext) -> i32 {
         Some(thread) => {
             fill_wait(interval, thread, task);
             (interval.start, interval.wakeup) = (thread.off_cpu_since.get(), thread.wakeup.get());
+            // That wake-up came just before the sleep, and did not end it.
+            if state & task_state::ASLEEP != 0 {
+                interval.wakeup.time = 0;
+            }
             open.registers = saved.for_unwinding();
             files::describe(&mut open.details, task, saved);
         }

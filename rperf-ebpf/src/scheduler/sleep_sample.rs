@@ -63,7 +63,7 @@ fn fill(sample: &mut SleepSample, context: *mut c_void, sleep: &Sleep, now: u64)
     let ids = task::current_ids();
     (sample.time, sample.pid, sample.tid, sample.sleep) = (now, ids.pid, ids.tid, *sleep);
     sample.kernel_frames[0] = 0;
-    if sleep.state & task_state::UNINTERRUPTIBLE != 0 {
+    if sleep.state & task_state::IN_KERNEL != 0 {
         let frames = sample.kernel_frames.as_mut_ptr().cast();
         // SAFETY: the helper writes that many bytes, and zeroes what it has no frames for.
         unsafe { bpf_get_stack(context, frames, 8 * KERNEL_FRAMES as u32, 0) };

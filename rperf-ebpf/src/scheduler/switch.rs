@@ -8,12 +8,14 @@ use aya_ebpf::helpers::generated::bpf_get_current_cgroup_id;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use rperf_common::cpu::{Cpu, Loss};
+use rperf_common::lock::postgres;
 use rperf_common::scheduler::*;
 
 use super::maps::{self, INTERVALS, SCHEDULER_SETTINGS};
 use super::sleep_sample;
 use crate::atomic::Atomic;
 use crate::cpu::{self, SETTINGS};
+use crate::locks::wait_event;
 use crate::memory::read;
 use crate::user_stack::{self, SavedRegisters};
 use crate::{scope, setting, task};
@@ -21,6 +23,7 @@ use crate::{scope, setting, task};
 /// A wake-up can overtake the switch that it races with by this much. An older one found the
 /// thread still running, and ends no sleep.
 const WAKEUP_RACE_NS: u64 = 20_000;
+const JOBCTL_TRAP_FREEZE_BIT: u32 = 23;
 
 #[raw_tracepoint]
 pub fn rperf_switch(context: RawTracePointContext) -> i32 {
@@ -75,11 +78,26 @@ fn switch_out(context: *mut c_void, cpu: &Cpu, task: u64, state: u32, now: u64) 
     thread.cgroup.set(unsafe { bpf_get_current_cgroup_id() });
     thread.runtime_ns.set(runtime);
     thread.off_cpu_since.set(now);
-    let sleep = sleep_of(SavedRegisters::of_current(), state);
+    let mut sleep = sleep_of(SavedRegisters::of_current(), with_freezer(task, state));
+    if sleep.state != 0 && cpu.scheduler.reads_wait_events.get() != 0 {
+        let event = wait_event::current(ids.pid);
+        if postgres::is_lock(event) {
+            (sleep.system_call, sleep.argument) = (POSTGRES_LOCK, event.into());
+        }
+    }
     thread.sleep.set(sleep);
     if sleep.state != 0 {
         sleep_sample::send_if_new(context, cpu, &sleep, now);
     }
+}
+
+#[inline(always)]
+pub fn with_freezer(task: u64, state: u32) -> u32 {
+    if state & task_state::FREEZABLE == 0 {
+        return state;
+    }
+    let jobs: u32 = read(task, setting!(SCHEDULER_SETTINGS.layout.task_jobctl));
+    state | ((jobs >> JOBCTL_TRAP_FREEZE_BIT & 1) * task_state::FROZEN)
 }
 
 #[inline(always)]

@@ -8,7 +8,7 @@ use super::output::OutputArgs;
 use crate::exit::{Status, bail_usage};
 use crate::output::document::{self, Document};
 use crate::output::{Format, Report, console};
-use crate::sources::perf_data::Source;
+use crate::sources::perf_data::InputFile;
 
 const PERF_RECORDING: &str = "perf.data";
 
@@ -52,10 +52,10 @@ pub fn inputs(command: &str, named: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
 /// The files as one report. `-` is standard input. A file from `perf record` goes to `perf_data`.
 pub fn read<R: Report>(
     paths: &[PathBuf],
-    mut perf_data: impl FnMut(Source) -> Result<R>,
+    mut perf_data: impl FnMut(InputFile) -> Result<R>,
 ) -> Result<R> {
     document::merge(paths.iter().map(|path| {
-        let source = Source::open(path)?;
+        let source = InputFile::open(path)?;
         let report = match source.is_perf_data() {
             true => perf_data(source)?,
             false => Document::read(path, source.file, source.start)?.parse()?,
@@ -66,7 +66,7 @@ pub fn read<R: Report>(
 
 /// For a command that cannot read perf's recordings.
 pub fn open(path: &Path) -> Result<Document> {
-    let source = Source::open(path)?;
+    let source = InputFile::open(path)?;
     ensure!(
         !source.is_perf_data(),
         "{} is a perf recording; open it with `rperf lock report -i` or `rperf c2c report -i`, \

@@ -12,7 +12,7 @@ use crate::exit::{Status, bail_usage};
 use crate::output::Format;
 use crate::output::destination::Stream;
 use crate::output::values;
-use crate::report::counter::PartKind;
+use crate::report::counter::Aggregation;
 use crate::reports::stat;
 use crate::reports::stat::{Layout, LayoutArgs, Report, Request, View};
 use crate::target::{Children, TargetSpec};
@@ -126,12 +126,12 @@ impl Args {
             bail_usage!("-r needs runs that end; give a command or --duration");
         }
         let parts = [
-            (self.no_aggr, PartKind::Cpu),
-            (self.per_thread, PartKind::Thread),
-            (self.per_core, PartKind::Core),
-            (self.per_die, PartKind::Die),
-            (self.per_socket, PartKind::Socket),
-            (self.per_node, PartKind::Node),
+            (self.no_aggr, Aggregation::Cpu),
+            (self.per_thread, Aggregation::Thread),
+            (self.per_core, Aggregation::Core),
+            (self.per_die, Aggregation::Die),
+            (self.per_socket, Aggregation::Socket),
+            (self.per_node, Aggregation::Node),
         ];
         Ok(Request {
             target,

@@ -80,7 +80,7 @@ pub fn pid_namespace(btf: &Btf) -> Result<PidNamespace> {
 }
 
 /// Creates an object's maps, with its read-only globals and the lengths of its maps set. The
-/// object comes from `aya::include_bytes_aligned!`. Programs are loaded one by one afterwards.
+/// object must be aligned to eight bytes. Programs are loaded one by one afterwards.
 pub fn open(object: &[u8], globals: &[(&str, &[u8])], map_lengths: &[(&str, u32)]) -> Result<Ebpf> {
     let mut loader = loader_without_kernel_types();
     loader.btf(None).allow_unsupported_maps();

@@ -165,6 +165,11 @@ impl Btf {
         self.find(Kind::Function, name).is_some()
     }
 
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        let start = self.find(Kind::Function, name)?.first_item as u32 - 12;
+        Some(self.starts.binary_search(&start).ok()? as u32 + 1)
+    }
+
     /// The types for aya to load a program against. It only looks up the id of the function that
     /// the program attaches to, so all other types are left blank, which spares it the parsing.
     pub fn with_only<'a>(&self, functions: impl IntoIterator<Item = &'a str>) -> Result<aya::Btf> {
@@ -172,9 +177,9 @@ impl Btf {
         const BLANK: [u32; 3] = [0, (Kind::Typedef as u32) << 24, 0];
         let (mut types, mut names) = (Vec::new(), vec![0]);
         for function in functions {
-            let index = (self.find(Kind::Function, function))
-                .and_then(|found| self.starts.binary_search(&(found.first_item as u32 - 12)).ok())
-                .with_context(|| format!("this kernel has no function {function}"))?;
+            let id = self.function_id(function);
+            let index =
+                id.with_context(|| format!("this kernel has no function {function}"))? as usize - 1;
             types.resize(types.len().max(index + 1), BLANK);
             types[index] = [names.len() as u32, (Kind::Function as u32) << 24, 0];
             names.extend(function.bytes().chain([0]));

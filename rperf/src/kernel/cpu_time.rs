@@ -95,4 +95,13 @@ mod tests {
         assert_eq!(cpus_of("max 100000\n"), None);
         assert_eq!(cpus_of("-1\n100000\n"), None);
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded_cases(512))]
+
+        #[test]
+        fn any_text_gives_a_finite_limit_or_none(text in "((max|-?[0-9]{0,21})[ \\n]?){0,3}") {
+            proptest::prop_assert!(cpus_of(&text).is_none_or(f64::is_finite));
+        }
+    }
 }

@@ -6,12 +6,12 @@ use std::io::{self, BufRead, BufReader};
 /// Symbols in address order. Names share one buffer, since there are some hundred thousand.
 #[derive(Default)]
 pub struct Kallsyms {
-    entries: Vec<Entry>,
+    entries: Vec<StoredSymbol>,
     names: String,
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct StoredSymbol {
     address: u64,
     name_start: u32,
     name_length: u16,
@@ -54,13 +54,13 @@ impl Kallsyms {
         if !name.starts_with("__pfx_") {
             let (name_start, name_length) =
                 (self.names.len().try_into().ok()?, name.len().try_into().ok()?);
-            self.entries.push(Entry { address, name_start, name_length, kind });
+            self.entries.push(StoredSymbol { address, name_start, name_length, kind });
             self.names.push_str(name);
         }
         Some(())
     }
 
-    fn name(&self, entry: &Entry) -> &str {
+    fn name(&self, entry: &StoredSymbol) -> &str {
         &self.names[entry.name_start as usize..][..entry.name_length.into()]
     }
 

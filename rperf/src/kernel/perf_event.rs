@@ -9,7 +9,7 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 /// Whose activity an event sees.
 #[derive(Clone, Copy, Debug)]
-pub enum Place<'a> {
+pub enum EventScope<'a> {
     /// Everything on one CPU.
     Cpu(u32),
     /// One thread, on one CPU or on all.
@@ -18,7 +18,7 @@ pub enum Place<'a> {
     Cgroup { folder: BorrowedFd<'a>, cpu: u32 },
 }
 
-impl Place<'_> {
+impl EventScope<'_> {
     pub fn cpu(&self) -> Option<u32> {
         match *self {
             Self::Cpu(cpu) | Self::Cgroup { cpu, .. } => Some(cpu),
@@ -30,13 +30,17 @@ impl Place<'_> {
 pub struct PerfEvent(File);
 
 impl PerfEvent {
-    pub fn open(attr: &perf_event_attr, place: Place, leader: Option<&Self>) -> io::Result<Self> {
+    pub fn open(
+        attr: &perf_event_attr,
+        place: EventScope,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
         let mut attr = *attr;
         attr.size = size_of::<perf_event_attr>() as u32;
         let (pid, flags) = match place {
-            Place::Cpu(_) => (-1, 0),
-            Place::Thread { tid, .. } => (tid as i32, 0),
-            Place::Cgroup { folder, .. } => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
+            EventScope::Cpu(_) => (-1, 0),
+            EventScope::Thread { tid, .. } => (tid as i32, 0),
+            EventScope::Cgroup { folder, .. } => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
         };
         let cpu = place.cpu().map_or(-1, |cpu| cpu as i32);
         let leader = leader.map_or(-1, AsRawFd::as_raw_fd);

@@ -15,6 +15,30 @@ pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> String 
     best.map(|name| format!("; the nearest is `{}`", printable(name))).unwrap_or_default()
 }
 
+/// "did you mean `a` or `b`? " if some names are close, and otherwise nothing.
+pub fn did_you_mean(typed: &str, known: impl IntoIterator<Item = String>) -> String {
+    const MOST_SHOWN: usize = 3;
+    const LONGEST_NAME: usize = 128;
+    if typed.len() > LONGEST_NAME {
+        return String::new();
+    }
+    let typed = typed.to_lowercase();
+    let allowed = (typed.len() / 4).clamp(1, 3);
+    let score = |name: String| {
+        let plain = name.to_lowercase();
+        let distance = strsim::osa_distance(&typed, &plain);
+        let is_part = typed.len() >= 4 && plain.contains(&typed);
+        (distance <= allowed || is_part).then_some((distance.min(allowed + 1), name))
+    };
+    let mut close: Vec<_> = known.into_iter().filter_map(score).collect();
+    close.sort_by_key(|(distance, name)| (*distance, name.len()));
+    close.dedup();
+    let Some(&(best, _)) = close.first() else { return String::new() };
+    let names = close.iter().take_while(|(distance, _)| *distance == best).take(MOST_SHOWN);
+    let names: Vec<_> = names.map(|(_, name)| format!("`{name}`")).collect();
+    format!("did you mean {}? ", names.join(" or "))
+}
+
 /// Whether `name` fits a pattern in which `*` is any text and `?` any character, whatever the case.
 pub fn fits(pattern: &str, name: &str) -> bool {
     // `reached[n]`: the pattern so far can stand for the first `n` bytes of the name.

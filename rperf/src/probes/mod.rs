@@ -2,6 +2,7 @@
 //! dropped, or when the process dies: nothing is pinned.
 
 mod config;
+mod kfuncs;
 pub mod layout;
 mod members;
 mod ring;
@@ -22,9 +23,9 @@ use crate::kernel::mapped_array::MappedArray;
 use crate::report::Header;
 use crate::target::Target;
 
-const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes.o");
+const OBJECT: &[u8] = include_bytes!("../../bpf/probes.o");
 
-/// Each map and each program takes an open file.
+/// For the maps, the programs and the target's binaries. Each CPU takes two more.
 const LEAST_FILES: u64 = 128;
 
 const LOSS_NAMES: [(Loss, &str); LOSSES] = [
@@ -55,13 +56,14 @@ pub struct Probes {
 impl Probes {
     /// Creates the maps, and starts to follow the target. Each source attaches its own programs.
     pub fn load(target: &Target, sources: &[&dyn Configure]) -> Result<Self> {
-        limits::require_open_files(LEAST_FILES)?;
+        limits::require_open_files(LEAST_FILES + 2 * target.cpus.len() as u64)?;
         let btf = Btf::read()?;
         let mut config = Config::new(&btf, target)?;
         sources.iter().try_for_each(|source| source.configure(&mut config, &btf, target))?;
         let globals =
             Vec::from_iter(config.globals.iter().map(|(name, bytes)| (*name, &bytes[..])));
-        let mut ebpf = bpf::open(OBJECT, &globals, &config.lengths)?;
+        let object = kfuncs::link(OBJECT, &btf);
+        let mut ebpf = bpf::open(bytemuck::cast_slice(&object), &globals, &config.lengths)?;
         let cpus = MappedArray::<Cpu>::open(&ebpf, "CPUS")?;
         for (cpu, id) in cpus.iter().zip(0..) {
             cpu.watched.set(target.spec.cpus.as_ref().is_none_or(|cpus| cpus.contains(&id)).into());

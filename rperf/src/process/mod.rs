@@ -8,6 +8,7 @@ mod address_space;
 mod binaries;
 pub mod binary;
 mod calls;
+pub mod comm;
 mod contain;
 pub mod debug_files;
 pub mod demangle;
@@ -201,6 +202,13 @@ impl Processes {
         let (binary, address) = data.global?;
         let symbol = self.binaries[binary].symbols().variable_at(address)?;
         Some(demangle::demangle(symbol.name))
+    }
+
+    /// The code up to `reach` bytes each side of `code`, and how many of its bytes come before that.
+    pub fn code_around(&self, code: Code, reach: u64) -> Option<(u64, Vec<u8>)> {
+        let Code::File { offset, .. } = code else { return None };
+        let before = offset.min(reach);
+        Some((before, self.code_bytes(code.offset_by(-(before as i64)), before + reach)?))
     }
 
     /// Up to `length` bytes from `code` on, as the binary's file has them.

@@ -10,7 +10,7 @@ use super::demangle::LONGEST_NAME;
 use super::elf::Elf;
 use crate::kernel::record::until_nul;
 
-struct Entry {
+struct StoredSymbol {
     addresses: Range<u64>,
     name: usize,
 }
@@ -22,8 +22,8 @@ pub struct Symbol<'a> {
 
 #[derive(Default)]
 pub struct SymbolTable {
-    functions: Vec<Entry>,
-    variables: Vec<Entry>,
+    functions: Vec<StoredSymbol>,
+    variables: Vec<StoredSymbol>,
     names: Vec<u8>,
 }
 
@@ -48,7 +48,7 @@ impl SymbolTable {
         {
             own.extend(
                 more.into_iter()
-                    .map(|entry| Entry { name: entry.name + self.names.len(), ..entry }),
+                    .map(|entry| StoredSymbol { name: entry.name + self.names.len(), ..entry }),
             );
             own.sort_by_key(|entry| entry.addresses.start);
             own.dedup_by_key(|entry| entry.addresses.start);
@@ -69,10 +69,10 @@ impl SymbolTable {
                 let (start, size) = (symbol.st_value.get(Le), symbol.st_size.get(Le));
                 let name = symbol.st_name.get(Le) as usize;
                 let addresses = start..start.checked_add(size)?;
-                (size > 0 && *names.get(name)? != 0).then_some(Entry { addresses, name })
+                (size > 0 && *names.get(name)? != 0).then_some(StoredSymbol { addresses, name })
             });
             // Of aliases, keep the public one: `malloc`, not `__libc_malloc`.
-            let oddness = |entry: &Entry| {
+            let oddness = |entry: &StoredSymbol| {
                 let name = until_nul(&names[entry.name..names.len().min(entry.name + 64)]);
                 (name.iter().take_while(|byte| **byte == b'_').count(), name.starts_with(b"__GI_"))
             };
@@ -98,7 +98,7 @@ impl SymbolTable {
 
     /// The address at link time. It searches all variables.
     pub fn variable_named(&self, name: &str) -> Option<u64> {
-        let is_named = |entry: &&Entry| {
+        let is_named = |entry: &&StoredSymbol| {
             let rest = self.names[entry.name..].strip_prefix(name.as_bytes());
             rest.is_some_and(|rest| matches!(rest, [0 | b'@', ..]))
         };
@@ -106,7 +106,7 @@ impl SymbolTable {
     }
 
     /// Never the merely nearest symbol, which in a stripped binary is an unrelated one.
-    fn containing(&self, entries: &[Entry], address: u64) -> Option<Symbol<'_>> {
+    fn containing(&self, entries: &[StoredSymbol], address: u64) -> Option<Symbol<'_>> {
         let below = &entries[..entries.partition_point(|entry| entry.addresses.start <= address)];
         let entry = below.last().filter(|entry| entry.addresses.contains(&address))?;
         let name = &self.names[entry.name..self.names.len().min(entry.name + LONGEST_NAME)];

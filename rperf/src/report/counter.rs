@@ -37,7 +37,7 @@ pub struct Counter {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub part: Option<Part>,
+    pub part: Option<Aggregate>,
     /// The value of each run, when there were several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<Option<f64>>,
@@ -63,8 +63,8 @@ pub enum MetricUnit {
 
 /// The CPU, thread or set of CPUs that a count is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Part {
-    pub kind: PartKind,
+pub struct Aggregate {
+    pub kind: Aggregation,
     /// In perf's words: `CPU3`, `S0-D0-C1`, `N1`, `shop-4120`.
     pub name: String,
     /// How many CPUs were added up.
@@ -73,7 +73,7 @@ pub struct Part {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum PartKind {
+pub enum Aggregation {
     Thread,
     Cpu,
     Core,
@@ -82,7 +82,7 @@ pub enum PartKind {
     Node,
 }
 
-impl fmt::Display for PartKind {
+impl fmt::Display for Aggregation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

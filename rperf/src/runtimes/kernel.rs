@@ -78,6 +78,11 @@ pub fn lock_name(
     by_structure.or_else(|| by_taker(kind, taker?)).map(String::from).or_else(by_symbol)
 }
 
+/// `&dentry`, as perf has it. A cache of kmalloc's tells only a size, and so less than a function does.
+pub fn slab_name(cache: &str) -> Option<String> {
+    (!cache.contains("kmalloc-")).then(|| format!("&{cache}"))
+}
+
 fn by_taker(kind: &str, taker: &Site) -> Option<&'static str> {
     if kind != "spinlock" {
         return None;

@@ -93,9 +93,9 @@ impl Runtimes {
     }
 
     pub fn go_processes(&self) -> impl Iterator<Item = (u32, SpaceId, &go::Go)> {
-        self.detected
-            .iter()
-            .filter_map(|(space, (pid, runtime))| Some((*pid, *space, runtime.as_go()?)))
+        self.detected.iter().filter_map(|(space, (pid, runtime))| {
+            Some((*pid, *space, (&**runtime as &dyn std::any::Any).downcast_ref()?))
+        })
     }
 
     fn of(&mut self, space: SpaceId) -> &mut dyn Runtime {

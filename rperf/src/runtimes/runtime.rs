@@ -3,7 +3,6 @@
 use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 
-use super::go::Go;
 use super::native::Native;
 use super::native::frames::{add_library_calls, symbol_frame};
 use super::native::library::is_runtime_library;
@@ -12,7 +11,7 @@ use crate::probes::Probes;
 use crate::process::{Code, NamedFrame, Processes};
 
 /// One process's runtime. It runs on the capture's thread, so it must be quick.
-pub trait Runtime {
+pub trait Runtime: std::any::Any {
     /// Called a few times a second, for a runtime that describes itself only once it has started.
     fn poll(&mut self, _processes: &mut Processes, _probes: &mut Probes) {}
 
@@ -62,11 +61,6 @@ pub trait Runtime {
     /// Sentences on the waits that rperf cannot see in this process.
     fn blind_spots(&self) -> Vec<String> {
         Vec::new()
-    }
-
-    /// For the source that watches goroutines.
-    fn as_go(&self) -> Option<&Go> {
-        None
     }
 }
 

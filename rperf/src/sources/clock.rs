@@ -14,9 +14,9 @@ use rperf_common::clock::{ClockSettings, RegisterSample, StackSample};
 use tokio::time::{Instant, timeout_at};
 
 use crate::decode::Architecture;
+use crate::kernel::bpf;
 use crate::kernel::btf::Btf;
-use crate::kernel::perf_event::{PerfEvent, Place};
-use crate::kernel::{bpf, limits};
+use crate::kernel::perf_event::{EventScope, PerfEvent};
 use crate::probes::{Config, Configure, Probes, Ring};
 use crate::process::{Code, Stack, is_kernel};
 use crate::recorder::{Due, Session, Source};
@@ -31,8 +31,6 @@ const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// How long the reader may be kept off the CPU before samples are lost.
 const RING_HOLDS: Duration = Duration::from_millis(500);
 const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=1 << 25;
-/// For the maps, the programs and the target's binaries.
-const LEAST_FILES: u64 = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -53,6 +51,8 @@ pub struct ThreadContext {
     pub stack: Stack,
     /// The number and the first argument.
     pub system_call: Option<(i64, u64)>,
+    /// How long a fixed loop took on the thread's CPU just then.
+    pub reference_ns: u32,
 }
 
 /// Each batch is in order of time.
@@ -98,7 +98,6 @@ pub fn load_program(probes: &mut Probes, name: &str) -> Result<ProgramFd> {
 impl Clock {
     pub fn open(session: &mut Session, options: Options) -> Result<Self> {
         let cpus = session.target.cpus.clone();
-        limits::require_open_files(LEAST_FILES + 2 * cpus.len() as u64)?;
         session.follow_processes()?;
         let probes = session.probes()?;
         probes.cpus.iter().for_each(|cpu| cpu.stack_stride.set(options.stack_stride));
@@ -170,8 +169,9 @@ fn context_of(
     session: &mut Session,
 ) -> ThreadContext {
     let user = session.unwind(&whole.user);
+    let reference_ns = whole.reference_ns.try_into().unwrap_or(u32::MAX);
     if !is_kernel(architecture.instruction_pointer(&whole.sample.registers)) {
-        return ThreadContext { stack: user, system_call: None };
+        return ThreadContext { stack: user, system_call: None, reference_ns };
     }
     let kernel = whole.kernel_frames.iter().take_while(|address| is_kernel(**address));
     // All but the leaf are return addresses, and a call may be its function's last instruction.
@@ -180,6 +180,7 @@ fn context_of(
     ThreadContext {
         stack: session.processes.intern_stack(&frames),
         system_call: (whole.system_call >= 0).then_some((whole.system_call, whole.argument)),
+        reference_ns,
     }
 }
 
@@ -192,7 +193,7 @@ fn open_events(cpus: &[u32], period: Duration, program: &ProgramFd) -> Result<Ve
     // Or it would be stopped and started for each thread that has a pinned event of its own.
     attr.set_pinned(1);
     let open = |cpu: &u32| {
-        let event = PerfEvent::open(&attr, Place::Cpu(*cpu), None)?;
+        let event = PerfEvent::open(&attr, EventScope::Cpu(*cpu), None)?;
         event.attach_program(program.as_fd()).map(|()| event)
     };
     // A CPU may have just gone offline.

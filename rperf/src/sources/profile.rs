@@ -25,6 +25,8 @@ pub struct Sample {
     pub time: u64,
     pub pid: u32,
     pub tid: u32,
+    /// How long a fixed loop took on its CPU. Zero without stacks.
+    pub reference_ns: u32,
     pub doing: Arc<Doing>,
 }
 
@@ -157,12 +159,11 @@ impl Profile {
             self.decodings.clear();
         }
         let decoding = self.decodings.entry((code, ip)).or_insert(Decoding::NotYet(0));
-        if let (Decoding::NotYet(seen), Code::File { offset, .. }) = (&mut *decoding, code) {
+        if let (Decoding::NotYet(seen), Code::File { .. }) = (&mut *decoding, code) {
             *seen += 1;
             if *seen > SAMPLES_BEFORE_DECODING {
-                let before = offset.min(REACH);
-                let bytes = processes.code_bytes(code.offset_by(-(before as i64)), before + REACH);
-                let around = decode::Code { start: ip - before, bytes: &bytes.unwrap_or_default() };
+                let (before, bytes) = processes.code_around(code, REACH).unwrap_or_default();
+                let around = decode::Code { start: ip - before, bytes: &bytes };
                 let architecture = self.architecture.of_thread(registers);
                 *decoding = Decoding::Done {
                     spin: architecture.and_then(|it| Spin::at(ip, around, it)),
@@ -187,7 +188,14 @@ impl Source for Profile {
                     let doing = Arc::new(self.doing(sample, session));
                     let known = self.interned.get(&doing).cloned();
                     self.interned.insert(doing.clone());
-                    self.samples.push(Sample { time, pid, tid, doing: known.unwrap_or(doing) });
+                    let reference_ns = sample.context.as_ref().map_or(0, |it| it.reference_ns);
+                    self.samples.push(Sample {
+                        time,
+                        pid,
+                        tid,
+                        reference_ns,
+                        doing: known.unwrap_or(doing),
+                    });
                 }
             }
         }

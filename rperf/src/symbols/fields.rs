@@ -19,7 +19,7 @@ pub struct Path<'a> {
 }
 
 pub struct Layer<'a> {
-    pub part: Part,
+    pub part: Projection,
     pub type_: Die<'a>,
     /// From the start of the object.
     pub offset: u64,
@@ -28,7 +28,7 @@ pub struct Layer<'a> {
 
 /// What a layer is of the one before.
 #[derive(PartialEq, Eq)]
-pub enum Part {
+pub enum Projection {
     /// What the source code does not spell: a typedef's type, or the value in a library's wrapper.
     Inside,
     Base,
@@ -42,9 +42,9 @@ impl Layer<'_> {
     pub fn suffix(&self, separator: &str) -> Option<String> {
         let subscript = |index: &Option<u64>| index.map_or("[]".into(), |at| format!("[{at}]"));
         match &self.part {
-            Part::Inside | Part::Base => None,
-            Part::Member(name) => Some(format!("{separator}{name}")),
-            Part::Element(indexes) => Some(indexes.iter().map(subscript).collect()),
+            Projection::Inside | Projection::Base => None,
+            Projection::Member(name) => Some(format!("{separator}{name}")),
+            Projection::Element(indexes) => Some(indexes.iter().map(subscript).collect()),
         }
     }
 }
@@ -55,14 +55,14 @@ impl<'a> Path<'a> {
         let types = Types(info);
         let size = types.size_of(&type_, 0).filter(|size| offset < *size)?;
         let mut path = Self { info, layers: Vec::new(), offset, is_exact: true };
-        let mut next = Some(Layer { part: Part::Inside, type_, offset: 0, size });
+        let mut next = Some(Layer { part: Projection::Inside, type_, offset: 0, size });
         while let Some(mut layer) = next.take_if(|_| path.layers.len() < MOST_LAYERS) {
             layer.type_ = info.definition(layer.type_);
             let (type_, inside) = (&layer.type_, offset - layer.offset);
             next = match type_.tag() {
                 _ if is_opaque(type_) => None,
                 tag if is_alias(tag) => (type_.follow(dw::DW_AT_type)).map(|type_| Layer {
-                    part: Part::Inside,
+                    part: Projection::Inside,
                     type_,
                     offset: 0,
                     size: layer.size,
@@ -146,7 +146,7 @@ impl<'a> Types<'a> {
             indexes.insert(0, Some(index.checked_rem(length)?));
             index /= length;
         }
-        Some(Layer { part: Part::Element(indexes), type_, offset, size })
+        Some(Layer { part: Projection::Element(indexes), type_, offset, size })
     }
 
     fn member(&self, parent: &Die<'a>, offset: u64) -> Option<Layer<'a>> {
@@ -158,9 +158,9 @@ impl<'a> Types<'a> {
         let Some(mut member) = covering.into_iter().next() else {
             return self.variant_member(parent, offset);
         };
-        if let Part::Member(name) = &mut member.part {
+        if let Projection::Member(name) = &mut member.part {
             if self.is_wrapping(parent, name) {
-                member.part = Part::Inside;
+                member.part = Projection::Inside;
             } else if name.strip_prefix("__").is_some_and(|rest| rest.parse::<u32>().is_ok()) {
                 // Rust calls a tuple's fields `__0`, `__1` and so on.
                 name.drain(..2);
@@ -205,8 +205,8 @@ impl<'a> Types<'a> {
             None => self.size_of(&type_, 0)?,
         };
         let part = match member.tag() {
-            dw::DW_TAG_inheritance => Part::Base,
-            _ => member.name().map_or(Part::Inside, Part::Member),
+            dw::DW_TAG_inheritance => Projection::Base,
+            _ => member.name().map_or(Projection::Inside, Projection::Member),
         };
         (size > 0).then_some(Layer { part, type_, offset: start_of(member)?, size })
     }
@@ -234,7 +234,7 @@ impl<'a> Types<'a> {
                 variant.offset == 0 && !self.members_at(&variant.type_, offset).is_empty()
             });
         let variant = fitting.next().filter(|_| fitting.next().is_none())?;
-        Some(Layer { part: Part::Inside, ..variant })
+        Some(Layer { part: Projection::Inside, ..variant })
     }
 }
 

@@ -10,7 +10,7 @@ use super::family::{Children, Family, ids_in, threads_of};
 use super::spec::TargetSpec;
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
-use crate::kernel::perf_event::Place;
+use crate::kernel::perf_event::EventScope;
 use crate::output::text::file_name;
 use crate::output::units::counted;
 
@@ -92,19 +92,25 @@ impl Scope {
         }
     }
 
-    pub(super) fn places<'a>(&'a self, cpus: &[u32], on_each_cpu: bool) -> Vec<Place<'a>> {
+    pub(super) fn places<'a>(&'a self, cpus: &[u32], on_each_cpu: bool) -> Vec<EventScope<'a>> {
         let each_cpu = || cpus.iter().copied();
         match self {
-            Self::System => each_cpu().map(Place::Cpu).collect(),
+            Self::System => each_cpu().map(EventScope::Cpu).collect(),
             Self::Cgroups(cgroups) => (cgroups.iter())
                 .flat_map(|cgroup| {
-                    each_cpu().map(|cpu| Place::Cgroup { folder: cgroup.folder.as_fd(), cpu })
+                    each_cpu().map(|cpu| EventScope::Cgroup { folder: cgroup.folder.as_fd(), cpu })
                 })
                 .collect(),
             _ if on_each_cpu => (self.threads().into_iter())
-                .flat_map(|tid| each_cpu().map(move |cpu| Place::Thread { tid, cpu: Some(cpu) }))
+                .flat_map(|tid| {
+                    each_cpu().map(move |cpu| EventScope::Thread { tid, cpu: Some(cpu) })
+                })
                 .collect(),
-            _ => self.threads().into_iter().map(|tid| Place::Thread { tid, cpu: None }).collect(),
+            _ => self
+                .threads()
+                .into_iter()
+                .map(|tid| EventScope::Thread { tid, cpu: None })
+                .collect(),
         }
     }
 

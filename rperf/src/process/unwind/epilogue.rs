@@ -17,7 +17,7 @@ const LONGEST_INSTRUCTION: u64 = 15;
 
 /// A place on the stack, by the registers as they were when the walk began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Place {
+struct StackSlot {
     from_frame_pointer: bool,
     distance: i64,
 }
@@ -25,17 +25,19 @@ struct Place {
 /// What a `ret` would find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epilogue {
-    top: Place,
-    saved_frame_pointer: Option<Place>,
+    top: StackSlot,
+    saved_frame_pointer: Option<StackSlot>,
 }
 
 impl Epilogue {
-    const START: Self =
-        Self { top: Place { from_frame_pointer: false, distance: 0 }, saved_frame_pointer: None };
+    const START: Self = Self {
+        top: StackSlot { from_frame_pointer: false, distance: 0 },
+        saved_frame_pointer: None,
+    };
 
     /// `None` if the instruction sets the stack pointer to something unknown.
     fn after(mut self, found: &Instruction) -> Option<Self> {
-        let in_frame = |distance| Place { from_frame_pointer: true, distance };
+        let in_frame = |distance| StackSlot { from_frame_pointer: true, distance };
         let is_constant =
             matches!(found.op1_kind(), OpKind::Immediate8to64 | OpKind::Immediate32to64);
         let moved = match (found.mnemonic(), found.op0_register()) {
@@ -106,7 +108,7 @@ impl Processes {
         read: &impl Fn(u64) -> Option<u64>,
     ) -> Option<Code> {
         let (sp, fp) = (registers.sp(), registers.bp());
-        let address_of = |place: Place| {
+        let address_of = |place: StackSlot| {
             (if place.from_frame_pointer { fp } else { sp }).wrapping_add_signed(place.distance)
         };
         self.epilogues(code.offset_by((!is_leaf).into()))?.iter().find_map(|epilogue| {
@@ -148,14 +150,17 @@ mod tests {
 
     #[test]
     fn the_way_out_is_found_past_loops_and_system_calls() {
-        let on_stack = |distance| Place { from_frame_pointer: false, distance };
+        let on_stack = |distance| StackSlot { from_frame_pointer: false, distance };
         // again: syscall; jne again; add rsp, 24; pop rbx; pop rbp; ret
         assert_eq!(
             ways_out(&[0x0f, 0x05, 0x75, 0xfc, 0x48, 0x83, 0xc4, 0x18, 0x5b, 0x5d, 0xc3]),
             [Epilogue { top: on_stack(40), saved_frame_pointer: Some(on_stack(32)) }]
         );
         // leave; ret
-        assert_eq!(ways_out(&[0xc9, 0xc3])[0].top, Place { from_frame_pointer: true, distance: 8 });
+        assert_eq!(
+            ways_out(&[0xc9, 0xc3])[0].top,
+            StackSlot { from_frame_pointer: true, distance: 8 }
+        );
         // mov rsp, rax; ret
         assert_eq!(ways_out(&[0x48, 0x89, 0xc4, 0xc3]), []);
         // for ever: jmp for ever

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::plan::MOST_THREADS;
+pub const MOST_THREADS: usize = 16_384;
 
 /// For each thread, the ids that it is bound to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ impl Bindings {
         let plain: String = text.to_lowercase();
         let mut bindings = Vec::new();
         for part in plain.split(',').map(str::trim).filter(|part| !part.is_empty()) {
-            let entry = Entry::parse(part).ok_or_else(|| {
+            let entry = IdRange::parse(part).ok_or_else(|| {
                 format!(
                     "cannot read `{part}`; write a list as 0,2-5 or 0-8#4 (step) or 0x3 (repeat)"
                 )
@@ -41,7 +41,7 @@ impl Bindings {
     }
 }
 
-struct Entry {
+struct IdRange {
     first: u32,
     last: u32,
     step: u32,
@@ -49,7 +49,7 @@ struct Entry {
     width: u32,
 }
 
-impl Entry {
+impl IdRange {
     fn parse(text: &str) -> Option<Self> {
         const MARKS: [char; 4] = ['-', '#', 'x', '_'];
         let mut numbers = text.split(MARKS).map(|n| n.trim().parse::<u16>().ok().map(u32::from));

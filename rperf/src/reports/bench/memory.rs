@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use serde::{Deserialize, Serialize};
 
-use super::interrupt;
 use super::sweep::Random;
 
 pub const MIB: u64 = 1 << 20;
@@ -64,11 +63,12 @@ impl Region {
     }
 
     /// Writes each word, which places the pages: with zeros, or with words that all differ.
-    pub fn fill(&self, seed: Option<u64>) -> Result<()> {
+    /// `check` may end it early.
+    pub fn fill(&self, seed: Option<u64>, check: fn() -> Result<()>) -> Result<()> {
         let (first, step) = seed.map_or((0, 0), |seed| (Random::new(seed).next(), Random::STEP));
         let mut value = first;
         for piece in self.chunks(HUGE_PAGE / 8) {
-            interrupt::check()?;
+            check()?;
             for word in piece {
                 word.store(value, Relaxed);
                 value = value.wrapping_add(step);

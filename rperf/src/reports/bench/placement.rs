@@ -113,7 +113,7 @@ mod tests {
     #[test]
     fn only_pages_that_exist_are_found() {
         let [touched, untouched] = [1, 3].map(|n| Region::private(n * MIB, Pages::Small).unwrap());
-        touched.fill(None).unwrap();
+        touched.fill(None, || Ok(())).unwrap();
         let nodes = locate(&[&touched, &untouched]).expect("the kernel allows move_pages");
         assert!((nodes.values().sum::<f64>() - 25.0).abs() < 0.1, "{nodes:?}");
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::bindings::Bindings;
+use super::bindings::{Bindings, MOST_THREADS};
 use super::loops::{Access, Kernel, Stores};
 use super::machine::Machine;
 use super::memory::{MIB, Pages, size};
@@ -15,7 +15,6 @@ use super::sweep::Order;
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
 
-pub const MOST_THREADS: usize = 16_384;
 const DEFAULT_TIME: Duration = Duration::from_secs(5);
 /// A generous share of stacks and page tables.
 const THREAD_OVERHEAD: u64 = 128 << 10;
@@ -51,7 +50,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Place {
+pub struct Binding {
     pub cpus: Option<IdList>,
     pub node: Option<u32>,
 }
@@ -61,9 +60,9 @@ pub struct Plan {
     pub workload: Workload,
     pub time: Option<Duration>,
     /// One for each thread, process by process.
-    pub places: Vec<Place>,
+    pub places: Vec<Binding>,
     /// Where all memory is first written, if not by those who use it.
-    pub init_place: Option<Place>,
+    pub init_place: Option<Binding>,
     pub warnings: Vec<String>,
 }
 
@@ -79,7 +78,7 @@ impl Plan {
         if processes.saturating_mul(threads) > MOST_THREADS {
             bail_usage!("-p times -t may be at most {MOST_THREADS}");
         }
-        let place = |task: usize| Place {
+        let place = |task: usize| Binding {
             cpus: request.cpus.0.get(task).map(|cpus| cpus.clone().collect()),
             node: request.nodes.0.get(task).map(|node| node.start),
         };
@@ -226,10 +225,10 @@ impl Request {
 }
 
 /// Node 0 where it can be used, or else the first that can.
-fn first_node(machine: &Machine) -> Place {
+fn first_node(machine: &Machine) -> Binding {
     let node = machine.memory_nodes.first().copied();
     let cpus = machine.cpu_nodes().into_iter().find(|(id, _)| Some(*id) == node);
-    Place { cpus: cpus.map(|(_, cpus)| cpus), node }
+    Binding { cpus: cpus.map(|(_, cpus)| cpus), node }
 }
 
 #[cfg(test)]

@@ -132,7 +132,7 @@ fn warnings(plan: &Plan, threads: &[Thread]) -> Vec<String> {
     let work = &plan.workload;
     // Shared memory cannot follow the wishes of all its threads.
     let is_unshared = work.global_bytes + work.process_bytes == 0 || threads.len() == 1;
-    let is_misplaced = |(thread, place): (&Thread, &super::plan::Place)| {
+    let is_misplaced = |(thread, place): (&Thread, &super::plan::Binding)| {
         place.node.and_then(|node| thread.percent_on(node)).is_some_and(|percent| percent < 99.0)
     };
     let is_cached = work.cache_bytes.is_some_and(|cache| work.working_set() < 2 * cache);

@@ -13,10 +13,10 @@ use super::crew::Mailbox;
 use super::loops::{Access, Kernel, Pass};
 use super::machine::Machine;
 use super::memory::Region;
-use super::placement;
-use super::plan::{Place, Plan};
+use super::plan::{Binding, Plan};
 use super::report::Thread;
 use super::sweep::{Order, Random, Sweep, random_walk};
+use super::{interrupt, placement};
 
 /// 256 KiB: long enough to hide the bookkeeping, short enough to stop at once.
 const PIECE_WORDS: usize = 32 << 10;
@@ -40,7 +40,7 @@ struct Memory<'a> {
 }
 
 impl Job<'_> {
-    fn move_to(&self, place: &Place) -> Result<()> {
+    fn move_to(&self, place: &Binding) -> Result<()> {
         if let Some(cpus) = &place.cpus {
             placement::run_on(cpus)?;
         }
@@ -49,9 +49,10 @@ impl Job<'_> {
 
     /// Gives a region its pages and contents, where thread `task` wants them.
     pub fn initialise(&self, region: &Region, task: usize) -> Result<()> {
-        let fill = || region.fill((!self.plan.request.init_zero).then_some(task as u64));
+        let fill =
+            || region.fill((!self.plan.request.init_zero).then_some(task as u64), interrupt::check);
         let place = self.plan.init_place.as_ref().unwrap_or(&self.plan.places[task]);
-        if region.is_empty() || *place == Place::default() {
+        if region.is_empty() || *place == Binding::default() {
             return fill();
         }
         placement::on_own_thread(|| self.move_to(place).and_then(|()| fill()))

@@ -11,10 +11,10 @@ use crate::sources::memory::accumulator::Accumulator;
 use crate::sources::memory::hardware::{NO_HITMS, hides_hitms};
 use crate::sources::memory::sampled::access;
 use crate::sources::perf_data;
-use crate::sources::perf_data::Source;
+use crate::sources::perf_data::InputFile;
 
 /// Reads what `perf c2c record` or `perf mem record` wrote.
-pub fn read(source: Source, doubles_lines: bool) -> Result<Report> {
+pub fn read(source: InputFile, doubles_lines: bool) -> Result<Report> {
     let mut accesses = Accumulator::for_file(USUAL_LINE_SIZE);
     let (mut others, mut has_kernel) = (0u64, false);
     let mut recording = perf_data::read(source, |sample, recording| {

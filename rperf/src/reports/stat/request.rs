@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::exit::bail_usage;
 use crate::kernel::pmu::Pmus;
-use crate::report::counter::PartKind;
+use crate::report::counter::Aggregation;
 use crate::sources::counters::catalog::Catalog;
 use crate::sources::counters::event::Group;
 use crate::target::{Scope, Target, TargetSpec};
@@ -30,7 +30,7 @@ pub struct Request {
     /// Counts each event in each cgroup, and not the nth event in the nth cgroup.
     pub in_each_cgroup: bool,
     pub inherit: bool,
-    pub per: Option<PartKind>,
+    pub per: Option<Aggregation>,
     pub runs: u32,
     pub interval: Option<Duration>,
     pub most_intervals: Option<u64>,
@@ -40,7 +40,7 @@ impl Request {
     pub(super) fn groups(&self, target: &Target) -> Result<Vec<Group>> {
         let is_on_cpus = matches!(target.scope, Scope::System | Scope::Cgroups(_));
         self.check_parts(target, is_on_cpus)?;
-        let clock = match is_on_cpus && self.per != Some(PartKind::Thread) {
+        let clock = match is_on_cpus && self.per != Some(Aggregation::Thread) {
             true => "cpu-clock",
             false => "task-clock",
         };
@@ -75,13 +75,13 @@ impl Request {
 
     fn check_parts(&self, target: &Target, is_on_cpus: bool) -> Result<()> {
         match (self.per, &target.scope) {
-            (Some(PartKind::Thread), Scope::Command(_) | Scope::Cgroups(_)) => {
+            (Some(Aggregation::Thread), Scope::Command(_) | Scope::Cgroups(_)) => {
                 bail_usage!("--per-thread needs threads that exist already; use -p, -t or -a")
             }
-            (Some(PartKind::Thread), Scope::System) if self.target.cpus.is_some() => {
+            (Some(Aggregation::Thread), Scope::System) if self.target.cpus.is_some() => {
                 bail_usage!("--per-thread with -C needs -p or -t")
             }
-            (None | Some(PartKind::Thread), _) => Ok(()),
+            (None | Some(Aggregation::Thread), _) => Ok(()),
             (Some(kind), _) if !is_on_cpus && self.target.cpus.is_none() => {
                 bail_usage!("a count for each {kind} needs CPUs to count on; add -a or -C")
             }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::kernel::child::Ended;
 use crate::kernel::topology::Topology;
-use crate::report::counter::{Counter, Part, PartKind};
+use crate::report::counter::{Aggregate, Aggregation, Counter};
 use crate::sources::counters::EventScope;
 use crate::sources::counters::event::Event;
 use crate::sources::counters::metrics::derive;
@@ -18,7 +18,7 @@ use crate::target::{Scope, Target, name_of, threads_of};
 type Key = (Option<usize>, Option<[u32; 3]>);
 
 pub struct Rows {
-    per: Option<PartKind>,
+    per: Option<Aggregation>,
     topology: Topology,
     cgroups: Vec<String>,
     /// Read early, since a thread's name goes when it exits.
@@ -28,15 +28,15 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(per: Option<PartKind>, target: &Target) -> Result<Self> {
+    pub fn new(per: Option<Aggregation>, target: &Target) -> Result<Self> {
         let needs_topology =
-            per.is_some_and(|kind| ![PartKind::Thread, PartKind::Cpu].contains(&kind));
+            per.is_some_and(|kind| ![Aggregation::Thread, Aggregation::Cpu].contains(&kind));
         Ok(Self {
             per,
             topology: if needs_topology { Topology::read()? } else { Topology::default() },
             cgroups: target.spec.cgroups.iter().map(|name| name.trim().into()).collect(),
             thread_names: HashMap::new(),
-            hides_zeros: per == Some(PartKind::Thread) && matches!(target.scope, Scope::System),
+            hides_zeros: per == Some(Aggregation::Thread) && matches!(target.scope, Scope::System),
         })
     }
 
@@ -55,7 +55,7 @@ impl Rows {
     }
 
     pub fn learn_thread_names(&mut self, target: &Target) {
-        if self.per == Some(PartKind::Thread) {
+        if self.per == Some(Aggregation::Thread) {
             let tids = self.scopes(target).into_iter().flat_map(|scope| scope.tid);
             self.thread_names.extend(tids.filter_map(|tid| Some((tid, name_of(tid)?))));
         }
@@ -86,11 +86,11 @@ impl Rows {
             counter.part = self.per.zip(*ids).map(|(kind, ids)| self.part(kind, ids, *cpus));
         }
         match self.per {
-            Some(PartKind::Thread) => rows.sort_by(|(a, (left, _)), (b, (right, _))| {
+            Some(Aggregation::Thread) => rows.sort_by(|(a, (left, _)), (b, (right, _))| {
                 a.0.cmp(&b.0)
                     .then(right.value.unwrap_or(-1.0).total_cmp(&left.value.unwrap_or(-1.0)))
             }),
-            Some(PartKind::Cpu) => {
+            Some(Aggregation::Cpu) => {
                 rows.sort_by_key(|((event, (cgroup, ids)), _)| (*cgroup, *event, *ids))
             }
             _ => rows.sort_by_key(|((event, (cgroup, ids)), _)| (*ids, *cgroup, *event)),
@@ -105,28 +105,28 @@ impl Rows {
     fn key(&self, scope: EventScope) -> Key {
         let cpu = scope.cpu.and_then(|cpu| self.topology.cpu(cpu));
         let ids = self.per.and_then(|kind| match kind {
-            PartKind::Thread => scope.tid.map(|tid| [tid, 0, 0]),
-            PartKind::Cpu => scope.cpu.map(|cpu| [cpu, 0, 0]),
-            PartKind::Core => cpu.map(|cpu| [cpu.socket, cpu.die, cpu.core]),
-            PartKind::Die => cpu.map(|cpu| [cpu.socket, cpu.die, 0]),
-            PartKind::Socket => cpu.map(|cpu| [cpu.socket, 0, 0]),
-            PartKind::Node => cpu.map(|cpu| [cpu.node, 0, 0]),
+            Aggregation::Thread => scope.tid.map(|tid| [tid, 0, 0]),
+            Aggregation::Cpu => scope.cpu.map(|cpu| [cpu, 0, 0]),
+            Aggregation::Core => cpu.map(|cpu| [cpu.socket, cpu.die, cpu.core]),
+            Aggregation::Die => cpu.map(|cpu| [cpu.socket, cpu.die, 0]),
+            Aggregation::Socket => cpu.map(|cpu| [cpu.socket, 0, 0]),
+            Aggregation::Node => cpu.map(|cpu| [cpu.node, 0, 0]),
         });
         (scope.cgroup, ids)
     }
 
-    fn part(&self, kind: PartKind, [id, die, core]: [u32; 3], cpus: u32) -> Part {
+    fn part(&self, kind: Aggregation, [id, die, core]: [u32; 3], cpus: u32) -> Aggregate {
         let (name, cpus) = match kind {
-            PartKind::Thread => {
+            Aggregation::Thread => {
                 (format!("{}-{id}", self.thread_names.get(&id).map_or("", String::as_str)), None)
             }
-            PartKind::Cpu => (format!("CPU{id}"), None),
-            PartKind::Core => (format!("S{id}-D{die}-C{core}"), Some(cpus)),
-            PartKind::Die => (format!("S{id}-D{die}"), Some(cpus)),
-            PartKind::Socket => (format!("S{id}"), Some(cpus)),
-            PartKind::Node => (format!("N{id}"), Some(cpus)),
+            Aggregation::Cpu => (format!("CPU{id}"), None),
+            Aggregation::Core => (format!("S{id}-D{die}-C{core}"), Some(cpus)),
+            Aggregation::Die => (format!("S{id}-D{die}"), Some(cpus)),
+            Aggregation::Socket => (format!("S{id}"), Some(cpus)),
+            Aggregation::Node => (format!("N{id}"), Some(cpus)),
         };
-        Part { kind, name, cpus }
+        Aggregate { kind, name, cpus }
     }
 }
 

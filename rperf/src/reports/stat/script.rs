@@ -5,7 +5,7 @@ use serde_json::json;
 use super::figures;
 use crate::output::csv::Field;
 use crate::output::text::printable;
-use crate::report::counter::{Counter, Metric, MetricUnit, PartKind};
+use crate::report::counter::{Aggregation, Counter, Metric, MetricUnit};
 
 pub fn separated(
     events: &[Counter],
@@ -23,7 +23,7 @@ pub fn separated(
         if let Some(part) = counter.part.as_ref().or(any_part) {
             let own = |text: String| if counter.part.is_some() { text } else { String::new() };
             place.push(own(match part.kind {
-                PartKind::Thread => foreign(&part.name),
+                Aggregation::Thread => foreign(&part.name),
                 _ => printable(&part.name).into(),
             }));
             place.extend(part.cpus.map(|cpus| own(cpus.to_string())));
@@ -53,7 +53,7 @@ pub fn json_lines(events: &[Counter], time_ns: Option<u64>, repeated: bool) -> S
     for counter in events {
         let mut place = Vec::from_iter(time_ns.map(|ns| field("interval", figures::seconds(ns))));
         if let Some(part) = &counter.part {
-            let name = part.name.strip_prefix("CPU").filter(|_| part.kind == PartKind::Cpu);
+            let name = part.name.strip_prefix("CPU").filter(|_| part.kind == Aggregation::Cpu);
             place.push(field(&part.kind.to_string(), quoted(name.unwrap_or(&part.name))));
             place.extend(part.cpus.map(|cpus| field("aggregate-number", cpus.to_string())));
         }

@@ -8,7 +8,7 @@ use super::view::View;
 use crate::output::style::Style;
 use crate::output::text::printable;
 use crate::output::units;
-use crate::report::counter::{Counter, Metric, MetricUnit, Part, PartKind};
+use crate::report::counter::{Aggregate, Aggregation, Counter, Metric, MetricUnit};
 
 const NAME_WIDTH: usize = 32;
 const COMMENT_WIDTH: usize = 36;
@@ -46,8 +46,8 @@ pub fn lines(events: &[Counter], time_ns: Option<u64>, view: &View, style: Style
 pub fn interval_heading(events: &[Counter]) -> String {
     let part = events.iter().find_map(|counter| counter.part.as_ref());
     let words = part.map(|part| match (part.kind, part.cpus) {
-        (PartKind::Thread, _) => ("comm-pid".into(), None),
-        (PartKind::Cpu, _) => ("CPU".into(), None),
+        (Aggregation::Thread, _) => ("comm-pid".into(), None),
+        (Aggregation::Cpu, _) => ("CPU".into(), None),
         (kind, cpus) => (kind.to_string(), cpus.map(|_| "cpus".to_owned())),
     });
     let part = words.map(|(name, cpus)| part_cell(&name, cpus, part_width(events)));
@@ -66,7 +66,7 @@ fn event_lines(events: &[Counter], time_ns: Option<u64>, view: &View) -> Vec<Lin
     for counter in events {
         let part = match &counter.part {
             _ if part_width == 0 => String::new(),
-            Some(Part { name, cpus, .. }) => {
+            Some(Aggregate { name, cpus, .. }) => {
                 part_cell(name, cpus.map(|n| n.to_string()), part_width)
             }
             None => part_cell("", has_cpus.then(String::new), part_width),

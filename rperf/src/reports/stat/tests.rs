@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::output::Report as _;
 use crate::output::style::Style;
-use crate::report::counter::{Counter, Part, PartKind};
+use crate::report::counter::{Aggregate, Aggregation, Counter};
 use crate::sources::counters::metrics::{derive, example};
 
 fn run(elapsed_ns: u64, mut events: Vec<Counter>) -> Report {
@@ -123,7 +123,7 @@ proptest! {
 
     #[test]
     fn a_threads_name_stays_one_field(name in "[=,\"\n\x1b\\\\a日 ]{1,15}") {
-        let part = Some(Part { kind: PartKind::Thread, name, cpus: None });
+        let part = Some(Aggregate { kind: Aggregation::Thread, name, cpus: None });
         let report = run(1, vec![Counter { part, ..example("cycles", 1.0) }]);
         let line = shown(&report, Layout::Separated(",".into()));
         prop_assert_eq!((line.lines().count(), line.split(',').count()), (1, 8));

@@ -1,6 +1,6 @@
 //! One sentence on what to do about a cause, chosen by its evidence.
 
-use super::report::{Cause, Kind, Loss};
+use super::report::{Cause, Kind, Loss, SLOWER_CPU};
 use super::sites::{Function, by_function, library_call, own_function};
 
 pub fn fix(cause: &Cause) -> String {
@@ -28,6 +28,7 @@ pub fn fix(cause: &Cause) -> String {
         Kind::Scheduling if mostly(Loss::InKernel) => "Hand work between threads in larger batches, so that they switch less often.".into(),
         Kind::Scheduling => "Threads were ready while cores were idle: check their CPU affinity, or give each thread a core.".into(),
         Kind::Quota => "Raise the cgroup's CPU limit, or run no more busy threads than it pays for.".into(),
+        Kind::OtherProcesses if name == SLOWER_CPU => "Use cores of one kind whose sibling threads are free, or give slower cores less of the work.".into(),
         Kind::OtherProcesses => "Give the target CPUs of its own, or move the other processes.".into(),
         Kind::Steal => "Use a virtual machine with dedicated cores.".into(),
         Kind::TooFewThreads => "Run more threads; `rperf scale` measures what that gains.".into(),

@@ -9,6 +9,8 @@ use crate::report::{Header, Site};
 use crate::reports::{c2c, lock};
 
 pub const SCHEMA: &str = "rperf.why/1";
+/// The name of the cause for waiting on a thread whose CPU ran slower than the others.
+pub const SLOWER_CPU: &str = "a slower CPU";
 
 /// Core time in nanoseconds.
 pub type Budget = BTreeMap<Kind, u64>;
@@ -227,7 +229,7 @@ impl Cause {
             Kind::Sleep => format!("sleeping in {name}"),
             Kind::Spin => format!("spinning on {name}"),
             Kind::Quota => format!("the CPU quota of {name}"),
-            Kind::OtherProcesses => format!("other processes ({name})"),
+            Kind::OtherProcesses if name != SLOWER_CPU => format!("other processes ({name})"),
             _ => name.clone(),
         }
     }

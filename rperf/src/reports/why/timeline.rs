@@ -116,6 +116,8 @@ pub struct Sample {
     pub site: SiteId,
     pub occupation: Occupation,
     pub is_streaming: bool,
+    /// How long a fixed loop took on its CPU. Zero if that was not measured.
+    pub reference_ns: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,6 +143,10 @@ pub struct SharedLine {
 }
 
 impl Timeline {
+    pub fn runs_in_holder(&self, sample: &Sample, lock: &GoroutineLock) -> bool {
+        self.path(sample).iter().any(|call| lock.holders.contains(&call.function))
+    }
+
     pub fn path(&self, sample: &Sample) -> &[Call] {
         &self.sites[sample.site].path
     }

@@ -175,8 +175,4 @@ impl Runtime for Go {
         let unread = "a Go program has no function names, since its tables are damaged or older than Go 1.18";
         matches!(self.tables.get(), Some(None)).then(|| unread.into()).into_iter().collect()
     }
-
-    fn as_go(&self) -> Option<&Go> {
-        Some(self)
-    }
 }

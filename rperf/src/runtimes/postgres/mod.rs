@@ -44,6 +44,7 @@ pub fn detect(
         backends[slot].event_pointer.set(event_pointer);
         backends[slot].pid.set(pid);
     }
+    probes.cpus.iter().for_each(|cpu| cpu.scheduler.reads_wait_events.set(1));
     let names = EventNames::of(processes.binary(binary));
     Some(Box::new(Postgres { pid, space: processes.space_of(pid, LATEST), names, backends, slot }))
 }

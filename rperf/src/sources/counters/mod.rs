@@ -7,7 +7,6 @@ mod budget;
 mod busy_time;
 pub mod catalog;
 pub mod event;
-pub mod matching;
 pub mod metrics;
 pub mod names;
 mod refusal;

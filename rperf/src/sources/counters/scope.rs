@@ -1,9 +1,9 @@
-//! The thread, CPU or cgroup that one open event counts. Unlike a `Place`, it borrows nothing.
+//! The thread, CPU or cgroup that one open event counts. Unlike a `EventScope`, it borrows nothing.
 
 use std::os::fd::AsFd;
 
 use super::event::Reach;
-use crate::kernel::perf_event::Place;
+use crate::kernel::perf_event::EventScope;
 use crate::target::{Scope, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,8 +31,8 @@ impl EventScope {
             };
             return (0..cgroups.len()).flat_map(on_each_cpu).collect();
         }
-        let scope = |place: Place| match place {
-            Place::Thread { tid, cpu } => Self { cpu, ..Self::thread(tid) },
+        let scope = |place: EventScope| match place {
+            EventScope::Thread { tid, cpu } => Self { cpu, ..Self::thread(tid) },
             _ => Self { cpu: place.cpu(), ..Self::default() },
         };
         target.places(false).into_iter().map(scope).collect()
@@ -50,14 +50,14 @@ impl EventScope {
         }
     }
 
-    pub fn place(self, target: &Scope) -> Place<'_> {
+    pub fn place(self, target: &Scope) -> EventScope<'_> {
         let cpu = self.cpu.unwrap_or_default();
         match (self.tid, self.cgroup, target) {
-            (Some(tid), ..) => Place::Thread { tid, cpu: self.cpu },
+            (Some(tid), ..) => EventScope::Thread { tid, cpu: self.cpu },
             (_, Some(index), Scope::Cgroups(cgroups)) => {
-                Place::Cgroup { folder: cgroups[index].folder.as_fd(), cpu }
+                EventScope::Cgroup { folder: cgroups[index].folder.as_fd(), cpu }
             }
-            _ => Place::Cpu(cpu),
+            _ => EventScope::Cpu(cpu),
         }
     }
 }

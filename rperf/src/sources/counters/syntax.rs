@@ -4,23 +4,23 @@ use anyhow::{Result, bail, ensure};
 
 /// One event or one pair of braces.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Entry<'a> {
+pub struct EventGroup<'a> {
     pub events: Vec<&'a str>,
     /// The modifiers after the braces.
     pub modifiers: &'a str,
 }
 
-pub fn parse(text: &str) -> Result<Vec<Entry<'_>>> {
+pub fn parse(text: &str) -> Result<Vec<EventGroup<'_>>> {
     let entries = split(text)?;
     ensure!(!entries.is_empty(), "no event is named; `rperf list` shows them");
     entries.into_iter().map(entry).collect()
 }
 
-fn entry(text: &str) -> Result<Entry<'_>> {
+fn entry(text: &str) -> Result<EventGroup<'_>> {
     // perf allows a name before the braces, and never shows it.
     let Some((inside, after)) = text.split_once('{').and_then(|(_, rest)| rest.split_once('}'))
     else {
-        return Ok(Entry { events: vec![text], modifiers: "" });
+        return Ok(EventGroup { events: vec![text], modifiers: "" });
     };
     let name = text.split('{').next().unwrap_or_default();
     let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -30,7 +30,7 @@ fn entry(text: &str) -> Result<Entry<'_>> {
     };
     let events = split(inside)?;
     ensure!(!events.is_empty(), "a group is empty; write one as {{cycles,instructions}}");
-    Ok(Entry { events, modifiers: modifiers.trim() })
+    Ok(EventGroup { events, modifiers: modifiers.trim() })
 }
 
 /// Splits at the commas that are outside braces and slashes.
@@ -65,7 +65,7 @@ mod tests {
     fn commas_inside_slashes_and_braces_do_not_split() {
         let entries = parse(" a:u, {cpu/x=1,y/k, b:c }:u ,d,").unwrap();
         let expected = [(vec!["a:u"], ""), (vec!["cpu/x=1,y/k", "b:c"], "u"), (vec!["d"], "")];
-        assert_eq!(entries, expected.map(|(events, modifiers)| Entry { events, modifiers }));
+        assert_eq!(entries, expected.map(|(events, modifiers)| EventGroup { events, modifiers }));
     }
 
     #[test]

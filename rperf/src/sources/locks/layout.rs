@@ -37,5 +37,7 @@ pub fn layout(btf: &Btf) -> LockLayout {
         inode_number: at("inode.i_ino"),
         file_lock_type: btf.offset("file_lock.c.flc_type").unwrap_or(at("file_lock.fl_type")),
         task_parent: at("task_struct.real_parent"),
+        kmem_cache_name: at("kmem_cache.name"),
+        kmem_cache_users: at("kmem_cache.refcount"),
     }
 }

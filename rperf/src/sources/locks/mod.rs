@@ -14,6 +14,7 @@ mod options;
 mod parkers;
 mod postgres;
 mod programs;
+mod settings;
 mod sleepers;
 mod spin_counters;
 mod tables;
@@ -36,8 +37,8 @@ use self::postgres::PostgresProbes;
 use self::spin_counters::SpinCounters;
 use self::tables::{GRACE, Tables};
 use self::totals::Totals;
+use crate::kernel;
 use crate::kernel::perf_event::PerfEvent;
-use crate::kernel::{self, limits};
 use crate::probes::layout::{layout, tells_interrupts_apart};
 use crate::recorder::{Due, Recorder, Session, Source};
 use crate::target::Scope;
@@ -47,8 +48,6 @@ const HARVEST_EVERY: Duration = Duration::from_millis(250);
 /// How long a report waits for a probe whose CPU was taken away, and for the last spins to end.
 const PROBE_PATIENCE: Duration = Duration::from_millis(200);
 const SPIN_PATIENCE: Duration = Duration::from_millis(20);
-/// For the maps, the programs and the target's binaries.
-const LEAST_FILES: u64 = 128;
 
 /// Which waits and optional figures the probes took.
 #[derive(Clone, Copy)]
@@ -92,7 +91,6 @@ impl Locks {
     /// The probes must have been loaded with `options`.
     pub fn open(session: &mut Session, options: Options) -> Result<Self> {
         let (cpus, wants_user) = (session.target.cpus.clone(), options.wants_user(&session.target));
-        limits::require_open_files(LEAST_FILES + 2 * cpus.len() as u64)?;
         let mut warnings = Vec::new();
         let probes = session.probes()?;
         let spin_counters = options.counters.then(|| SpinCounters::open(&mut probes.ebpf, &cpus));

@@ -10,8 +10,10 @@ use rperf_common::shared::{Shared, clear};
 use rustc_hash::FxHashMap;
 
 use super::figures::{Figures, Holds, Times};
-use super::totals::{Identity, Role, ThreadStack, Totals, Weight, comm_text};
+use super::totals::{Identity, Role, ThreadStack, Totals, Weight};
 use crate::kernel::mapped_array::MappedArray;
+use crate::kernel::record::until_nul;
+use crate::process::comm::comm_text;
 use crate::process::{Code, Processes, Stack};
 
 /// Far longer than a probe runs, unless its CPU is taken away meanwhile.
@@ -102,6 +104,11 @@ impl Tables {
                 ThreadStack { stack: stack(slot.first_caller.get()), comm: slot.comm.get() };
             let lock = totals.lock(identity);
             lock.introduce(first, slot.first_caller.get(), slot.detail.get());
+            if slot.slab_cache.get()[0] != 0 {
+                let name = slot.slab_cache.get();
+                let name = until_nul(bytemuck::bytes_of(&name));
+                lock.slab_cache = Some(String::from_utf8_lossy(name).into());
+            }
             for (figures, followed_ns) in [&figures(&slot.tally)]
                 .into_iter()
                 .chain(hot.get(&slot.key.get()).into_iter().flatten())

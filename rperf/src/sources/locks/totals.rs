@@ -8,6 +8,7 @@ use rperf_common::lock::{SEVERAL_THREADS, kind, lock_id};
 use rustc_hash::FxHashMap;
 
 use super::figures::{Figures, Open};
+use crate::process::comm::thread_name;
 use crate::process::{Data, Stack};
 use crate::runtimes::native::waits::Use;
 
@@ -46,6 +47,7 @@ pub struct LockTotals {
     pub first: ThreadStack,
     pub first_caller: u64,
     pub detail: u32,
+    pub slab_cache: Option<String>,
     pub futex: Option<Futex>,
     /// By thread id and cgroup id, each zero unless told apart.
     pub subtotals: FxHashMap<(u32, u64), Subtotal>,
@@ -139,26 +141,6 @@ impl Identity {
     pub fn parked_in(self, stack: &Stack) -> Self {
         Self { address: stack.as_ptr() as u64, kind: kind::FUTEX | PARKED, pid: self.pid }
     }
-}
-
-/// The kernel's 16 bytes of a thread's name.
-pub fn comm_text(comm: [u64; 2]) -> String {
-    let bytes = bytemuck::bytes_of(&comm).split(|byte| *byte == 0).next().unwrap_or_default();
-    String::from_utf8_lossy(bytes).into_owned()
-}
-
-pub fn comm_words(text: &str) -> [u64; 2] {
-    let mut comm = [0; 2];
-    bytemuck::bytes_of_mut(&mut comm)
-        .iter_mut()
-        .zip(text.bytes())
-        .for_each(|(to, from)| *to = from);
-    comm
-}
-
-/// The probes leave the name empty in an interrupt, which is no thread's.
-pub fn thread_name(comm: [u64; 2]) -> String {
-    if comm == [0; 2] { "interrupt".into() } else { comm_text(comm) }
 }
 
 impl ThreadStack {

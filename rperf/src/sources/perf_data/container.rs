@@ -32,14 +32,14 @@ pub struct Container {
 }
 
 /// An input of which only the start has been read, to tell its kind. A pipe cannot be opened twice.
-pub struct Source {
+pub struct InputFile {
     pub file: File,
     pub start: Vec<u8>,
     /// For messages.
     pub name: String,
 }
 
-impl Source {
+impl InputFile {
     /// `-` is the standard input.
     pub fn open(path: &Path) -> Result<Self> {
         let name =
@@ -64,8 +64,8 @@ impl Source {
 }
 
 impl Container {
-    pub fn open(source: Source, events: &mut Events, features: &mut Features) -> Result<Self> {
-        let Source { mut file, mut start, .. } = source;
+    pub fn open(source: InputFile, events: &mut Events, features: &mut Features) -> Result<Self> {
+        let InputFile { mut file, mut start, .. } = source;
         let metadata = file.metadata()?;
         let written = if metadata.is_file() { metadata.modified()? } else { SystemTime::now() };
         if header_size(&start)? == PIPED_HEADER {

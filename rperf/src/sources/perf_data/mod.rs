@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as sys;
 
 use self::container::Container;
-pub use self::container::Source;
+pub use self::container::InputFile;
 pub use self::events::Events;
 use self::features::Features;
 use self::format::{cut_short, damaged, kind};
@@ -53,7 +53,10 @@ pub struct Recording {
 }
 
 /// Visits the samples in order of time.
-pub fn read(source: Source, mut visit: impl FnMut(&Sample, &mut Recording)) -> Result<Recording> {
+pub fn read(
+    source: InputFile,
+    mut visit: impl FnMut(&Sample, &mut Recording),
+) -> Result<Recording> {
     let mut recording = Recording { name: source.name.clone(), ..Recording::default() };
     let outcome = recording.read(source, &mut visit);
     outcome.with_context(|| format!("cannot read {}", recording.name))?;
@@ -65,7 +68,11 @@ impl Recording {
         Symbols::for_recording(self.processes.snapshot(), self.kernel)
     }
 
-    fn read(&mut self, source: Source, visit: &mut impl FnMut(&Sample, &mut Self)) -> Result<()> {
+    fn read(
+        &mut self,
+        source: InputFile,
+        visit: &mut impl FnMut(&Sample, &mut Self),
+    ) -> Result<()> {
         let container = Container::open(source, &mut self.events, &mut self.features)?;
         self.processes = Processes::for_recording(container.written);
         let mut queue = Queue::default();

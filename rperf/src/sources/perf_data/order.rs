@@ -8,7 +8,7 @@ use crate::kernel::record::RawRecord;
 /// A file without rounds would wait here whole. Past this size, the older half is let go.
 const MOST_BYTES: usize = 256 << 20;
 
-struct Entry {
+struct QueuedRecord {
     time: u64,
     start: u32,
     length: u16,
@@ -17,7 +17,7 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Queue {
-    entries: Vec<Entry>,
+    entries: Vec<QueuedRecord>,
     /// Each record's kind, in one byte, and its body.
     bytes: Vec<u8>,
     spare: Vec<u8>,
@@ -29,7 +29,7 @@ impl Queue {
     /// For the kernel's records, whose kinds fit in a byte.
     pub fn push(&mut self, time: u64, record: RawRecord) {
         let (start, length) = (self.bytes.len() as u32, record.body.len() as u16);
-        self.entries.push(Entry { time, start, length, misc: record.misc });
+        self.entries.push(QueuedRecord { time, start, length, misc: record.misc });
         self.bytes.push(record.kind as u8);
         self.bytes.extend_from_slice(record.body);
         self.newest = self.newest.max(time);
@@ -48,17 +48,18 @@ impl Queue {
     }
 
     pub fn finish(mut self, take: impl FnMut(u64, RawRecord) -> Result<()>) -> Result<()> {
-        self.release(<[Entry]>::len, take)
+        self.release(<[QueuedRecord]>::len, take)
     }
 
     fn release(
         &mut self,
-        how_many: impl Fn(&[Entry]) -> usize,
+        how_many: impl Fn(&[QueuedRecord]) -> usize,
         mut take: impl FnMut(u64, RawRecord) -> Result<()>,
     ) -> Result<()> {
         // Stable, and quick on runs that are sorted already.
         self.entries.sort_by_key(|entry| entry.time);
-        let stored = |entry: &Entry| &self.bytes[entry.start as usize..][..=entry.length.into()];
+        let stored =
+            |entry: &QueuedRecord| &self.bytes[entry.start as usize..][..=entry.length.into()];
         for entry in self.entries.drain(..how_many(&self.entries)) {
             let (kind, body) = (stored(&entry)[0].into(), &stored(&entry)[1..]);
             take(entry.time, RawRecord { kind, misc: entry.misc, body })?;

@@ -51,6 +51,8 @@ pub struct Scheduler {
     /// By CPU: the probes' totals, when the period began.
     unsent_before: Vec<CpuTime>,
     first_grid_shift: u32,
+    /// Without `CONFIG_PARAVIRT_TIME_ACCOUNTING`, the kernel charges threads for what the hypervisor takes.
+    charges_steal: bool,
     next_drain: Instant,
     stopped_at: Option<u64>,
 }
@@ -73,6 +75,7 @@ impl Scheduler {
         }
         Ok(Self {
             options,
+            charges_steal: probes.btf()?.offset("rq.prev_steal_time_rq").is_none(),
             ring: Ring::take(&mut probes.ebpf, "INTERVALS")?,
             records: Records {
                 schedule: Schedule::starting(now, first_grid_shift),
@@ -125,6 +128,14 @@ impl Scheduler {
             time.cpu_ns += now.cpu_ns - before.cpu_ns;
         }
         self.unsent_before = unsent;
+        if self.charges_steal {
+            let capacity =
+                session.target.cpus.len() as u64 * (schedule.window.end - schedule.window.start);
+            let kept = (1.0 - allowances.steal_ns as f64 / capacity.max(1) as f64).max(0.0);
+            cpu_times
+                .values_mut()
+                .for_each(|time| time.cpu_ns = (kept * time.cpu_ns as f64) as u64);
+        }
         Ok(Period { schedule, cpu_times, allowances })
     }
 

@@ -35,6 +35,8 @@ fn layout(btf: &Btf) -> Result<SchedulerLayout> {
     let at = |path| btf.offset(path).unwrap_or(ABSENT);
     Ok(SchedulerLayout {
         task_runtime: btf.required_offset("task_struct.se.sum_exec_runtime")?,
+        task_jobctl: btf.required_offset("task_struct.jobctl")?,
+        padding: 0,
         task_on_cpu: btf.required_offset("task_struct.on_cpu")?,
         task_cpu: btf.required_offset("task_struct.thread_info.cpu")?,
         task_files: btf.required_offset("task_struct.files")?,

@@ -4,8 +4,8 @@ use std::fs;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use rperf_common::lock::{FutexCall, futex_kind};
-use rperf_common::scheduler::{CallDetails, Sleep, task_state};
+use rperf_common::lock::{FutexCall, futex_kind, kind};
+use rperf_common::scheduler::{CallDetails, POSTGRES_LOCK, Sleep, task_state};
 use rustc_hash::FxHashMap;
 
 use super::system_calls::SystemCall;
@@ -35,24 +35,26 @@ pub enum Awaited {
         used_as: Use,
         name: Option<String>,
     },
-    FileLock(File),
+    /// A lock that its runtime has a name and a number for.
+    NamedLock(Object),
+    FileLock(Object),
     /// A System V semaphore, by the id of its set.
     Semaphore(u64),
     Child,
     Timer,
     Signal,
     /// A connection, a request on an accepted one, or a terminal's input.
-    Request(File),
+    Request(Object),
     /// A pipe, a client's socket, or several files at once.
-    Stream(File),
+    Stream(Object),
     /// Something that only the kernel's stack tells: a disk, a page or a kernel lock.
     Kernel,
-    /// To be continued, after a signal or a debugger stopped it.
+    /// To be continued, after a signal, a debugger or a freezer stopped it.
     Stopped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct File {
+pub struct Object {
     /// Equal for all who wait on it.
     pub id: u64,
     pub name: String,
@@ -126,15 +128,19 @@ fn point(
     let space = processes.space_of(pid, time);
     let file = || file_of(pid, sleep.argument, details);
     let kind = details.mode & libc::S_IFMT;
-    let several = || File { id: u64::from(pid) << 32 | sleep.sp >> 4, name: "poll".into() };
+    let several = || Object { id: u64::from(pid) << 32 | sleep.sp >> 4, name: "poll".into() };
     let awaited = match SystemCall::of(sleep.system_call.into()) {
-        _ if sleep.state & (task_state::STOPPED | task_state::TRACED) != 0 => Awaited::Stopped,
+        _ if sleep.state & task_state::HALTED != 0 => Awaited::Stopped,
+        _ if sleep.system_call == POSTGRES_LOCK => {
+            let (id, kind) = (sleep.argument, kind::FUTEX | kind::POSTGRES);
+            let name =
+                runtimes.lock_name(space, &FutexCall { address: id, kind, value: 0 }, &stack);
+            Awaited::NamedLock(Object { id, name: name.unwrap_or("a lock of PostgreSQL's".into()) })
+        }
         SystemCall::Child => Awaited::Child,
         // A kernel thread has no user registers, and waits for work.
         _ if sleep.ip == 0 || sleep.state & task_state::NO_LOAD != 0 => Awaited::Signal,
-        _ if sleep.state & task_state::UNINTERRUPTIBLE != 0 || sleep.system_call < 0 => {
-            Awaited::Kernel
-        }
+        _ if sleep.state & task_state::IN_KERNEL != 0 || sleep.system_call < 0 => Awaited::Kernel,
         SystemCall::Futex => {
             let [operation, value] = details.arguments.map(|argument| argument as u32);
             let call =
@@ -158,7 +164,7 @@ fn point(
         SystemCall::Poll | SystemCall::Select => Awaited::Stream(several()),
         SystemCall::Read | SystemCall::Write => Awaited::Stream(file()),
         SystemCall::Yield | SystemCall::Other => {
-            Awaited::Stream(File { name: "a system call".into(), ..several() })
+            Awaited::Stream(Object { name: "a system call".into(), ..several() })
         }
     };
     Arc::new(SleepPoint {
@@ -169,7 +175,7 @@ fn point(
     })
 }
 
-fn file_of(pid: u32, number: u64, details: &CallDetails) -> File {
+fn file_of(pid: u32, number: u64, details: &CallDetails) -> Object {
     let last_part = details.name.split(|byte| *byte == 0).next().unwrap_or_default();
     let last_part = String::from_utf8_lossy(last_part);
     let name = match details.mode & libc::S_IFMT {
@@ -184,7 +190,7 @@ fn file_of(pid: u32, number: u64, details: &CallDetails) -> File {
     };
     // All eventfds and the like have one inode, which has no type.
     let is_own = details.inode != 0 && details.mode & libc::S_IFMT != 0;
-    File {
+    Object {
         id: if is_own { details.inode } else { u64::from(pid) << 32 | number & 0xffff_ffff },
         name,
     }

@@ -47,7 +47,8 @@ impl SystemCall {
             SYS_flock | SYS_fcntl => Self::FileLock,
             SYS_semop | SYS_semtimedop => Self::Semaphore,
             SYS_wait4 | SYS_waitid | SYS_clone | SYS_clone3 => Self::Child,
-            SYS_nanosleep | SYS_clock_nanosleep => Self::Timer,
+            // Only calls that have a timeout go on by a restart, after their thread was stopped.
+            SYS_nanosleep | SYS_clock_nanosleep | SYS_restart_syscall => Self::Timer,
             SYS_rt_sigsuspend | SYS_rt_sigtimedwait => Self::Signal,
             SYS_accept | SYS_accept4 => Self::Accept,
             SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg => Self::Read,

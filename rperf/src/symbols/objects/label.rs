@@ -4,7 +4,7 @@ use gimli::constants as dw;
 
 use crate::symbols::Variable;
 use crate::symbols::dwarf::{Die, Language};
-use crate::symbols::fields::{Layer, Part, Path, is_alias, is_class, is_opaque, is_padding};
+use crate::symbols::fields::{Layer, Path, Projection, is_alias, is_class, is_opaque, is_padding};
 
 /// A template's arguments are left out if they make its name longer than this.
 const LONGEST_TYPE_NAME: usize = 40;
@@ -45,7 +45,7 @@ impl<'a> Object<'a> {
     /// another element, or if the byte is padding.
     pub fn new(mut path: Path<'a>, stride: u64, name: Option<String>) -> Option<Self> {
         if stride != 0 {
-            let is_element = |layer: &Layer| matches!(layer.part, Part::Element(_));
+            let is_element = |layer: &Layer| matches!(layer.part, Projection::Element(_));
             let mut arrays = path.layers.iter().filter(|layer| is_element(layer));
             let (whole, leaf) = (path.layers[0].size, path.leaf());
             // A condition variable has one word for each of its groups of waiters.
@@ -54,7 +54,7 @@ impl<'a> Object<'a> {
                 || (stride == 4 && is_opaque(&leaf.type_) && path.offset > leaf.offset);
             is_indexed.then_some(())?;
             for layer in &mut path.layers {
-                if let Part::Element(indexes) = &mut layer.part {
+                if let Projection::Element(indexes) = &mut layer.part {
                     indexes.fill(None);
                 }
             }
@@ -109,8 +109,8 @@ impl<'a> Object<'a> {
     fn root(&self) -> Option<usize> {
         let starts_anew = |(outer, inner): &(usize, usize)| {
             let between = &self.path.layers[outer + 1..=*inner];
-            between.iter().any(|layer| matches!(layer.part, Part::Element(_)))
-                || between.iter().all(|layer| !matches!(layer.part, Part::Member(_)))
+            between.iter().any(|layer| matches!(layer.part, Projection::Element(_)))
+                || between.iter().all(|layer| !matches!(layer.part, Projection::Member(_)))
         };
         let mut classes = self.own_classes();
         let first = classes.next()?;
@@ -140,7 +140,7 @@ impl<'a> Object<'a> {
     /// The name of a closure's captured variable, and its layer.
     fn captured(&self) -> Option<(String, usize)> {
         self.path.layers.windows(2).zip(1..).find_map(|(pair, index)| {
-            let (closure, Part::Member(name)) = (&pair[0].type_, &pair[1].part) else {
+            let (closure, Projection::Member(name)) = (&pair[0].type_, &pair[1].part) else {
                 return None;
             };
             let name = match closure.language {

@@ -30,7 +30,7 @@ pub enum Relation {
 
 /// Where a variable, or a piece of it, is.
 #[derive(Clone, Copy)]
-enum Place {
+enum Location {
     Memory(Value),
     Value(Value),
 }
@@ -74,8 +74,8 @@ impl Evaluator<'_> {
         let mut offset = 0u64;
         for (place, size) in self.pieces(local.location.clone(), true) {
             match place {
-                Some(Place::Value(value)) => found(value, Relation::Word(offset)),
-                Some(Place::Memory(address)) => {
+                Some(Location::Value(value)) => found(value, Relation::Word(offset)),
+                Some(Location::Memory(address)) => {
                     if size.is_none() {
                         found(address, Relation::Address);
                     }
@@ -95,11 +95,11 @@ impl Evaluator<'_> {
         &self,
         expression: Expression<Reader>,
         is_outermost: bool,
-    ) -> Vec<(Option<Place>, Option<u64>)> {
+    ) -> Vec<(Option<Location>, Option<u64>)> {
         let (mut pieces, mut stack) = (Vec::new(), Some(Vec::new()));
         let mut is_value = false;
         let place = |stack: Option<Vec<Value>>, is_value| {
-            stack?.pop().map(if is_value { Place::Value } else { Place::Memory })
+            stack?.pop().map(if is_value { Location::Value } else { Location::Memory })
         };
         let operations = expression.operations(self.encoding).map_while(Result::ok);
         for operation in operations.take(MOST_OPERATIONS) {
@@ -133,7 +133,7 @@ impl Evaluator<'_> {
             }
             Operation::FrameOffset { offset } if is_outermost => {
                 let (base, _) = *self.pieces(self.analysis.frame_base.clone()?, false).first()?;
-                let (Place::Memory(base) | Place::Value(base)) = base?;
+                let (Location::Memory(base) | Location::Value(base)) = base?;
                 base.plus(offset)
             }
             Operation::CallFrameCFA => {

@@ -151,7 +151,7 @@ impl Kernel {
     /// What a pass over `part` of 1,024 known words returns, and what it leaves in all of them.
     fn outcome(self, part: std::ops::Range<usize>, pass: Pass) -> Result<(u64, Vec<u64>)> {
         let region = Region::private(8192, Pages::System)?;
-        region.fill(Some(1))?;
+        region.fill(Some(1), || Ok(()))?;
         let sum = self.run(&region[part], pass);
         Ok((sum, region.iter().map(|word| word.load(Relaxed)).collect()))
     }

@@ -165,6 +165,7 @@ fn name_of(lock: &UnnamedLock, symbols: &mut Symbols) -> String {
         None if lock.identity.is_futex() => None,
         None => {
             kernel::lock_name(lock.identity.address, kind, lock.detail, taker, symbols.kernel())
+                .or_else(|| kernel::slab_name(lock.slab_cache.as_deref()?))
         }
     };
     own.unwrap_or_else(|| name::after_function(taker, kind))

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::readers;
 use super::shares::{self, Share};
+use crate::process::comm::thread_name;
 use crate::report::{Address, Site};
 use crate::reports::lock::name;
 use crate::reports::lock::report::{
@@ -15,7 +16,7 @@ use crate::reports::lock::report::{
 };
 use crate::runtimes::native::waits::{Class, LockType, Use, classify};
 use crate::sources::locks::totals::{
-    Futex, Identity, LockTotals, Role, StackTotals, Subtotal, ThreadStack, Weight, thread_name,
+    Futex, Identity, LockTotals, Role, StackTotals, Subtotal, ThreadStack, Weight,
 };
 use crate::sources::locks::{Measured, Options};
 use crate::symbols::Symbols;
@@ -24,6 +25,7 @@ pub struct UnnamedLock {
     pub identity: Identity,
     pub class: Class,
     pub detail: u32,
+    pub slab_cache: Option<String>,
     /// `None` for a kernel lock.
     pub futex: Option<Futex>,
     /// The site that the lock is called after if it has no name, and how long that site waited.
@@ -83,7 +85,8 @@ impl Symboliser<'_> {
         let open_site = lock.open_stack.as_ref().map(|stack| self.site(stack));
         let taker = worst_function(&waiters).unwrap_or((open_site.unwrap_or(first), 0));
         hand_out(&mut parts, waiters, holders);
-        UnnamedLock { identity, class, detail: lock.detail, futex: lock.futex, taker, parts }
+        let LockTotals { detail, slab_cache, futex, .. } = lock;
+        UnnamedLock { identity, class, detail, slab_cache, futex, taker, parts }
     }
 
     fn part(

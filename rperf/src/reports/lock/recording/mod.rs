@@ -14,10 +14,10 @@ use self::lockdep::Lockdep;
 use self::tally::Tally;
 use super::report::{Grouping, Report, SCHEMA, Scope, group};
 use crate::sources::perf_data;
-use crate::sources::perf_data::Source;
+use crate::sources::perf_data::InputFile;
 
 /// Reads what `perf lock record` wrote. `kallsyms` is a copy of the recorded `/proc/kallsyms`.
-pub fn read(source: Source, kallsyms: Option<&Path>) -> Result<Report> {
+pub fn read(source: InputFile, kallsyms: Option<&Path>) -> Result<Report> {
     let (mut contention, mut lockdep) = (Contention::default(), Lockdep::default());
     let (mut tally, mut has_lockdep) = (Tally::default(), None);
     let (mut lost, mut end) = (0, 0);

@@ -36,7 +36,7 @@ pub struct Wait {
 }
 
 /// One thread's dealings with one lock.
-struct Part {
+struct ThreadUse {
     address: u64,
     tid: u32,
     label: Label,
@@ -47,7 +47,7 @@ struct Part {
 
 #[derive(Default)]
 pub struct Tally {
-    parts: Vec<Part>,
+    parts: Vec<ThreadUse>,
     ids: FxHashMap<(u64, u32, Label), PartId>,
     lost: BTreeMap<&'static str, u64>,
 }
@@ -65,7 +65,7 @@ impl Tally {
                 figures.hold_ns = (!HELD_WHILE_SWITCHING.contains(&&**name)).then(Holds::default);
             }
             let waiters = FxHashMap::default();
-            self.parts.push(Part { address, tid, label: label.clone(), figures, waiters });
+            self.parts.push(ThreadUse { address, tid, label: label.clone(), figures, waiters });
             PartId(self.parts.len() - 1)
         })
     }
@@ -145,7 +145,7 @@ impl Wait {
     }
 }
 
-impl Part {
+impl ThreadUse {
     fn to_lock(&self, symbols: &Symbols) -> Lock {
         let comm =
             if self.tid == 0 { Some("swapper".into()) } else { symbols.thread_name(self.tid) };

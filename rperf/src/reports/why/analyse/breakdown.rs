@@ -9,9 +9,9 @@ use super::causes::Row;
 use super::grid::Grid;
 use super::ledger::Ledger;
 use super::waits::Waits;
+use crate::process::comm::thread_name;
 use crate::reports::why::report::{Budget, Dependency, Hotspot, Kind, Slice, ThreadShare};
 use crate::reports::why::timeline::{Occupation, Timeline};
-use crate::sources::locks::totals::thread_name;
 
 const MOST_SLICES: usize = 80;
 /// A slice of fewer instants would be noise.

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::culprits::{self, Weighted};
+use super::delays::Delays;
 use super::grid::Grid;
 use super::ledger::{Account, Charges, Culprit, Ledger};
 use super::peers::coverage;
 use super::roots::Roots;
-use crate::reports::why::report::{Blame, Cause, Kind, Loss};
+use crate::process::comm::thread_name;
+use crate::reports::why::report::{Blame, Cause, Kind, Loss, SLOWER_CPU};
 use crate::reports::why::timeline::{FunctionId, Primitive, ResourceId, Timeline};
-use crate::sources::locks::totals::thread_name;
 
 /// A phase with less than this share of its kind gets no row of its own.
 const LEAST_PHASE: f64 = 0.15;
@@ -30,9 +31,8 @@ struct Rows<'a> {
     roots: &'a Roots<'a>,
     timeline: &'a Timeline,
     grid: Grid,
-    /// How much of the waiting for each thread is because other processes held it back.
-    delays: FxHashMap<u32, f64>,
-    other_processes: String,
+    /// With the name of the row that each is charged to.
+    delays: [(String, Delays); 2],
     /// The name is empty until the culprits of all accounts are known.
     rows: BTreeMap<(Kind, String), Row>,
 }
@@ -40,15 +40,11 @@ struct Rows<'a> {
 pub fn rows<'a>(roots: &'a Roots<'a>, (grid, width): (Grid, usize), ledger: &Ledger) -> Vec<Row> {
     let timeline = roots.waits.timeline;
     let others = other_processes(timeline, ledger);
-    let delays = culprits::delays(&ledger.displaced, width);
-    let mut rows = Rows {
-        roots,
-        timeline,
-        grid,
-        delays,
-        other_processes: others.clone(),
-        rows: BTreeMap::new(),
-    };
+    let delays = [
+        (others.clone(), Delays::by_preemption(&ledger.displaced, width)),
+        (SLOWER_CPU.into(), Delays::by_cpu_speed(&roots.waits, width)),
+    ];
+    let mut rows = Rows { roots, timeline, grid, delays, rows: BTreeMap::new() };
     for (account, charges) in ledger.accounts.iter().filter(|(_, charges)| charges.total() >= 1.0) {
         let name_of = |id: ResourceId| timeline.resources[id].name.clone();
         let (kind, name) = match *account {
@@ -82,7 +78,7 @@ pub fn rows<'a>(roots: &'a Roots<'a>, (grid, width): (Grid, usize), ledger: &Led
             Account::TooFewThreads => (Kind::TooFewThreads, TOO_FEW_THREADS.into()),
             Account::NoDemand => (Kind::NoDemand, "waiting for requests".into()),
             Account::Stopped => {
-                (Kind::Unexplained, "being stopped by a signal or a debugger".into())
+                (Kind::Unexplained, "being stopped by a signal, a debugger or a freezer".into())
             }
             Account::Unexplained => (Kind::Unexplained, "waits of unknown cause".into()),
         };
@@ -125,7 +121,7 @@ impl Rows<'_> {
     /// Divides an account among the kinds of cause that its culprits make.
     fn divide(&mut self, resource: Option<ResourceId>, charges: &Charges) {
         let (roots, timeline) = (self.roots, self.timeline);
-        let culprits = match resource {
+        let mut culprits = match resource {
             Some(id) => culprits::of_resource(roots, self.grid, id, charges),
             None => culprits::of_phase(roots, self.grid, charges),
         };
@@ -141,18 +137,14 @@ impl Rows<'_> {
         }
         let locks = self.locks_by_holder();
         let mut parts = BTreeMap::<(Kind, &str), Weighted>::new();
-        let (kinds, others) =
-            (culprits::kinds(roots, resource, &culprits), self.other_processes.clone());
-        let excused =
-            culprits::excused(timeline, (&culprits, &kinds), charges.total(), &mut self.delays);
-        for ((&(index, share), kind), excused) in culprits.iter().zip(kinds).zip(excused) {
-            let culprit = &(index, share * (1.0 - excused));
-            if excused > 0.0 {
-                parts
-                    .entry((Kind::OtherProcesses, &others))
-                    .or_default()
-                    .push((index, share * excused));
-            }
+        let kinds = culprits::kinds(roots, resource, &culprits);
+        let excused = self.delays.each_mut().map(|(name, delays)| {
+            (name.clone(), delays.excuse(timeline, (&mut culprits, &kinds), charges.total()))
+        });
+        for (name, excused) in excused.iter().filter(|(_, excused)| !excused.is_empty()) {
+            parts.entry((Kind::OtherProcesses, name)).or_default().extend(excused);
+        }
+        for (culprit, kind) in culprits.iter().zip(kinds).filter(|((_, share), _)| *share > 0.0) {
             let function =
                 timeline.path(&timeline.samples[culprit.0]).first().map(|it| it.function);
             // An unfair lock lets some finish early, and the last would have had to queue anyway.

@@ -7,7 +7,7 @@ use super::ledger::Charges;
 use super::peers::{self, Routine};
 use super::roots::Roots;
 use crate::reports::why::report::{Kind, Loss};
-use crate::reports::why::timeline::{ResourceId, Sample, Timeline};
+use crate::reports::why::timeline::{ResourceId, Sample};
 
 /// A short wait is seen at a sample, but seldom at the nearest instant too. It then counts as
 /// this share of the account's mean.
@@ -81,39 +81,4 @@ pub fn kinds(roots: &Roots, resource: Option<ResourceId>, culprits: &Weighted) -
         }
     };
     culprits.iter().map(kind).collect()
-}
-
-/// The core time that others spend waiting for each thread, if other processes held it back more
-/// than its equals.
-pub fn delays(displaced: &FxHashMap<u32, f64>, width: usize) -> FxHashMap<u32, f64> {
-    let all: f64 = displaced.values().sum();
-    let equals = displaced.len().max(width).saturating_sub(1).max(1) as f64;
-    let delay = |own: f64| (own - (all - own) / equals).max(0.0) * (width - 1) as f64;
-    displaced.iter().map(|(tid, own)| (*tid, delay(*own))).collect()
-}
-
-/// For each culprit, the share of its blame that its thread's delay explains. A thread that ends
-/// last because it was preempted had no more work than the others. What is used is taken from
-/// `delays`.
-pub fn excused(
-    timeline: &Timeline,
-    (culprits, kinds): (&Weighted, &[Kind]),
-    total_ns: f64,
-    delays: &mut FxHashMap<u32, f64>,
-) -> Vec<f64> {
-    let uneven = || {
-        let thread = |(index, _): &(usize, f64)| timeline.samples[*index].tid;
-        culprits
-            .iter()
-            .zip(kinds)
-            .map(move |(it, kind)| (*kind == Kind::Imbalance).then(|| (thread(it), it.1)))
-    };
-    let mut shares = FxHashMap::<u32, f64>::default();
-    uneven().flatten().for_each(|(tid, share)| *shares.entry(tid).or_default() += share * total_ns);
-    for (tid, blame) in &mut shares {
-        let delay = delays.entry(*tid).or_default();
-        let used = delay.min(*blame);
-        (*delay, *blame) = (*delay - used, used / *blame);
-    }
-    uneven().map(|culprit| culprit.map_or(0.0, |(tid, _)| shares[&tid])).collect()
 }

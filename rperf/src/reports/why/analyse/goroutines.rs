@@ -3,7 +3,7 @@
 
 use super::grid::Grid;
 use super::waits::Waits;
-use crate::reports::why::timeline::{GoroutineLock, Occupation, Sample, Timeline};
+use crate::reports::why::timeline::{GoroutineLock, Occupation};
 
 pub struct Queue<'a> {
     pub lock: &'a GoroutineLock,
@@ -13,10 +13,6 @@ pub struct Queue<'a> {
     pub goroutines: f64,
 }
 
-pub fn runs_in_holder(timeline: &Timeline, lock: &GoroutineLock, sample: &Sample) -> bool {
-    timeline.path(sample).iter().any(|call| lock.holders.contains(&call.function))
-}
-
 /// `is_still` says by instant whether none of the subject's threads runs.
 pub fn queues<'a>(waits: &Waits<'a>, grid: Grid, is_still: &[bool]) -> Vec<Queue<'a>> {
     let timeline = waits.timeline;
@@ -24,7 +20,7 @@ pub fn queues<'a>(waits: &Waits<'a>, grid: Grid, is_still: &[bool]) -> Vec<Queue
         let mut is_held = is_still.to_vec();
         for (_, sample) in waits.samples() {
             if sample.occupation == Occupation::Calling(lock.resource)
-                || runs_in_holder(timeline, lock, sample)
+                || timeline.runs_in_holder(sample, lock)
             {
                 let half = timeline.sample_ns / 2;
                 is_held[grid.within(sample.time.saturating_sub(half), sample.time + half)]

@@ -8,6 +8,7 @@ mod breakdown;
 mod busy;
 mod causes;
 mod culprits;
+mod delays;
 mod goroutines;
 mod grid;
 mod idle;

@@ -35,6 +35,8 @@ struct Task {
     routine: &'static str,
     steps: Vec<Step>,
     next: usize,
+    /// How long its work takes, against the usual.
+    percent: u64,
     cpu: Option<(u32, u64)>,
     /// The wait that it is in.
     wait: Option<Wait>,
@@ -97,10 +99,23 @@ impl Machine {
             let (id, thread) =
                 (self.tasks.len(), Thread { pid: 1, is_target: true, ..Thread::default() });
             self.timeline.schedule.threads.insert(id as u32, thread);
-            self.tasks.push(Task { routine, steps: steps.into(), next: 0, cpu: None, wait: None });
+            self.tasks.push(Task {
+                routine,
+                steps: steps.into(),
+                next: 0,
+                percent: 100,
+                cpu: None,
+                wait: None,
+            });
             self.begin_wait(id, None);
             self.ready.push_back(id);
         }
+        self
+    }
+
+    /// Gives the last thread a CPU on which all takes so many percent as long.
+    pub fn slow_down(mut self, percent: u64) -> Self {
+        self.tasks.last_mut().expect("there is a thread").percent = percent;
         self
     }
 
@@ -184,7 +199,8 @@ impl Machine {
     }
 
     fn work(&mut self, id: usize, function: &str, us: u64) {
-        let end = self.now + self.about(us);
+        let percent = self.tasks[id].percent;
+        let end = self.now + self.about(us) * percent / 100;
         for tick in self.now.div_ceil(SAMPLE_NS)..end.div_ceil(SAMPLE_NS) {
             let (site, time) = (self.site(function, self.tasks[id].routine), tick * SAMPLE_NS);
             let sample = Sample {
@@ -193,6 +209,7 @@ impl Machine {
                 site,
                 occupation: Occupation::Work,
                 is_streaming: false,
+                reference_ns: 4 * percent as u32,
             };
             self.timeline.samples.push(sample);
         }

@@ -140,6 +140,22 @@ fn a_barrier_is_no_lock_whatever_it_is_built_from() {
 }
 
 #[test]
+fn a_slower_cpu_is_told_from_more_work() {
+    let with_last_thread = |us| {
+        let machine = Machine::new(64, 3)
+            .resource("round", Primitive::Barrier, 0)
+            .threads(63, "solve", &[Work("row", 8000), Meet("round", 64)])
+            .threads(1, "solve", &[Work("row", us), Meet("round", 64)]);
+        report(machine.slow_down(200), 600)
+    };
+    let even = with_last_thread(8000);
+    assert!(even.causes.iter().all(|cause| cause.minor), "{:#?}", even.causes[0]);
+    assert_eq!((&*even.causes[0].name, even.causes[0].cores as u32), ("a slower CPU", 31));
+    // At the others' speed, half of the time would be left, and they would idle for half of that.
+    check(&with_last_thread(16_000).causes[0], (Kind::Imbalance, "row"), 15.75, "row");
+}
+
+#[test]
 fn a_phase_of_one_thread_is_serial() {
     let machine = Machine::new(64, 4)
         .resource("round", Primitive::Signal, 0)

@@ -2,7 +2,6 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::goroutines::runs_in_holder;
 use crate::reports::why::timeline::{
     Occupation, Primitive, ResourceId, Sample, Subject, Timeline, Wait,
 };
@@ -108,7 +107,7 @@ impl<'a> Waits<'a> {
         }
         for lock in &self.timeline.goroutine_locks {
             let holding =
-                self.work().filter(|(_, sample)| runs_in_holder(self.timeline, lock, sample));
+                self.work().filter(|(_, sample)| self.timeline.runs_in_holder(sample, lock));
             let holding = Vec::from_iter(holding.map(|(index, _)| index));
             self.usage[lock.resource].awaited.extend(holding);
         }

@@ -11,7 +11,8 @@ const SPINNING: [&str; 7] = [
     "optimistic_spin",
     "kvm_wait",
 ];
-const SLEEPING_LOCKS: [&str; 7] = [
+const SLEEPING_LOCKS: [&str; 8] = [
+    "rtlock_slowlock",
     "rwsem_down",
     "mutex_lock",
     "rt_mutex_slowlock",

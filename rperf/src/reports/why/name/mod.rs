@@ -16,10 +16,10 @@ use super::report::Kind;
 use super::timeline::{Occupation, Sample, SharedLine, Timeline, WaitPoint};
 use crate::decode::spin::Role;
 use crate::process::Stack;
+use crate::process::comm::thread_name;
 use crate::reports::c2c::report::{CostlySite, Verdict};
 use crate::reports::{c2c, lock};
 use crate::runtimes::Activity;
-use crate::sources::locks::totals::thread_name;
 use crate::sources::profile::{Doing, Instruction, Samples};
 use crate::sources::scheduler::allowance::Throttling;
 use crate::sources::scheduler::schedule::Schedule;
@@ -95,6 +95,7 @@ pub fn timeline(
             site,
             occupation,
             is_streaming: doing.instruction == Instruction::Streaming,
+            reference_ns: sample.reference_ns,
         }
     };
     let named_samples =

@@ -105,6 +105,9 @@ impl Resources {
                 self.remember(data, id);
                 (id, word_of(data))
             }
+            (Awaited::NamedLock(lock), _) => {
+                (self.intern(&lock.name, Primitive::Lock, "postgres"), lock.id)
+            }
             (Awaited::FileLock(file), _) => {
                 (self.intern(&file.name, Primitive::Lock, "file lock"), file.id)
             }

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_RAW, PERF_TYPE_TRACEPOINT};
 
 use super::event::{CoreKind, Event, Group, Modifiers, PmuEvent, Reach};
-use super::matching::{did_you_mean, fits};
 use super::names::{self, Generic};
 use super::{syntax, topdown};
 use crate::exit::Usage;
 use crate::kernel::pmu::tracefs::Tracefs;
 use crate::kernel::pmu::{Encoding, Pmu, Pmus, raw};
+use crate::output::pattern::{did_you_mean, fits};
 
 /// The times that rperf takes itself.
 pub const TIMES: [&str; 3] = ["duration_time", "user_time", "system_time"];

@@ -14,6 +14,7 @@ use super::queues::{Lock, Queues, Sleeper};
 use super::recent::{Finding, Recent};
 use super::uprobes::Uprobes;
 use crate::kernel::{self, memory};
+use crate::process::comm::comm_words;
 use crate::process::{LATEST, SpaceId, Stack};
 use crate::recorder::Session;
 use crate::runtimes::go::semaphores;
@@ -22,7 +23,7 @@ use crate::runtimes::native::waits::{Class, LockType, Use};
 use crate::sources::locks::open_waits::BlockedThread;
 use crate::sources::locks::options::Options;
 use crate::sources::locks::totals::{
-    Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight, comm_words,
+    Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight,
 };
 use crate::target::name_of;
 

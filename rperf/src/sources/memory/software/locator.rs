@@ -12,7 +12,7 @@ use crate::decode::plan::{Doubt, Plan, REACH, Step};
 use crate::decode::spin::{Role, Spin};
 use crate::decode::{self, Architecture};
 use crate::kernel::memory;
-use crate::process::{Code, Data, Processes, SpaceId};
+use crate::process::{Data, Processes, SpaceId};
 use crate::sources::memory::access::{Access, Evidence, Memory};
 
 /// Each cache is emptied when it has this many entries.
@@ -204,7 +204,8 @@ impl Locator {
             }
         }
         let architecture = self.kernel.of_thread(&sample.registers)?;
-        let from_file = code_in_file(processes.code_at(sample.pid, sample.time, ip), processes);
+        let at = processes.code_at(sample.pid, sample.time, ip);
+        let from_file = processes.code_around(at, REACH);
         let valid_until = from_file.as_ref().map_or(sample.time + JIT_PLAN_LIFE_NS, |_| u64::MAX);
         let bytes = from_file.or_else(|| code_in_memory(sample.pid, ip));
         let code = bytes.as_ref().and_then(|(before, bytes)| {
@@ -226,14 +227,7 @@ impl Locator {
     }
 }
 
-/// The code around an instruction, and how many of its bytes come before that.
-fn code_in_file(code: Code, processes: &Processes) -> Option<(u64, Vec<u8>)> {
-    let Code::File { offset, .. } = code else { return None };
-    let before = offset.min(REACH);
-    Some((before, processes.code_bytes(code.offset_by(-(before as i64)), before + REACH)?))
-}
-
-/// The same for a JIT's code, the vDSO's or a 32-bit program's, while the process lives.
+/// As `Processes::code_around`, for a JIT's code, the vDSO's or a 32-bit program's, while the process lives.
 fn code_in_memory(pid: u32, ip: u64) -> Option<(u64, Vec<u8>)> {
     // The page before may not be mapped.
     [REACH, (ip % SMALLEST_PAGE).min(REACH)].into_iter().find_map(|before| {
