@@ -17,7 +17,9 @@ const SAFEPOINT: &str = "[safepoint operation]";
 const OWN_THREADS: &[(&[&str], &str)] = &[
     (&["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread"], COMPILER),
     (&["GC Thread", "G1 ", "ZWorker", "ZDriver", "XWorker", "XDriver", "Shenandoah"], COLLECTOR),
-    (&["VM Thread"], SAFEPOINT),
+    (&["ZDirector", "ZUncommitter", "ZUnmapper", "StringDedup"], COLLECTOR),
+    (&["XDirector", "XUncommitter", "XUnmapper"], COLLECTOR),
+    (&["VM Thread", "RuntimeWorker", "Safepoint Clean"], SAFEPOINT),
 ];
 
 const PAUSES: &[&str] = &[
@@ -30,6 +32,10 @@ const PAUSES: &[&str] = &[
     "VM_Heap_Sync_Operation::doit_prologue",
     "GCLocker::",
     "ZPageAllocator::alloc_page_stall",
+    // ZGC without generations, in JDK 21 to 23.
+    "XPageAllocator::alloc_page_stall",
+    "ShenandoahPacer::pace_for_alloc",
+    "ShenandoahPacer::wait",
     "ShenandoahControlThread::handle_alloc_failure",
     "ShenandoahController::handle_alloc_failure",
 ];
@@ -225,6 +231,25 @@ mod tests {
             let wait = FutexWait { frames: &frames, kind: kind::FUTEX, value: 0, variable: None };
             assert_eq!(classify(&wait, true).class.type_name(), expected, "{callers}");
         }
+    }
+
+    #[test]
+    fn a_stalled_allocation_is_a_pause() {
+        for stall in [
+            "ZPageAllocator::alloc_page_stall",
+            "XPageAllocator::alloc_page_stall",
+            "ShenandoahPacer::wait",
+        ] {
+            assert_eq!(activity(&frames(&format!("{stall} app.put"))), Activity::Pause, "{stall}");
+        }
+    }
+
+    #[test]
+    fn own_threads_are_known_by_the_name_that_the_kernel_keeps() {
+        assert_eq!(root_of(b"Safepoint Clean"), Some(SAFEPOINT));
+        assert_eq!(root_of(b"RuntimeWorker#0"), Some(SAFEPOINT));
+        assert_eq!(root_of(b"ZDirector"), Some(COLLECTOR));
+        assert_eq!(root_of(b"main"), None);
     }
 
     #[test]
