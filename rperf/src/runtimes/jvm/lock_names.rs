@@ -130,13 +130,12 @@ fn name(vm: &Vm, taker: Option<&JavaFrame>, class: Option<&str>) -> Option<Name>
 
 fn variable(vm: &Vm, taker: &JavaFrame, class: Option<&str>) -> Option<String> {
     let (method, owner) = (&taker.method, without_package(&taker.method.class));
-    let field = |index: u16, suffix: &str| {
+    let field = |origin: Origin, index: u16, suffix: &str| {
         let field = method.pool.field(vm, index.into())?;
         let declared = field.descriptor.trim_start_matches('[').strip_prefix('L')?;
         let declared = declared.trim_end_matches(';').rsplit('/').next()?;
+        is_the_lock(origin, declared, class).then_some(())?;
         let class = class.unwrap_or(declared);
-        // A thread that awaited a condition goes on to wait for its lock, which is another field.
-        (declared != CONDITION || class == CONDITION).then_some(())?;
         Some(format!("{}.{}{suffix} ({class})", without_package(&field.class), field.name))
     };
     let origin = match taker.position {
@@ -150,10 +149,45 @@ fn variable(vm: &Vm, taker: &JavaFrame, class: Option<&str>) -> Option<String> {
     match origin {
         Origin::This if method.is_static() => None,
         Origin::This => Some(format!("{owner}.this ({})", class.unwrap_or(owner))),
-        Origin::Field(index) | Origin::Through(index) => field(index, ""),
-        Origin::Element(index) => field(index, "[]"),
+        Origin::Field(index) | Origin::Through(index) => field(origin, index, ""),
+        Origin::Element(index) => field(origin, index, "[]"),
         Origin::Constant(index) => {
             Some(format!("{}.class", without_package(&method.pool.class_name(vm, index.into())?)))
+        }
+    }
+}
+
+/// Whether a field of the class `declared` can stand for the awaited object, of `class`.
+fn is_the_lock(origin: Origin, declared: &str, class: Option<&str>) -> bool {
+    match (origin, declared) {
+        // Any other field may be the argument, as in `locks.get(key)`.
+        (Origin::Through(_), _) => declared.contains("Lock"),
+        // A thread that awaited a condition goes on to wait for its lock, which is another field.
+        (_, CONDITION) => class.is_none_or(|class| class == CONDITION),
+        // The last argument of a timed wait.
+        (_, "TimeUnit" | "Date") => class == Some(declared),
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_argument_does_not_name_a_lock() {
+        let (field, through, mutex) = (Origin::Field(1), Origin::Through(1), Some("ReentrantLock"));
+        for (origin, declared, class, expected) in [
+            (field, "Lock", mutex, true),
+            (field, "TimeUnit", mutex, false),
+            (field, "TimeUnit", None, false),
+            (field, "Date", Some("Date"), true),
+            (field, CONDITION, None, true),
+            (field, CONDITION, mutex, false),
+            (through, "ReadWriteLock", Some("ReentrantReadWriteLock"), true),
+            (through, "String", mutex, false),
+        ] {
+            assert_eq!(is_the_lock(origin, declared, class), expected, "{origin:?} {declared}");
         }
     }
 }
