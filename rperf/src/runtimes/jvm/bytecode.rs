@@ -3,7 +3,10 @@
 //! This needs nothing of the Java heap, whose objects move. The bytecode is the JVM's own copy, in
 //! which it has replaced some instructions by faster ones.
 
+use rustc_hash::FxHashSet;
+
 pub const MONITORENTER: u8 = 194;
+const GOTO: u8 = 167;
 
 /// Where a reference came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +40,8 @@ enum Instruction {
 /// Of the object that the instruction at `bci` locks, or calls a method of.
 pub fn origin_of_lock(bytecode: &[u8], bci: u16) -> Option<Origin> {
     use Instruction::*;
-    let all = decode(bytecode)?;
-    let at = all.iter().position(|(start, _)| *start == usize::from(bci))?;
+    let all = split_at_joins(bytecode, decode(bytecode)?);
+    let at = all.iter().rposition(|(start, _)| *start == usize::from(bci))?;
     let all: Vec<_> = all.into_iter().map(|(_, instruction)| instruction).collect();
     let before = match &all[..=at] {
         [before @ .., Duplicate, StoreReference(_), MonitorEnter] => before,
@@ -55,6 +58,24 @@ pub fn origin_of_lock(bytecode: &[u8], bci: u16) -> Option<Origin> {
     // A variable that is set twice may hold either value.
     let store = stores.next().filter(|_| stores.next().is_none())?;
     last_result(&all[..store])
+}
+
+/// Puts an `Other` before each target of a `goto`. A value that arrives there, as that of
+/// `flag ? a : b` does, need not be from the instruction before.
+fn split_at_joins(bytecode: &[u8], all: Vec<(usize, Instruction)>) -> Vec<(usize, Instruction)> {
+    let target = |&(start, _): &(usize, Instruction)| match bytecode[start..] {
+        [GOTO, high, low, ..] => start.checked_add_signed(i16::from_be_bytes([high, low]).into()),
+        _ => None,
+    };
+    let joins: FxHashSet<usize> = all.iter().filter_map(target).collect();
+    let mut split = Vec::new();
+    for (start, instruction) in all {
+        if joins.contains(&start) {
+            split.push((start, Instruction::Other));
+        }
+        split.push((start, instruction));
+    }
+    split
 }
 
 fn last_result(instructions: &[Instruction]) -> Option<Origin> {
@@ -146,6 +167,9 @@ mod tests {
             (&[178, 7, 0, 182, 2, 0, 182, 1, 0], 6, Some(Origin::Through(7))),
             (&[18, 9, 89, 75, MONITORENTER], 4, Some(Origin::Constant(9))),
             (&[42, 89, 76, MONITORENTER], 3, Some(Origin::This)),
+            (&[GOTO, 0, 3, 178, 7, 0, 182, 1, 0], 6, field),
+            // Either of two fields.
+            (&[27, 153, 0, 9, 178, 7, 0, GOTO, 0, 6, 178, 8, 0, 182, 1, 0], 13, None),
             // A parameter, a variable that is set twice, and the middle of an instruction.
             (&[43, 89, 77, MONITORENTER], 3, None),
             (&[178, 7, 0, 76, 178, 8, 0, 76, 43, 182, 1, 0], 9, None),
