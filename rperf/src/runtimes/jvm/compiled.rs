@@ -29,8 +29,10 @@ pub struct Compiled {
     scopes: u64,
     /// The methods that scopes refer to.
     metadata: u64,
-    /// What a frame returns to once it is deoptimised, and where it then keeps its real address.
-    deoptimised: Option<(u64, u64)>,
+    /// What a frame may return to once it is deoptimised.
+    deopt_handlers: Vec<u64>,
+    /// Where the frame then keeps its real address.
+    original_slot: Option<u64>,
     chains: RefCell<FxHashMap<u32, Rc<[JavaFrame]>>>,
     monitor_sites: OnceCell<Vec<Rc<[JavaFrame]>>>,
 }
@@ -90,13 +92,6 @@ impl Compiled {
     pub fn read(vm: &Vm, methods: &mut Methods, start: u64) -> Option<Self> {
         let method = vm.pointer(start, vm.either("CompiledMethod::_method", "nmethod::_method"))?;
         let sections = Sections::read(vm, start)?;
-        let handler = if vm.has("CompiledMethod::_deopt_handler_begin") {
-            vm.get(start, "CompiledMethod::_deopt_handler_begin")
-        } else {
-            let field =
-                vm.either("nmethod::_deopt_handler_offset", "nmethod::_deopt_handler_entry_offset");
-            vm.get(start, field).map(|offset| start.wrapping_add(offset))
-        };
         Some(Self {
             start,
             compile_id: vm.get(start, "nmethod::_compile_id")?,
@@ -105,7 +100,8 @@ impl Compiled {
             described: sections.described(vm).unwrap_or_default(),
             scopes: sections.scopes,
             metadata: sections.metadata,
-            deoptimised: handler.zip(vm.get(start, "nmethod::_orig_pc_offset")),
+            deopt_handlers: deopt_handlers(vm, start),
+            original_slot: vm.get(start, "nmethod::_orig_pc_offset"),
             chains: RefCell::default(),
             monitor_sites: OnceCell::new(),
         })
@@ -117,7 +113,7 @@ impl Compiled {
 
     /// The offset in its frame of the address that `returns_to` stands for, if it is a stand-in.
     pub fn original_address_slot(&self, returns_to: u64) -> Option<u64> {
-        self.deoptimised.filter(|(handler, _)| *handler == returns_to).map(|(_, slot)| slot)
+        self.original_slot.filter(|_| self.deopt_handlers.contains(&returns_to))
     }
 
     fn first_from(&self, address: u64) -> Option<(u64, u32)> {
@@ -205,6 +201,19 @@ impl Compiled {
     }
 }
 
+/// JDK 17 to 25 have a second one, for a frame that has called a method handle.
+fn deopt_handlers(vm: &Vm, start: u64) -> Vec<u64> {
+    let fields = [
+        (0, "CompiledMethod::_deopt_handler_begin"),
+        (0, "CompiledMethod::_deopt_mh_handler_begin"),
+        (start, "nmethod::_deopt_handler_offset"),
+        (start, "nmethod::_deopt_mh_handler_offset"),
+        (start, "nmethod::_deopt_handler_entry_offset"),
+    ];
+    let present = fields.into_iter().filter(|(_, field)| vm.has(field));
+    present.filter_map(|(base, field)| Some(base.wrapping_add(vm.get(start, field)?))).collect()
+}
+
 /// The outer frames that two chains share. Where they part within one method, it has no line.
 fn common_callers(first: &[JavaFrame], second: &[JavaFrame]) -> Rc<[JavaFrame]> {
     let mut shared = Vec::new();
@@ -220,4 +229,19 @@ fn common_callers(first: &[JavaFrame], second: &[JavaFrame]) -> Rc<[JavaFrame]> 
         }
     }
     shared.into_iter().rev().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::memory::Memory;
+    use super::*;
+
+    #[test]
+    fn both_deopt_handlers_are_found() {
+        let page = |_: u64| Some((1..=512u64).flat_map(u64::to_le_bytes).collect());
+        let names = ["nmethod::_deopt_handler_offset", "nmethod::_deopt_mh_handler_offset"];
+        let vm = Vm::made_up(Memory::new(page), &names, 0);
+        assert_eq!(deopt_handlers(&vm, 4096), [4097, 4098]);
+        assert_eq!(vm.missing(), None);
+    }
 }
