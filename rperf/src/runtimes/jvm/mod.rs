@@ -41,6 +41,8 @@ use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const VIRTUAL_THREADS_SINCE: u64 = 19;
+/// Value classes, which come after it, renumber the JVM's own bytecodes.
+const NEWEST_KNOWN: u64 = 27;
 const LIST_THREADS_EVERY: Duration = Duration::from_millis(200);
 /// In a library's full symbol table, and not among its exports.
 const HIDDEN_SYMBOL: &str = "_ZN7Threads18_number_of_threadsE";
@@ -226,6 +228,11 @@ impl Runtime for Jvm {
         if self.started.is_some() && !self.registration.is_entered() {
             spots.push(format!(
                 "there are too many JVMs to follow the locks of {jvm}: its waits are estimates"
+            ));
+        }
+        if self.started.is_some() && self.version > Some(NEWEST_KNOWN) {
+            spots.push(format!(
+                "{jvm} is newer than rperf knows: its stacks may be cut, and its locks misnamed"
             ));
         }
         if self.has_virtual_threads {
