@@ -186,6 +186,7 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
         #[test]
         fn decoded_instructions_lie_in_order(bytecode: Vec<u8>, bci in 0..100u16) {
             origin_of_lock(&bytecode, bci);

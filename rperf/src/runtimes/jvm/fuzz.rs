@@ -1,27 +1,33 @@
 //! Reads a JVM whose every structure is made up, and damaged at random.
 
+use proptest::collection::vec;
 use proptest::prelude::*;
 use rperf_common::key::key_of;
+use rperf_common::lock::{FutexCall, kind};
 use rperf_common::user_stack::UserRegisters;
 
 use super::classes::Class;
 use super::code_cache::{CodeCache, Content};
 use super::compiled::Compiled;
 use super::heap::Heap;
+use super::lock_names::LockNames;
 use super::memory::Memory;
-use super::methods::Methods;
+use super::methods::{JavaFrame, Methods, Position};
+use super::registration;
 use super::threads::{self, ThreadFields};
 use super::vm::Vm;
 use super::walk::{Doing, Walk};
+use crate::process::Code;
 
 /// Each page is any kind of structure, since each field has an offset of its own in it.
 const PAGE: u64 = 4096;
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 8] = [
     include_str!("classes.rs"),
     include_str!("code_cache.rs"),
     include_str!("compiled.rs"),
     include_str!("heap.rs"),
     include_str!("methods.rs"),
+    include_str!("registration.rs"),
     include_str!("threads.rs"),
     include_str!("vm.rs"),
 ];
@@ -62,6 +68,7 @@ fn read_everything(seed: u64, damage: u8) -> usize {
     let vm = &Vm::made_up(Memory::new(page), &names, PAGE);
     let (mut methods, heap) = (Methods::default(), Heap(Default::default()));
     let mut named = 0;
+    Heap::read(vm);
     for at in (1..4).map(|page| page * PAGE) {
         named += usize::from(methods.get(vm, at).is_some_and(|method| {
             method.pool.field(vm, 1);
@@ -71,6 +78,18 @@ fn read_everything(seed: u64, damage: u8) -> usize {
         let all = threads::all(vm).unwrap_or_default();
         threads::monitor_owner(vm, &heap, &all[..all.len().min(8)], at);
         ThreadFields::read(vm).and_then(|fields| fields.lock_owner(vm, &heap, at));
+        threads::own_pointer_offset(vm, &all);
+        let fields = ThreadFields::read(vm);
+        if let Some(layout) = fields.and_then(|it| registration::layout(vm, &heap, &it, 0)) {
+            layout.awaited(at, |address| vm.word(address).unwrap_or(0));
+        }
+        if let Some(method) = methods.get(vm, at) {
+            let (mut locks, code) = (LockNames::default(), Code::Kernel(at));
+            let frame = JavaFrame { method, position: Position::At(seed as u16 % 8) };
+            locks.note(vec![(code, frame)], None);
+            let call = FutexCall { address: at, kind: kind::JAVA_MONITOR, value: at as u32 };
+            locks.get(vm, &heap, &call, &[code]);
+        }
         if let Some(compiled) = Compiled::read(vm, &mut methods, at) {
             assert!(compiled.frames_near(vm, &mut methods, at).len() <= 64);
             compiled.frames_in_monitor(vm, &mut methods, &[]);
@@ -87,15 +106,61 @@ fn read_everything(seed: u64, damage: u8) -> usize {
     named
 }
 
+/// Opens tables with one type and one field, and reads that field. `damage` replaces words.
+fn read_by_tables(damage: &[(usize, u64)]) -> Option<u64> {
+    let at = |word: u64| PAGE + 8 * word;
+    let exports = [
+        ("Types", at(12)),
+        ("TypeEntryArrayStride", 16),
+        ("TypeEntryTypeNameOffset", 0),
+        ("TypeEntrySizeOffset", 8),
+        ("Structs", at(16)),
+        ("StructEntryArrayStride", 48),
+        ("StructEntryTypeNameOffset", 0),
+        ("StructEntryFieldNameOffset", 8),
+        ("StructEntryTypeStringOffset", 16),
+        ("StructEntryIsStaticOffset", 24),
+        ("StructEntryOffsetOffset", 32),
+        ("StructEntryAddressOffset", 40),
+    ];
+    let mut words = Vec::from_iter(exports.map(|(_, value)| value));
+    words.extend([at(28), 2, 0, 0]);
+    words.extend([at(29), at(30), at(28), 0, 4, 0, 0, 0, 0, 0, 0, 0]);
+    words.extend([*b"u2\0\0\0\0\0\0", *b"Symbol\0\0", *b"_length\0"].map(u64::from_le_bytes));
+    words.resize(PAGE as usize / 8, 0);
+    for &(index, value) in damage {
+        words[index] = value;
+    }
+    let bytes = Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes));
+    let memory = Memory::new(move |start| (start == PAGE).then(|| bytes.clone()));
+    let symbol = |name: &str| {
+        let name = name.strip_prefix("gHotSpotVM")?;
+        exports.iter().position(|(export, _)| *export == name).map(|index| at(index as u64))
+    };
+    Vm::open(memory, &symbol)?.get(at(29), "Symbol::_length")
+}
+
+#[test]
+fn a_field_is_read_at_its_offset_and_width() {
+    assert_eq!(read_by_tables(&[]), Some(u64::from(u16::from_le_bytes(*b"ol"))));
+}
+
 #[test]
 fn the_made_up_structures_get_as_far_as_names() {
     assert!((0..16).any(|seed| read_everything(seed, 0) > 0));
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 2, ..Default::default() })]
+    #![proptest_config(crate::seeded_cases(128))]
     #[test]
     fn damage_costs_only_names(seed: u64, damage in 0..64u8) {
         read_everything(seed, damage);
+    }
+
+    #[test]
+    fn damaged_tables_cost_only_fields(
+        damage in vec((0..31usize, prop_oneof![0..64u64, PAGE..2 * PAGE, any::<u64>()]), 1..4),
+    ) {
+        read_by_tables(&damage);
     }
 }

@@ -71,6 +71,7 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
         #[test]
         fn integers_of_both_encodings_are_read(value: u32, shift in 0..32) {
             let value = value >> shift;

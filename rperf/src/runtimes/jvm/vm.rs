@@ -59,9 +59,18 @@ impl Vm {
     #[cfg(test)]
     pub fn made_up(memory: Memory, names: &[&str], size: u64) -> Self {
         let is_static = |name: &str| {
-            ["::_code", "::_heaps", "_return_address", "_thread_list", "_version", ")]"]
-                .iter()
-                .any(|end| name.ends_with(end))
+            [
+                "::_code",
+                "::_heaps",
+                "::flags",
+                "::numFlags",
+                "_return_address",
+                "_thread_list",
+                "_version",
+                ")]",
+            ]
+            .iter()
+            .any(|end| name.ends_with(end))
         };
         let field = |(index, name): (u64, &&str)| {
             let offset = 8 * index + if is_static(name) { size } else { 0 };
