@@ -9,7 +9,7 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 /// Whose activity an event sees.
 #[derive(Clone, Copy, Debug)]
-pub enum EventScope<'a> {
+pub enum PerfTarget<'a> {
     /// Everything on one CPU.
     Cpu(u32),
     /// One thread, on one CPU or on all.
@@ -18,7 +18,7 @@ pub enum EventScope<'a> {
     Cgroup { folder: BorrowedFd<'a>, cpu: u32 },
 }
 
-impl EventScope<'_> {
+impl PerfTarget<'_> {
     pub fn cpu(&self) -> Option<u32> {
         match *self {
             Self::Cpu(cpu) | Self::Cgroup { cpu, .. } => Some(cpu),
@@ -32,15 +32,15 @@ pub struct PerfEvent(File);
 impl PerfEvent {
     pub fn open(
         attr: &perf_event_attr,
-        place: EventScope,
+        place: PerfTarget,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
         let mut attr = *attr;
         attr.size = size_of::<perf_event_attr>() as u32;
         let (pid, flags) = match place {
-            EventScope::Cpu(_) => (-1, 0),
-            EventScope::Thread { tid, .. } => (tid as i32, 0),
-            EventScope::Cgroup { folder, .. } => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
+            PerfTarget::Cpu(_) => (-1, 0),
+            PerfTarget::Thread { tid, .. } => (tid as i32, 0),
+            PerfTarget::Cgroup { folder, .. } => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
         };
         let cpu = place.cpu().map_or(-1, |cpu| cpu as i32);
         let leader = leader.map_or(-1, AsRawFd::as_raw_fd);

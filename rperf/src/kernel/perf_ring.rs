@@ -14,7 +14,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use tokio::io::unix::AsyncFd;
 
 use super::id_list::online_cpus;
-use super::perf_event::{EventScope, PerfEvent};
+use super::perf_event::{PerfEvent, PerfTarget};
 use super::record::RawRecord;
 
 /// One event's ring. The kernel never overwrites unread records: it counts them as lost.
@@ -106,7 +106,7 @@ impl Rings {
     /// Opens an event that can be asked for [`Rings::dropped`], where the kernel allows it.
     pub fn open_event(
         attr: &perf_event_attr,
-        place: EventScope,
+        place: PerfTarget,
         leader: Option<&PerfEvent>,
     ) -> io::Result<PerfEvent> {
         let counting = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..*attr };
@@ -227,7 +227,7 @@ mod tests {
         let (room, mut records) = (page / 24, Vec::with_capacity(8 * page));
         let mut memory = memmap2::MmapMut::map_anon(5 * room * page).unwrap();
         memory.advise(memmap2::Advice::NoHugePage).ok();
-        let event = PerfEvent::open(&attr, EventScope::Thread { tid: 0, cpu: None }, None).unwrap();
+        let event = PerfEvent::open(&attr, PerfTarget::Thread { tid: 0, cpu: None }, None).unwrap();
         let mut ring = Ring::map(&event, 1).unwrap();
         for index in 0..5 * room {
             memory[index * page] = 1;

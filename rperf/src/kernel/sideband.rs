@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings as sys;
 
 use super::id_list::IdList;
 use super::now;
-use super::perf_event::EventScope;
+use super::perf_event::PerfTarget;
 use super::perf_ring::Rings;
 use super::record::{Fields, RawRecord, until_nul};
 
@@ -120,7 +120,7 @@ pub struct Sideband {
 
 impl Sideband {
     /// Each place must name a CPU. Threads are followed into their children.
-    pub fn open(places: &[EventScope]) -> io::Result<Self> {
+    pub fn open(places: &[PerfTarget]) -> io::Result<Self> {
         let cpus = IdList::from_iter(places.iter().filter_map(|place| place.cpu())).len();
         let bytes =
             (ALL_RINGS_BYTES / cpus.next_power_of_two()).clamp(LEAST_RING_BYTES, MOST_RING_BYTES);
@@ -165,7 +165,7 @@ impl Sideband {
     }
 }
 
-fn attributes(place: &EventScope) -> sys::perf_event_attr {
+fn attributes(place: &PerfTarget) -> sys::perf_event_attr {
     let mut attr = sys::perf_event_attr {
         type_: sys::PERF_TYPE_SOFTWARE,
         config: sys::PERF_COUNT_SW_DUMMY.into(),
@@ -177,7 +177,7 @@ fn attributes(place: &EventScope) -> sys::perf_event_attr {
     attr.set_sample_id_all(1);
     attr.set_exclude_kernel(1);
     attr.set_exclude_hv(1);
-    attr.set_inherit(matches!(place, EventScope::Thread { .. }).into());
+    attr.set_inherit(matches!(place, PerfTarget::Thread { .. }).into());
     attr.set_mmap(1);
     attr.set_mmap2(1);
     attr.set_mmap_data(1);

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use tokio::time::{Instant, timeout_at};
 
 use crate::kernel::id_list::{IdList, online_cpus};
-use crate::kernel::perf_event::EventScope;
+use crate::kernel::perf_event::PerfTarget;
 use crate::kernel::sideband::{Change, Event, Map, Sideband};
 use crate::kernel::{memory, now};
 use crate::process::Processes;
@@ -218,10 +218,10 @@ impl Processes {
 /// context switch. Events on threads need less privilege, and other processes cannot flood them.
 fn open_sideband(scope: &Scope, cpus: &[u32]) -> io::Result<Sideband> {
     let on_threads = || {
-        let places = |tid| cpus.iter().map(move |cpu| EventScope::Thread { tid, cpu: Some(*cpu) });
+        let places = |tid| cpus.iter().map(move |cpu| PerfTarget::Thread { tid, cpu: Some(*cpu) });
         Sideband::open(&scope.threads().into_iter().flat_map(places).collect::<Vec<_>>())
     };
-    let on_cpus = || Sideband::open(&cpus.iter().copied().map(EventScope::Cpu).collect::<Vec<_>>());
+    let on_cpus = || Sideband::open(&cpus.iter().copied().map(PerfTarget::Cpu).collect::<Vec<_>>());
     match scope {
         Scope::Command(_) => on_threads(),
         Scope::System | Scope::Cgroups(_) => on_cpus(),

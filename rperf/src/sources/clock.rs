@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::decode::Architecture;
 use crate::kernel::bpf;
 use crate::kernel::btf::Btf;
-use crate::kernel::perf_event::{EventScope, PerfEvent};
+use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::probes::{Config, Configure, Probes, Ring};
 use crate::process::{Code, Stack, is_kernel};
 use crate::recorder::{Due, Session, Source};
@@ -193,7 +193,7 @@ fn open_events(cpus: &[u32], period: Duration, program: &ProgramFd) -> Result<Ve
     // Or it would be stopped and started for each thread that has a pinned event of its own.
     attr.set_pinned(1);
     let open = |cpu: &u32| {
-        let event = PerfEvent::open(&attr, EventScope::Cpu(*cpu), None)?;
+        let event = PerfEvent::open(&attr, PerfTarget::Cpu(*cpu), None)?;
         event.attach_program(program.as_fd()).map(|()| event)
     };
     // A CPU may have just gone offline.

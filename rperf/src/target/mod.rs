@@ -22,7 +22,7 @@ pub use self::ticks::Ticks;
 use crate::exit::{Failure, Status, bail_usage};
 use crate::kernel::child::{Ended, HeldChild};
 use crate::kernel::id_list::{IdList, online_cpus};
-use crate::kernel::perf_event::EventScope;
+use crate::kernel::perf_event::PerfTarget;
 use crate::kernel::{limits, user::SudoUser};
 use crate::output::console;
 
@@ -76,7 +76,7 @@ impl Target {
     /// Where to open a perf event so that it sees the target. Events on threads need `inherit`
     /// if [`Scope::follows_children`], and fail with ESRCH for a thread that has just exited.
     /// A ring buffer needs `on_each_cpu`; a plain count does not.
-    pub fn places(&self, on_each_cpu: bool) -> Vec<EventScope<'_>> {
+    pub fn places(&self, on_each_cpu: bool) -> Vec<PerfTarget<'_>> {
         self.scope.places(&self.cpus, on_each_cpu || self.spec.cpus.is_some())
     }
 

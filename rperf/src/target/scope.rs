@@ -10,7 +10,7 @@ use super::family::{Children, Family, ids_in, threads_of};
 use super::spec::TargetSpec;
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
-use crate::kernel::perf_event::EventScope;
+use crate::kernel::perf_event::PerfTarget;
 use crate::output::text::file_name;
 use crate::output::units::counted;
 
@@ -92,24 +92,24 @@ impl Scope {
         }
     }
 
-    pub(super) fn places<'a>(&'a self, cpus: &[u32], on_each_cpu: bool) -> Vec<EventScope<'a>> {
+    pub(super) fn places<'a>(&'a self, cpus: &[u32], on_each_cpu: bool) -> Vec<PerfTarget<'a>> {
         let each_cpu = || cpus.iter().copied();
         match self {
-            Self::System => each_cpu().map(EventScope::Cpu).collect(),
+            Self::System => each_cpu().map(PerfTarget::Cpu).collect(),
             Self::Cgroups(cgroups) => (cgroups.iter())
                 .flat_map(|cgroup| {
-                    each_cpu().map(|cpu| EventScope::Cgroup { folder: cgroup.folder.as_fd(), cpu })
+                    each_cpu().map(|cpu| PerfTarget::Cgroup { folder: cgroup.folder.as_fd(), cpu })
                 })
                 .collect(),
             _ if on_each_cpu => (self.threads().into_iter())
                 .flat_map(|tid| {
-                    each_cpu().map(move |cpu| EventScope::Thread { tid, cpu: Some(cpu) })
+                    each_cpu().map(move |cpu| PerfTarget::Thread { tid, cpu: Some(cpu) })
                 })
                 .collect(),
             _ => self
                 .threads()
                 .into_iter()
-                .map(|tid| EventScope::Thread { tid, cpu: None })
+                .map(|tid| PerfTarget::Thread { tid, cpu: None })
                 .collect(),
         }
     }

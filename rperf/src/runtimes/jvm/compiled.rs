@@ -9,7 +9,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::bytecode::MONITORENTER;
-use super::methods::{JavaFrame, Method, Methods, Place, Position};
+use super::methods::{BytecodeSite, JavaFrame, Method, Methods, Position};
 use super::stream::Stream;
 use super::vm::{Vm, element};
 
@@ -143,7 +143,7 @@ impl Compiled {
         &self,
         vm: &Vm,
         methods: &mut Methods,
-        was_awaited: &[Place],
+        was_awaited: &[BytecodeSite],
     ) -> Rc<[JavaFrame]> {
         let sites = self.monitor_sites.get_or_init(|| self.find_monitor_sites(vm, methods));
         let is_known = |site: &Rc<[JavaFrame]>| was_awaited.contains(&site[0].place());

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::bytecode::{Origin, origin_of_lock};
 use super::classes::without_package;
 use super::heap::Heap;
-use super::methods::{JavaFrame, Place, Position};
+use super::methods::{BytecodeSite, JavaFrame, Position};
 use super::vm::Vm;
 use crate::process::Code;
 
@@ -22,7 +22,7 @@ pub struct LockNames {
     /// The frames that have been seen to call a lock.
     takers: FxHashMap<Code, Taker>,
     /// By the taker and the lock's class.
-    names: FxHashMap<(Option<Place>, u32), Option<Name>>,
+    names: FxHashMap<(Option<BytecodeSite>, u32), Option<Name>>,
     /// By their address and class.
     locks: FxHashMap<(u64, u32), Seen>,
 }
@@ -44,7 +44,7 @@ enum Name {
 #[derive(Default)]
 struct Seen {
     /// Where threads have waited for it.
-    places: Vec<Place>,
+    places: Vec<BytecodeSite>,
     /// A lock that is passed on as an argument has one only where it is not.
     variable: Option<Rc<str>>,
 }
@@ -62,7 +62,7 @@ impl LockNames {
         }
     }
 
-    pub fn places_of(&self, lock: &FutexCall) -> &[Place] {
+    pub fn places_of(&self, lock: &FutexCall) -> &[BytecodeSite] {
         self.locks.get(&(lock.address, lock.value)).map_or(&[], |seen| &seen.places)
     }
 

@@ -48,7 +48,7 @@ pub enum Position {
 }
 
 /// A position in a method, which is known by the address of its bytecode.
-pub type Place = (u64, Position);
+pub type BytecodeSite = (u64, Position);
 
 impl Method {
     fn read(vm: &Vm, method: u64) -> Option<Self> {
@@ -95,7 +95,7 @@ fn read_lines(vm: &Vm, constant: u64, start: u64) -> Option<Vec<(u16, u16)>> {
 }
 
 impl JavaFrame {
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> BytecodeSite {
         (self.method.bytecode.start, self.position)
     }
 

@@ -6,7 +6,7 @@ use rperf_common::user_stack::UserStack;
 use rustc_hash::FxHashMap;
 
 use super::code_cache::CodeCache;
-use super::methods::{JavaFrame, Method, Methods, Place, Position};
+use super::methods::{BytecodeSite, JavaFrame, Method, Methods, Position};
 use super::vm::Vm;
 use super::waits::{LEAVING_MONITOR, is_one_of};
 use super::walk::{Doing, Frame, Walk};
@@ -49,7 +49,7 @@ impl Stacks {
         &mut self,
         vm: &Vm,
         stack: &UserStack,
-        awaited_at: &[Place],
+        awaited_at: &[BytecodeSite],
         processes: &mut Processes,
     ) -> Unwound {
         if self.interned.len().max(self.leaves_monitor.len()) > MOST_REMEMBERED {

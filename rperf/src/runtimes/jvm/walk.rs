@@ -7,7 +7,7 @@ use rperf_common::user_stack::UserRegisters as Registers;
 
 use super::bytecode::follows_monitor_enter;
 use super::code_cache::{Blob, CodeCache, Content};
-use super::methods::{JavaFrame, Methods, Place, Position};
+use super::methods::{BytecodeSite, JavaFrame, Methods, Position};
 use super::vm::Vm;
 
 const MOST_FRAMES: usize = 128;
@@ -41,7 +41,7 @@ pub struct Walk<'a> {
     /// A word of the copied stack.
     pub stack: &'a dyn Fn(u64) -> Option<u64>,
     /// Where others have waited for the monitor that this thread releases.
-    pub awaited_at: &'a [Place],
+    pub awaited_at: &'a [BytecodeSite],
     /// Leaf first.
     pub frames: Vec<Frame>,
 }

@@ -1,9 +1,9 @@
-//! The thread, CPU or cgroup that one open event counts. Unlike a `EventScope`, it borrows nothing.
+//! The thread, CPU or cgroup that one open event counts. Unlike a `PerfTarget`, it borrows nothing.
 
 use std::os::fd::AsFd;
 
 use super::event::Reach;
-use crate::kernel::perf_event::EventScope;
+use crate::kernel::perf_event::PerfTarget;
 use crate::target::{Scope, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,8 +31,8 @@ impl EventScope {
             };
             return (0..cgroups.len()).flat_map(on_each_cpu).collect();
         }
-        let scope = |place: EventScope| match place {
-            EventScope::Thread { tid, cpu } => Self { cpu, ..Self::thread(tid) },
+        let scope = |place: PerfTarget| match place {
+            PerfTarget::Thread { tid, cpu } => Self { cpu, ..Self::thread(tid) },
             _ => Self { cpu: place.cpu(), ..Self::default() },
         };
         target.places(false).into_iter().map(scope).collect()
@@ -50,14 +50,14 @@ impl EventScope {
         }
     }
 
-    pub fn place(self, target: &Scope) -> EventScope<'_> {
+    pub fn place(self, target: &Scope) -> PerfTarget<'_> {
         let cpu = self.cpu.unwrap_or_default();
         match (self.tid, self.cgroup, target) {
-            (Some(tid), ..) => EventScope::Thread { tid, cpu: self.cpu },
+            (Some(tid), ..) => PerfTarget::Thread { tid, cpu: self.cpu },
             (_, Some(index), Scope::Cgroups(cgroups)) => {
-                EventScope::Cgroup { folder: cgroups[index].folder.as_fd(), cpu }
+                PerfTarget::Cgroup { folder: cgroups[index].folder.as_fd(), cpu }
             }
-            _ => EventScope::Cpu(cpu),
+            _ => PerfTarget::Cpu(cpu),
         }
     }
 }

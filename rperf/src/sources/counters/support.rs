@@ -9,14 +9,14 @@ use super::catalog::Catalog;
 use super::event::{Event, Reach};
 use super::scope::EventScope;
 use super::tally::Reading;
-use crate::kernel::perf_event::{EventScope, PerfEvent};
+use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::kernel::pmu::Pmus;
 use crate::target::Scope;
 
 /// Apple's PMU counts only if guests are left out.
 pub(super) fn open_counter(
     mut attr: perf_event_attr,
-    place: EventScope,
+    place: PerfTarget,
     leader: Option<&PerfEvent>,
 ) -> io::Result<PerfEvent> {
     match PerfEvent::open(&attr, place, leader) {

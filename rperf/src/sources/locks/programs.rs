@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
 use super::options::Options;
 use crate::kernel::bpf::{attach_raw, with_program};
-use crate::kernel::perf_event::{EventScope, PerfEvent};
+use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::kernel::pmu::{Encoding, tracefs::Tracefs};
 use crate::probes::Probes;
 
@@ -72,7 +72,7 @@ fn attach_to_calls(
             let mut attr = Encoding::plain(PERF_TYPE_TRACEPOINT, id).attr();
             // The program runs on every CPU from the moment it is attached, with the event off.
             attr.set_disabled(1);
-            let event = PerfEvent::open(&attr, EventScope::Cpu(cpu), None)
+            let event = PerfEvent::open(&attr, PerfTarget::Cpu(cpu), None)
                 .with_context(|| format!("cannot open {event}"))?;
             event
                 .attach_program(program.as_fd())

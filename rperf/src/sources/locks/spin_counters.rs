@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::Ebpf;
 use aya::maps::{Array, Map};
 
-use crate::kernel::perf_event::{EventScope, PerfEvent};
+use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::kernel::pmu::Pmus;
 use crate::sources::counters::catalog::Catalog;
 use crate::sources::counters::event::Reach;
@@ -36,7 +36,7 @@ impl SpinCounters {
                     .iter()
                     .filter(|cpu| !matches!(&source.reach, Reach::Cores(own) if !own.contains(cpu)))
                 {
-                    let opened = PerfEvent::open(&attr, EventScope::Cpu(cpu), None);
+                    let opened = PerfEvent::open(&attr, PerfTarget::Cpu(cpu), None);
                     events
                         .push(opened.with_context(|| format!("cannot count {name} on CPU {cpu}"))?);
                     array.set(cpu, events[events.len() - 1].as_raw_fd(), 0)?;

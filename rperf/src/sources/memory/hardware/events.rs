@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustc_hash::FxHashMap;
 
 use super::plan::MemoryEvent;
-use crate::kernel::perf_event::{EventScope, PerfEvent};
+use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::kernel::perf_ring::Rings;
 use crate::sources::perf_data::sample::{Direction, Layout, Sample};
 use crate::sources::perf_data::{DROPPED, RING_FULL, loss};
@@ -110,7 +110,7 @@ impl Events {
     }
 
     /// Opens `source` in each of the places, all of which name a CPU, where its PMU exists.
-    pub fn open(&mut self, source: &MemoryEvent, places: &[EventScope]) -> Result<()> {
+    pub fn open(&mut self, source: &MemoryEvent, places: &[PerfTarget]) -> Result<()> {
         let (leader, attr) = self.settings.attributes(source);
         for (place, cpu) in places.iter().filter_map(|place| Some((*place, place.cpu()?))) {
             if source.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&cpu)) {

@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as sys;
 use super::plan::MemoryEvent;
 use super::*;
 use crate::kernel::id_list::online_cpus;
-use crate::kernel::perf_event::EventScope;
+use crate::kernel::perf_event::PerfTarget;
 use crate::kernel::pmu::{Encoding, fixture};
 use crate::sources::memory::data_source::tests::{LCL_HITM, STORE};
 use crate::sources::perf_data::sample::Direction;
@@ -182,7 +182,7 @@ async fn page_faults_come_through_a_group_with_their_addresses() {
     let tid = rustix::thread::gettid().as_raw_pid() as u32;
     let cpus = online_cpus().unwrap();
     let places: Vec<_> =
-        cpus.iter().map(|cpu| EventScope::Thread { tid, cpu: Some(*cpu) }).collect();
+        cpus.iter().map(|cpu| PerfTarget::Thread { tid, cpu: Some(*cpu) }).collect();
     let mut events = Events::new(settings).unwrap();
     events.open(&source, &places).unwrap();
     events.start().unwrap();

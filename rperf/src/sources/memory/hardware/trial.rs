@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::events::{Events, Options, Settings};
 use super::plan::Plan;
-use crate::kernel::perf_event::EventScope;
+use crate::kernel::perf_event::PerfTarget;
 use crate::kernel::topology::cache_line_size;
 use crate::sources::memory::data_source::DataSource;
 
@@ -62,8 +62,8 @@ pub fn sample_own_loads(plan: &Plan) -> Result<()> {
 fn open_on(cpu: u32, plan: &Plan, events: &mut Events) -> Result<()> {
     for source in plan.sources.iter().filter(|source| !source.is_optional) {
         // Before Linux 6.2, IBS samples only whole CPUs.
-        (events.open(source, &[EventScope::Thread { tid: 0, cpu: Some(cpu) }]))
-            .or_else(|_| events.open(source, &[EventScope::Cpu(cpu)]))?;
+        (events.open(source, &[PerfTarget::Thread { tid: 0, cpu: Some(cpu) }]))
+            .or_else(|_| events.open(source, &[PerfTarget::Cpu(cpu)]))?;
     }
     events.start().context("cannot start sampling memory")
 }

@@ -13,7 +13,7 @@ use aya::programs::ProgramFd;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use crate::kernel::now;
-use crate::kernel::perf_event::{EventScope, PerfEvent};
+use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::probes::Probes;
 use crate::sources::clock::load_program;
 use crate::sources::memory::write_rate::{Hit, WriteRate};
@@ -21,7 +21,7 @@ use crate::sources::memory::write_rate::{Hit, WriteRate};
 pub const WATCHED_BYTES: u64 = 8;
 const MOST_HITS: usize = 3;
 const MOST_SWITCHES: u64 = 8;
-const OWN_THREAD: EventScope = EventScope::Thread { tid: 0, cpu: None };
+const OWN_THREAD: PerfTarget = PerfTarget::Thread { tid: 0, cpu: None };
 
 /// What all watchpoints of a run share.
 pub struct Program {
@@ -57,14 +57,14 @@ pub struct Watchpoint {
 impl Group {
     /// It is idle until [`Group::start`].
     pub fn open(tid: u32) -> io::Result<Self> {
-        let leader = switch_counter(EventScope::Thread { tid, cpu: None })?;
+        let leader = switch_counter(PerfTarget::Thread { tid, cpu: None })?;
         Ok(Self { tid, watchpoints: Vec::new(), leader, hits: 0 })
     }
 
     /// A watchpoint must get its allowance of hits only once. Given a second, it traps on every
     /// access on some kernels (seen on 7.3), reports none of them, and so never runs out.
     pub fn watch(&mut self, address: u64, sees_reads: bool, program: &Program) -> io::Result<()> {
-        let place = EventScope::Thread { tid: self.tid, cpu: None };
+        let place = PerfTarget::Thread { tid: self.tid, cpu: None };
         let mut attr = attributes(address, sees_reads);
         attr.sample_period = 1;
         // The kernel blames the leader if its thread has exited since it was opened.
@@ -149,7 +149,7 @@ fn attributes(address: u64, sees_reads: bool) -> perf_event_attr {
     attr
 }
 
-fn switch_counter(place: EventScope) -> io::Result<PerfEvent> {
+fn switch_counter(place: PerfTarget) -> io::Result<PerfEvent> {
     let mut attr = perf_event_attr { type_: sys::PERF_TYPE_SOFTWARE, ..Default::default() };
     attr.config = sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into();
     attr.sample_period = MOST_SWITCHES;
