@@ -65,8 +65,11 @@ pub fn find(image: &Image, words: &[u64], tables: Option<&Range<u64>>) -> Option
             _ => return None,
         };
         let [0, 0, quantum @ (1 | 4), 8] = sizes.to_le_bytes() else { return None };
+        // Go 1.27 moved it further on. Before it lies the end of the types, which may be where the
+        // tables start.
+        let later = &words[function_data..];
         let among_tables =
-            tables.and_then(|tables| words[TEXT..].iter().find(|word| tables.contains(word)));
+            tables.and_then(|tables| later.iter().find(|word| tables.contains(word)));
         Some(Module {
             format,
             quantum,

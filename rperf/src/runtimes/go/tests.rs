@@ -36,13 +36,17 @@ fn binary() -> Vec<u8> {
     file
 }
 
-fn tables(file: Vec<u8>) -> Option<Pclntab> {
+fn image_and_words(file: Vec<u8>) -> (Image, Vec<u64>) {
     let words: Vec<u64> = file.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect();
     let size = file.len() as u64;
     let read = move |offset: u64, length: u64| {
         Some(file.get(offset as usize..offset.checked_add(length)? as usize)?.to_vec())
     };
-    let image = Image::new(vec![(BASE..BASE + size, 0)], size, Box::new(read));
+    (Image::new(vec![(BASE..BASE + size, 0)], size, Box::new(read)), words)
+}
+
+fn tables(file: Vec<u8>) -> Option<Pclntab> {
+    let (image, words) = image_and_words(file);
     let module = module::find(&image, &words, None)?;
     Pclntab::new(image, module)
 }
@@ -64,6 +68,19 @@ fn an_address_has_its_inlined_calls_and_its_frame_size() {
     );
     assert_eq!([3, 4].map(|at| tables.frame_size(&put, TEXT + at)), [Some(0), Some(24)]);
     assert!(tables.function_at(TEXT + 32).is_none() && tables.function_at(TEXT - 1).is_none());
+}
+
+#[test]
+fn the_end_of_the_types_is_not_taken_for_the_functions_data() {
+    // Their words in Go 1.26, and in 1.27.
+    for (end_of_types, function_data) in [(38, 40), (39, 43)] {
+        let (image, mut words) = image_and_words(binary());
+        let fields = &mut words[MODULE / 8..];
+        fields[40] = 0;
+        (fields[end_of_types], fields[function_data]) = (BASE, BASE + 0x300);
+        let found = module::find(&image, &words, Some(&(BASE..TEXT))).unwrap();
+        assert_eq!(found.function_data, BASE + 0x300);
+    }
 }
 
 #[test]
