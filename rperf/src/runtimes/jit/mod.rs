@@ -81,8 +81,12 @@ impl Jits {
 fn named(name: &str, line: Option<String>) -> NamedFrame {
     let script = ["JS:", "LazyCompile:", "Function:", "Script:", "Eval:"];
     let script = script.iter().find_map(|kind| name.strip_prefix(kind));
-    let parts =
-        script.and_then(|rest| rest.trim_start_matches(['*', '~', '^', '+']).rsplit_once(' '));
+    let parts = script.and_then(|rest| {
+        let rest = rest.trim_start_matches(['*', '~', '^', '+', '\'']);
+        // Both the name and the path may have spaces.
+        let space = [" node:", " file://", " /", " "].into_iter().find_map(|it| rest.rfind(it))?;
+        Some((&rest[..space], &rest[space + 1..]))
+    });
     let (function, place) = parts.unwrap_or((name, ""));
     let start = place.rsplit_once(':').map(|(start, _column)| file_name(start).into());
     let is_own =
@@ -103,6 +107,9 @@ mod tests {
         for (written, function, source, is_runtime) in [
             ("JS:*score /app/hot.js:5:15", "score", Some("hot.js:5"), false),
             ("LazyCompile:~get size /app/hot.js:9:3", "get size", Some("hot.js:9"), false),
+            ("JS:*'score /app/hot.js:5:15", "score", Some("hot.js:5"), false),
+            ("JS:+'score /my app/hot.js:5:15", "score", Some("hot.js:5"), false),
+            ("JS:~GET /a file:///app/hot.mjs:2:1", "GET /a", Some("hot.mjs:2"), false),
             ("JS:^ node:fs:12:1", "(anonymous)", Some("node:fs:12"), true),
             ("void [App] Cart::Add(int)", "void [App] Cart::Add(int)", None, false),
         ] {
