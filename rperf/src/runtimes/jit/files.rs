@@ -85,8 +85,9 @@ impl Files {
         let maps = maps.filter(|maps| maps.len() > 0);
         maps.iter().for_each(|_| self.generated.clear());
         for mapping in maps.into_iter().flatten() {
+            let is_code = mapping.perms.contains(MMPermissions::EXECUTE);
             match mapping.pathname {
-                MMapPath::Anonymous if mapping.perms.contains(MMPermissions::EXECUTE) => {
+                path if is_code && is_anonymous(&path) => {
                     self.generated.push(mapping.address.0..mapping.address.1);
                 }
                 MMapPath::Path(path) if self.dump.is_none() => {
@@ -148,5 +149,25 @@ impl Files {
             }
         };
         self.has_unnamed.then(|| format!("pid {} runs generated code that {cure}", self.pid))
+    }
+}
+
+/// A program may give such memory a name, as in `[anon:v8]`.
+fn is_anonymous(path: &MMapPath) -> bool {
+    match path {
+        MMapPath::Other(name) => name.starts_with("anon:"),
+        _ => matches!(path, MMapPath::Anonymous),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_with_a_name_is_still_anonymous() {
+        let paths = ["", "[anon:v8]", "[vdso]", "[uprobes]", "/bin/node"];
+        let found = paths.map(|path| is_anonymous(&MMapPath::from(path).unwrap()));
+        assert_eq!(found, [true, true, false, false, false]);
     }
 }
