@@ -23,6 +23,8 @@ pub struct Objects {
     pub code_name: u32,
     pub code_lines: u32,
     pub code_instructions: u32,
+    /// Of the list of each thread's own copy of the instructions. Zero in a build without them.
+    pub code_copies: u32,
     pub tuple_items: u32,
     /// Of the bits for the width of a string's characters, in its state.
     pub text_kind_shift: u32,
@@ -61,6 +63,7 @@ const PYTHON_3_11: Layout = Layout {
         code_name: 128,
         code_lines: 136,
         code_instructions: 184,
+        code_copies: 0,
         tuple_items: 24,
         text_kind_shift: 2,
         ascii_text: 48,
@@ -148,6 +151,7 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             code_name: at(code + 3)?,
             code_lines: at(code + 4)?,
             code_instructions: at(code + 9)?,
+            code_copies: if is_3_14 { at(code + 10)? } else { 0 },
             tuple_items: at(object + 7)?,
             text_kind_shift: if is_3_14 && is_free_threaded { 8 } else { 2 },
             ascii_text: at(text + 3)?,

@@ -13,6 +13,7 @@ use super::line_table::locations;
 
 const LONGEST_TEXT: u64 = 1024;
 const LARGEST_TABLE: u64 = 1 << 20;
+const MOST_COPIES: u64 = 4096;
 /// With its cache, the instruction that loads a method fills an entry of the line table.
 const METHOD_LOAD_UNITS: usize = 8;
 /// Of a code object, after its header: the size, the constants, and then this tuple.
@@ -147,6 +148,20 @@ impl Heap {
         is_same().then_some(object)
     }
 
+    /// The frame as if it ran the code object's own instructions, and not its thread's copy.
+    pub fn in_original(&self, frame: RawFrame) -> Option<RawFrame> {
+        let (code, objects) = (frame.code_object(), &self.layout.objects);
+        let (list, size) =
+            (self.field(code, objects.code_copies), self.length(code).saturating_mul(2));
+        let copies = self.bytes(list, 8, 8 * self.word(list).min(MOST_COPIES))?;
+        let starts = copies.as_chunks::<8>().0.iter().map(|start| u64::from_ne_bytes(*start));
+        let offset = starts
+            .filter(|start| *start != 0)
+            .map(|start| frame.instruction.wrapping_sub(start.wrapping_sub(code) as u32))
+            .find(|offset| u64::from(*offset) < size)?;
+        Some(RawFrame { instruction: objects.code_instructions.checked_add(offset)?, ..frame })
+    }
+
     fn text(&self, object: u64) -> Option<String> {
         const COMPACT: u64 = 8;
         const ASCII: u64 = 16;
@@ -215,11 +230,15 @@ mod tests {
     /// The function, the file, the line, and whether it calls `get`.
     type Position = (String, String, Option<u32>, bool);
 
-    fn position(memory: &[u8], unit: u32, fingerprint_change: u32) -> Option<Position> {
+    fn heap_of(memory: &[u8]) -> Heap {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(memory).unwrap();
-        let layout = layout::of(0x030c_01f0, &[0; _]).unwrap();
-        let heap = Heap { memory: file, layout, types: TYPES };
+        Heap { memory: file, layout: layout::of(0x030c_01f0, &[0; _]).unwrap(), types: TYPES }
+    }
+
+    fn position(memory: &[u8], unit: u32, fingerprint_change: u32) -> Option<Position> {
+        let heap = heap_of(memory);
+        let layout = heap.layout;
         let fingerprint = layout.interpreter.fingerprint(&|at| heap.word(at), CODE);
         let frame = RawFrame {
             code: CODE,
@@ -242,6 +261,22 @@ mod tests {
         let mut reused = memory();
         reused[0x408] = 0;
         assert_eq!(position(&reused, 9, 0), None);
+    }
+
+    #[test]
+    fn an_instruction_in_a_threads_copy_has_its_place_in_the_original() {
+        let mut memory = memory();
+        let list = [3, CODE + 192, 0, 0x40].map(u64::to_ne_bytes).concat();
+        memory[0x780..][..list.len()].copy_from_slice(&list);
+        memory[CODE as usize + 184..][..8].copy_from_slice(&0x780u64.to_ne_bytes());
+        let mut heap = heap_of(&memory);
+        heap.layout.objects.code_copies = 184;
+        let original = |address: u64| {
+            let instruction = address.wrapping_sub(CODE) as u32;
+            let frame = RawFrame { code: CODE, instruction, fingerprint: 0 };
+            heap.in_original(frame).map(|frame| frame.instruction)
+        };
+        assert_eq!([CODE + 210, 0x52, 0x54, 2].map(original), [Some(210), Some(210), None, None]);
     }
 
     proptest! {

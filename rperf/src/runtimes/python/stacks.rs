@@ -161,6 +161,11 @@ impl Stacks {
                 .or_insert_with(read)
                 .as_ref()?;
             let (file, objects) = (&object.file, &heap.layout.objects);
+            let original = (objects.code_copies != 0).then(|| {
+                let heap = heap.clone();
+                memory::guarded(*pid, move || heap.in_original(raw))
+            });
+            let raw = original.flatten().unwrap_or(raw);
             let frame = Frame {
                 function: object.function.clone(),
                 source: object.line(raw, objects).map(|line| format!("{}:{line}", file_name(file))),
