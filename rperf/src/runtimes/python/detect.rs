@@ -76,7 +76,11 @@ fn open_heap(pid: u32, id: BinaryId, mut layout: Layout, processes: &Processes) 
     let namespace = fs::metadata(format!("/proc/{pid}/ns/pid")).ok()?;
     layout.interpreter.runtime = address("_PyRuntime")?;
     layout.interpreter.pid_namespace = [namespace.dev(), namespace.ino()];
-    let types = Types { code: address("PyCode_Type")?, text: address("PyUnicode_Type")? };
+    // A program that embeds the library may have a copy of a type, which then is the one in use.
+    let program = processes.binaries_of(pid, LATEST).next()?;
+    let type_named =
+        |name| processes.variable_address(pid, program, name).or_else(|| address(name));
+    let types = Types { code: type_named("PyCode_Type")?, text: type_named("PyUnicode_Type")? };
     let memory = memory::guarded(pid, move || File::open(format!("/proc/{pid}/mem")).ok())?;
     Some(Heap { memory, layout, types })
 }
