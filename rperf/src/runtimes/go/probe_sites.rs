@@ -101,3 +101,29 @@ fn addresses_taken(code: &[u8], start: u64) -> Vec<u64> {
     };
     instructions(code, start).zip(instructions(code, start).skip(1)).filter_map(pair).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
+
+        #[test]
+        fn a_call_is_found_at_its_start_whatever_follows(
+            rest in any::<Vec<u8>>(),
+            start in 0..(1u64 << 48),
+        ) {
+            // It leads 64 bytes on.
+            let call: &[u8] =
+                if cfg!(target_arch = "x86_64") { &[0xe8, 59, 0, 0, 0] } else { &[16, 0, 0, 0x94] };
+            let code = [call, &rest[..]].concat();
+            let calls = calls_to(&code, start, start + 64);
+            prop_assert_eq!(calls.first(), Some(&start));
+            prop_assert!(calls.iter().all(|at| at - start < code.len() as u64));
+            prop_assert!(addresses_taken(&code, start).len() <= rest.len());
+        }
+    }
+}

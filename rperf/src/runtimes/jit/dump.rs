@@ -131,6 +131,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
+
         #[test]
         fn a_file_that_is_read_as_it_grows_gives_the_same_lines(cut in 0..sample().len()) {
             let (bytes, mut dump, mut functions) = (sample(), Dump::default(), Functions::default());

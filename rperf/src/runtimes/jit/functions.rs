@@ -80,6 +80,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
+
         #[test]
         fn an_address_belongs_to_the_last_function_that_nothing_overlapped(
             ranges in prop::collection::vec((0..100u64, 1..20u64), 0..30),

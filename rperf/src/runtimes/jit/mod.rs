@@ -100,6 +100,8 @@ fn named(name: &str, line: Option<String>) -> NamedFrame {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -116,6 +118,15 @@ mod tests {
             let NamedFrame { frame, is_runtime: found } = named(written, None);
             assert_eq!((&*frame.function, frame.source.as_deref()), (function, source));
             assert_eq!(found, is_runtime);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
+
+        #[test]
+        fn any_name_gives_a_function(name in "(JS:)?([*' /:é]|node:|.){0,20}") {
+            prop_assert!(!named(&name, None).frame.function.is_empty());
         }
     }
 }

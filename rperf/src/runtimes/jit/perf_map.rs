@@ -41,6 +41,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
+
         #[test]
         fn any_text_is_read_to_its_last_line(text in "([f0-9]{0,17} {0,2}.{0,3}\n?){0,40}") {
             let length = parse(text.as_bytes(), &mut Functions::default());

@@ -161,3 +161,30 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
         },
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
+
+        #[test]
+        fn damaged_offsets_are_small_or_refused(
+            version in 0x030d_0000..0x030f_0000u32,
+            damage in prop::collection::vec((0..DEBUG_OFFSETS_WORDS, any::<u64>(), 0..64u32), 0..12),
+        ) {
+            let mut runtime = [16u64; DEBUG_OFFSETS_WORDS];
+            (runtime[0], runtime[1]) = (u64::from_le_bytes(*b"xdebugpy"), u64::from(version));
+            for (at, word, shift) in damage {
+                runtime[at] = word >> shift;
+            }
+            if let Some(Layout { objects, .. }) = of(version, &runtime) {
+                prop_assert!((16..0x1_0000).contains(&objects.header));
+                prop_assert!(objects.tuple_items < 0x1_0000);
+            }
+        }
+    }
+}

@@ -286,6 +286,21 @@ mod tests {
         })]
 
         #[test]
+        fn links_that_lead_anywhere_give_a_bounded_stack(
+            links in prop::collection::vec(0..64u64, 64),
+            tid in 0..64u32,
+        ) {
+            let memory: Vec<u8> = links.iter().flat_map(|link| (8 * link).to_ne_bytes()).collect();
+            let heap = heap_of(&memory);
+            let frames = heap.frames_of(8 * tid);
+            prop_assert!(frames.len() <= MOST_FRAMES);
+            for frame in frames {
+                let original = heap.in_original(frame).unwrap_or(frame);
+                prop_assert_eq!(original.code, frame.code);
+            }
+        }
+
+        #[test]
         fn damaged_objects_cost_only_names(
             damage in prop::collection::vec((0..0x800usize, any::<u8>()), 1..120),
             unit in 0..12u32,
