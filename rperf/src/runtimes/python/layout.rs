@@ -23,6 +23,8 @@ pub struct Objects {
     pub code_name: u32,
     pub code_lines: u32,
     pub code_instructions: u32,
+    /// Of the list of each thread's own copy of the instructions. Zero in a build without them.
+    pub code_copies: u32,
     pub tuple_items: u32,
     /// Of the bits for the width of a string's characters, in its state.
     pub text_kind_shift: u32,
@@ -61,6 +63,7 @@ const PYTHON_3_11: Layout = Layout {
         code_name: 128,
         code_lines: 136,
         code_instructions: 184,
+        code_copies: 0,
         tuple_items: 24,
         text_kind_shift: 2,
         ascii_text: 48,
@@ -148,6 +151,7 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             code_name: at(code + 3)?,
             code_lines: at(code + 4)?,
             code_instructions: at(code + 9)?,
+            code_copies: if is_3_14 { at(code + 10)? } else { 0 },
             tuple_items: at(object + 7)?,
             text_kind_shift: if is_3_14 && is_free_threaded { 8 } else { 2 },
             ascii_text: at(text + 3)?,
@@ -156,4 +160,31 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             method_shift: 1,
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(256))]
+
+        #[test]
+        fn damaged_offsets_are_small_or_refused(
+            version in 0x030d_0000..0x030f_0000u32,
+            damage in prop::collection::vec((0..DEBUG_OFFSETS_WORDS, any::<u64>(), 0..64u32), 0..12),
+        ) {
+            let mut runtime = [16u64; DEBUG_OFFSETS_WORDS];
+            (runtime[0], runtime[1]) = (u64::from_le_bytes(*b"xdebugpy"), u64::from(version));
+            for (at, word, shift) in damage {
+                runtime[at] = word >> shift;
+            }
+            if let Some(Layout { objects, .. }) = of(version, &runtime) {
+                prop_assert!((16..0x1_0000).contains(&objects.header));
+                prop_assert!(objects.tuple_items < 0x1_0000);
+            }
+        }
+    }
 }
