@@ -105,6 +105,8 @@ pub struct SchedulerCpu {
     /// The length, and the CPU time, of the target's runs that were not sent.
     pub unsent_run_ns: Shared<u64>,
     pub unsent_cpu_ns: Shared<u64>,
+    /// How often a thread of the target has left this CPU.
+    pub switches: Shared<u64>,
     /// Non-zero once a PostgreSQL process was found, so that no other target pays for the reading.
     pub reads_wait_events: Shared<u64>,
 }

@@ -53,6 +53,7 @@ fn switch_out(context: *mut c_void, cpu: &Cpu, task: u64, state: u32, now: u64) 
         if is_member { read(task, setting!(SCHEDULER_SETTINGS.layout.task_runtime)) } else { 0 };
     let run_ns = now.saturating_sub(start);
     let cpu_ns = known.map_or(run_ns, |thread| runtime.saturating_sub(thread.runtime_ns.get()));
+    cpu.scheduler.switches.add_local(is_member.into());
     if is_sent {
         let kind = if is_member { interval_kind::RUN } else { interval_kind::FOREIGN_RUN };
         send_run(cpu, known, kind, now, cpu_ns);

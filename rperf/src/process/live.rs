@@ -41,8 +41,12 @@ pub struct Live {
 impl Processes {
     /// Starts to follow a target. Call it before the target starts, inside a tokio runtime.
     pub fn watch(scope: &Scope) -> Result<Self> {
+        Self::watch_with(scope, !matches!(scope, Scope::Command(_)))
+    }
+
+    pub fn watch_with(scope: &Scope, prefers_cpus: bool) -> Result<Self> {
         let cpus = online_cpus()?;
-        let sideband = open_sideband(scope, &cpus).context(
+        let sideband = open_sideband(scope, &cpus, prefers_cpus).context(
             "cannot follow the target's memory mappings (this needs root or CAP_PERFMON, \
              and an open file for each CPU)",
         )?;
@@ -216,16 +220,16 @@ impl Processes {
 
 /// An event on each CPU sees every process, whatever the number of threads, and adds nothing to a
 /// context switch. Events on threads need less privilege, and other processes cannot flood them.
-fn open_sideband(scope: &Scope, cpus: &[u32]) -> io::Result<Sideband> {
+fn open_sideband(scope: &Scope, cpus: &[u32], prefers_cpus: bool) -> io::Result<Sideband> {
     let on_threads = || {
         let places = |tid| cpus.iter().map(move |cpu| PerfTarget::Thread { tid, cpu: Some(*cpu) });
         Sideband::open(&scope.threads().into_iter().flat_map(places).collect::<Vec<_>>())
     };
     let on_cpus = || Sideband::open(&cpus.iter().copied().map(PerfTarget::Cpu).collect::<Vec<_>>());
     match scope {
-        Scope::Command(_) => on_threads(),
         Scope::System | Scope::Cgroups(_) => on_cpus(),
-        Scope::Processes(_) | Scope::Threads(_) => on_cpus().or_else(|_| on_threads()),
+        _ if prefers_cpus => on_cpus().or_else(|_| on_threads()),
+        _ => on_threads(),
     }
 }
 

@@ -63,6 +63,8 @@ pub struct Processes {
     unwind_cache: unwind::Cache,
     /// For a function that left by one of several jumps: those, by its start.
     uncertain_exits: FxHashMap<Code, Vec<Code>>,
+    /// By a callee and its caller: the library function between them that left no frame.
+    pub hidden_calls: FxHashMap<(Code, Code), Option<Code>>,
 }
 
 impl Processes {

@@ -32,7 +32,7 @@ impl Processes {
         if !released.is_empty() {
             let is_released = |code: &Code| matches!(code, Code::File { binary, .. } if released.contains(binary));
             self.uncertain_exits.retain(|code, _| !is_released(code));
-            self.unwind_cache = Default::default();
+            (self.unwind_cache, self.hidden_calls) = Default::default();
         }
     }
 }

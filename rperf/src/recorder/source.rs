@@ -59,6 +59,12 @@ impl Session {
         Ok(())
     }
 
+    /// The same, but with no event on a command's threads, where it would add to each context switch.
+    pub fn follow_processes_on_cpus(&mut self) -> Result<()> {
+        self.processes = Processes::watch_with(&self.target.scope, true)?;
+        Ok(())
+    }
+
     pub(super) fn update_processes(&mut self) {
         self.processes.update();
         self.detect_runtimes();

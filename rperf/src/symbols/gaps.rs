@@ -91,10 +91,9 @@ impl Symbols {
             return Some(Gap::File);
         };
         let is_named = |at| elf.is_stub(at) || binary.symbols().function_at(at).is_some();
-        match address.is_some_and(is_named) {
-            true => debug_info.is_none().then_some(Gap::DebugInfo),
-            false => Some(Gap::Symbols),
-        }
+        // With debug info at hand, what is left is start-up code, which nothing would name.
+        let gap = if address.is_some_and(is_named) { Gap::DebugInfo } else { Gap::Symbols };
+        debug_info.is_none().then_some(gap)
     }
 }
 

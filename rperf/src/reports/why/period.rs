@@ -60,7 +60,7 @@ struct Subjects<'a> {
 impl Period {
     pub fn into_report(self, symbols: &mut Symbols) -> Report {
         let Self { mut header, cpus, scheduled, samples, counters, mut lock, mut c2c, .. } = self;
-        let scheduler::Period { schedule, cpu_times, allowances } = scheduled;
+        let scheduler::Period { schedule, cpu_times, allowances, .. } = scheduled;
         let others = Others { lock: lock.as_ref(), c2c: c2c.as_ref() };
         let (timeline, shared_lines) =
             name::timeline((schedule, allowances.throttlings), &samples, others, symbols);

@@ -14,7 +14,7 @@ use crate::recorder::{Recorder, Source};
 use crate::reports::c2c;
 use crate::reports::lock::live::LiveLocks;
 use crate::sources::clock::{self, Clock};
-use crate::sources::counters::Counters;
+use crate::sources::counters::{Counters, software_counters};
 use crate::sources::locks;
 use crate::sources::memory::software;
 use crate::sources::profile::Profile;
@@ -54,7 +54,7 @@ pub struct Watch {
 }
 
 struct Sources {
-    counters: Counters,
+    counters: Option<Counters>,
     locks: Option<LiveLocks>,
     clock: Clock,
     profile: Profile,
@@ -65,7 +65,8 @@ struct Sources {
 impl Sources {
     /// The scheduler's window is the report's, so it starts last.
     fn all(&mut self) -> Vec<&mut dyn Source> {
-        let mut all: Vec<&mut dyn Source> = vec![&mut self.counters];
+        let mut all: Vec<&mut dyn Source> = Vec::new();
+        all.extend(self.counters.as_mut().map(|it| it as &mut dyn Source));
         all.extend(self.locks.as_mut().map(|it| it as &mut dyn Source));
         all.extend([&mut self.clock as &mut dyn Source, &mut self.profile]);
         all.extend(self.cache_lines.as_mut().map(|it| it as &mut dyn Source));
@@ -90,10 +91,9 @@ impl Watch {
         recorder.load_probes("rperf why", &configured)?;
 
         let session = &mut recorder.session;
-        let counters = match locks.as_ref().is_some_and(|locks| locks.hardware_counters) {
-            true => Counters::open(&session.target),
-            false => Counters::without_hardware(&session.target),
-        };
+        session.follow_processes_on_cpus()?;
+        let wants_hardware = locks.as_ref().is_some_and(|locks| locks.hardware_counters);
+        let counters = wants_hardware.then(|| Counters::if_hardware(&session.target)).flatten();
         let mut clock = Clock::open(session, clock)?;
         let sample_lines = || software::Sampler::open(session, &mut clock, cache_line_size(), true);
         let mut sources = Sources {
@@ -149,13 +149,20 @@ impl Watch {
         let scheduled = sources.scheduler.take(&mut recorder.session)?;
         let samples = sources.profile.take(&recorder.session);
         let length = recorder.end_period();
-        let counters = sources.counters.read(length);
+        let counters = match &mut sources.counters {
+            Some(counters) => counters.read(length),
+            None => {
+                let watched = recorder.session.target.cpus.iter();
+                let run_ns = watched.filter_map(|cpu| scheduled.cpu_times.get(cpu)).map(|it| it.run_ns);
+                software_counters(run_ns.sum(), scheduled.switches, length)
+            }
+        };
         let lock = match &mut sources.locks {
             Some(locks) => Some(locks.take_report(recorder, length).await),
             None => None,
         };
         let mut header = recorder.header(SCHEMA, length);
-        sources.counters.warnings().into_iter().for_each(|warning| header.warn(warning));
+        sources.counters.iter().flat_map(Counters::warnings).for_each(|warning| header.warn(warning));
         let c2c = cache_lines.map(|sampler| {
             let header = crate::recorder::header(c2c::report::SCHEMA, &header.target, length);
             let capture = c2c::live::software_capture(sampler, &recorder.session, header);

@@ -8,6 +8,8 @@ use crate::process::demangle::demangle;
 use crate::process::{Code, NamedFrame, Processes};
 use crate::report::Frame;
 
+const MOST_REMEMBERED: usize = 16_384;
+
 /// The function at `code` by the symbol table alone, which is quick enough while capturing.
 pub fn symbol_frame(processes: &Processes, code: Code) -> NamedFrame {
     match code {
@@ -58,14 +60,26 @@ pub fn add_library_calls(frames: &mut Vec<Code>, processes: &mut Processes) {
     let in_libraries = frames.iter().take_while(is_library).count().min(frames.len().max(1) - 1);
     for at in (1..=in_libraries).rev() {
         let (callee, caller) = (frames[at - 1], frames[at]);
-        if binary_of(&callee) != binary_of(&caller)
-            && let Some(function) = processes.library_call(caller)
-            && let inner = symbol_frame(processes, callee)
-            && !inner.frame.function.ends_with(function.trim_start_matches('_'))
-            && let Some(call) = processes
-                .intern_frame(NamedFrame { frame: Frame { function, ..inner.frame }, ..inner })
-        {
-            frames.insert(at, call);
+        if binary_of(&callee) != binary_of(&caller) {
+            frames.splice(at..at, hidden_call(callee, caller, processes));
         }
     }
+}
+
+fn hidden_call(callee: Code, caller: Code, processes: &mut Processes) -> Option<Code> {
+    if let Some(known) = processes.hidden_calls.get(&(callee, caller)) {
+        return *known;
+    }
+    let call = processes.library_call(caller).and_then(|function| {
+        let inner = symbol_frame(processes, callee);
+        if inner.frame.function.ends_with(function.trim_start_matches('_')) {
+            return None;
+        }
+        processes.intern_frame(NamedFrame { frame: Frame { function, ..inner.frame }, ..inner })
+    });
+    if processes.hidden_calls.len() >= MOST_REMEMBERED {
+        processes.hidden_calls.clear();
+    }
+    processes.hidden_calls.insert((callee, caller), call);
+    call
 }

@@ -22,4 +22,4 @@ mod window;
 pub use self::scope::EventScope;
 pub use self::support::{can_count, probe_pmu};
 pub use self::totals::{cpu_time_ns, merge, summary};
-pub use self::window::Counters;
+pub use self::window::{Counters, software_counters};

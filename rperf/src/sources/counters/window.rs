@@ -44,6 +44,13 @@ impl Counters {
         Self::of(target, true)
     }
 
+    /// For a recorder that has the software counts from the scheduler. `None` without a PMU, since any
+    /// counter on a thread adds half a microsecond to each of its switches.
+    pub fn if_hardware(target: &Target) -> Option<Self> {
+        let groups = Catalog::new(Pmus::system()).groups(HARDWARE).ok()?;
+        groups.iter().any(|group| can_count(&group[0])).then(|| Self::open(target))
+    }
+
     /// For a watch that goes on for weeks, and should leave the PMU to others.
     pub fn without_hardware(target: &Target) -> Self {
         Self::of(target, false)
@@ -140,6 +147,21 @@ impl Source for Counters {
         self.budget = None;
         self.set.iter_mut().for_each(CounterSet::disable);
     }
+}
+
+/// The software counters of a window, from figures that were measured without them.
+pub fn software_counters(cpu_ns: u64, switches: u64, window: Duration) -> Vec<Counter> {
+    let counter = |(name, unit, value): (&str, Option<&str>, u64)| {
+        let (name, generic, unit) = (name.into(), Some(name.into()), unit.map(String::from));
+        let mut counter =
+            Counter { name, generic, unit, value: Some(value as f64), supported: true, ..Counter::default() };
+        counter.set_times(cpu_ns, cpu_ns);
+        counter
+    };
+    let mut counters =
+        [("task-clock", Some("ns"), cpu_ns), ("context-switches", None, switches)].map(counter).to_vec();
+    derive(&mut counters, window.as_nanos() as u64);
+    counters
 }
 
 /// The kernel does not count a pause as time in which an event should have counted. The first

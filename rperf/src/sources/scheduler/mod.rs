@@ -40,6 +40,7 @@ pub struct Period {
     pub schedule: Schedule<Arc<SleepPoint>>,
     /// By CPU.
     pub cpu_times: FxHashMap<u32, CpuTime>,
+    pub switches: u64,
     pub allowances: Allowances,
 }
 
@@ -50,6 +51,7 @@ pub struct Scheduler {
     allowances: AllowanceWatch,
     /// By CPU: the probes' totals, when the period began.
     unsent_before: Vec<CpuTime>,
+    switches_before: u64,
     first_grid_shift: u32,
     /// Without `CONFIG_PARAVIRT_TIME_ACCOUNTING`, the kernel charges threads for what the hypervisor takes.
     charges_steal: bool,
@@ -84,6 +86,7 @@ impl Scheduler {
             },
             allowances: AllowanceWatch::new(&cpus),
             unsent_before: Vec::new(),
+            switches_before: 0,
             first_grid_shift,
             next_drain: Instant::now(),
             stopped_at: None,
@@ -92,7 +95,7 @@ impl Scheduler {
 
     /// Leaves out all that came before, such as rperf's own code in a command that it starts.
     pub fn open_window(&mut self, session: &Session) {
-        self.unsent_before = unsent_times(session);
+        (self.unsent_before, self.switches_before) = (unsent_times(session), switches(session));
         self.records.schedule.window = kernel::now()..u64::MAX;
     }
 
@@ -100,7 +103,8 @@ impl Scheduler {
     pub fn take(&mut self, session: &mut Session) -> Result<Period> {
         let end = self.stopped_at.unwrap_or_else(kernel::now);
         self.records.schedule.window.end = end;
-        let unsent = unsent_times(session);
+        let (unsent, all_switches) = (unsent_times(session), switches(session));
+        let switches = all_switches - std::mem::replace(&mut self.switches_before, all_switches);
         // An interval that ends in between is then seen twice, and never missed.
         let open = self.open_intervals(session)?;
         let mut closed = FxHashSet::default();
@@ -136,7 +140,7 @@ impl Scheduler {
                 .values_mut()
                 .for_each(|time| time.cpu_ns = (kept * time.cpu_ns as f64) as u64);
         }
-        Ok(Period { schedule, cpu_times, allowances })
+        Ok(Period { schedule, cpu_times, switches, allowances })
     }
 
     fn open_intervals(&mut self, session: &mut Session) -> Result<Vec<OpenInterval>> {
@@ -229,4 +233,9 @@ fn unsent_times(session: &Session) -> Vec<CpuTime> {
     let cpus = session.probes.iter().flat_map(|probes| &*probes.cpus).map(|cpu| &cpu.scheduler);
     cpus.map(|it| CpuTime { run_ns: it.unsent_run_ns.get(), cpu_ns: it.unsent_cpu_ns.get() })
         .collect()
+}
+
+fn switches(session: &Session) -> u64 {
+    let cpus = session.probes.iter().flat_map(|probes| &*probes.cpus);
+    cpus.filter(|cpu| cpu.watched.get() != 0).map(|cpu| cpu.scheduler.switches.get()).sum()
 }

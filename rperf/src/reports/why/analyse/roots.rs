@@ -19,6 +19,8 @@ const LEAST_SHARE_OF_WORK: f64 = 0.02;
 const ENOUGH_CORES: f64 = 0.25;
 /// In a server, so are those that use less of one core than this.
 const LEAST_CORES_IN_A_SERVER: f64 = 0.01;
+/// And those that run by a timer and do less of its work than this, as a cache's cleaner does.
+const LEAST_SHARE_BY_TIMER: f64 = 0.25;
 
 pub struct Roots<'a> {
     pub waits: Waits<'a>,
@@ -56,19 +58,23 @@ impl<'a> Roots<'a> {
             .clone()
             .any(|(it, usage)| it.primitive == Primitive::Request && !usage.waiters.is_empty());
         let duration = (schedule.window.end - schedule.window.start) as f64;
-        let least =
-            (LEAST_SHARE_OF_WORK * running.values().sum::<f64>()).min(ENOUGH_CORES * duration);
+        let all_running: f64 = running.values().sum();
+        let least = (LEAST_SHARE_OF_WORK * all_running).min(ENOUGH_CORES * duration);
         let least = least.max(if is_server { LEAST_CORES_IN_A_SERVER * duration } else { 0.0 });
         let mut work = FxHashMap::<u32, usize>::default();
         waits.work().for_each(|(_, sample)| *work.entry(sample.tid).or_default() += 1);
         let behaviour = |id: ResourceId| {
             let usage = &waits.usage[id];
+            let primitive = waits.timeline.resources[id].primitive;
+            let least = match primitive {
+                Primitive::Timer if is_server => least.max(LEAST_SHARE_BY_TIMER * all_running),
+                _ => least,
+            };
             let has_workers =
                 usage.waiters.iter().filter_map(|tid| running.get(tid)).sum::<f64>() >= least;
             let spun_for = spinning::awaited(&waits, id);
             let awaited =
                 if spun_for.len() > usage.awaited.len() { &spun_for } else { &usage.awaited };
-            let primitive = waits.timeline.resources[id].primitive;
             let is_only_polled = primitive != Primitive::Barrier
                 && usage.wakers.is_empty()
                 && 50

@@ -214,3 +214,20 @@ fn a_server_with_little_load_is_not_called_slow() {
     assert!(report.causes.iter().all(|cause| cause.minor), "{:#?}", report.causes[0]);
     assert!(report.cores_of(Kind::NoDemand) > 60.0 && report.verdict.contains("too little load"));
 }
+
+#[test]
+fn a_timer_is_a_cause_in_a_servers_handlers_and_not_in_its_housekeeping() {
+    let server = |handler: &[Step]| {
+        let machine = Machine::new(8, 8)
+            .resource("a socket", Primitive::Request, 0)
+            .resource("pace", Primitive::Timer, 0)
+            .resource("back_off", Primitive::Timer, 0)
+            .threads(6, "serve", handler)
+            .threads(1, "clean", &[Work("evict", 200), Io("pace", 1000)]);
+        report(machine, 400).causes
+    };
+    let underloaded = server(&[Io("a socket", 2000), Work("answer", 1000)]);
+    assert!(underloaded.iter().all(|cause| cause.minor), "{:#?}", underloaded[0]);
+    let slow = server(&[Io("a socket", 10), Work("answer", 1000), Io("back_off", 3000)]);
+    assert_eq!((slow[0].kind, &*slow[0].name, slow[0].minor), (Kind::Sleep, "back_off", false));
+}
