@@ -60,7 +60,8 @@ static void idle(int index) {
 
 int main(int, char **arguments) {
     std::string mode = arguments[1];
-    for (int index = 0; index < 32; index++) std::thread(idle, index).detach();
+    // Threads that start together meet on malloc's locks.
+    for (int index = 0; index < 32; index++) std::thread(idle, index).detach(), sleep_for(3ms);
     std::vector<std::thread> workers;
     if (mode == "deadlock") {
         workers.emplace_back([] { cross(registry.guard, other); });

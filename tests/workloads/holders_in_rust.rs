@@ -74,13 +74,16 @@ fn work(mode: &str, index: u32) {
 
 fn main() {
     let mode = &std::env::args().nth(1).unwrap();
+    // Threads that start together meet on the locks of malloc and of the loader.
     for index in 0..32 {
         spawn(move || idle(index));
+        pause(3000);
     }
     let workers = [("alone", 1), ("deadlock", 2)].iter().find(|known| known.0 == mode).map_or(4, |known| known.1);
     scope(|threads| {
         for index in 0..workers {
             threads.spawn(move || work(mode, index));
+            pause(3000);
         }
     });
 }

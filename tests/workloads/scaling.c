@@ -2,7 +2,7 @@
 //   even    independent work, which scales
 //   serial  the main thread does most of it alone
 //   shared  each thread's counter is in one cache line with the others'
-//   stream  each thread reads a large array, so that more threads do the same work again
+//   stream  each thread reads a large array, and more often the more threads there are
 //   locked  two threads take turns under a mutex, until standard input ends
 #define _GNU_SOURCE
 #include <sched.h>
@@ -49,7 +49,7 @@ static void *shared(void *index) {
 
 static void *stream(void *unused) {
     long sum = 0;
-    for (int pass = 0; pass < 50; pass++) {
+    for (int pass = 0; pass < 50 * threads; pass++) {
         for (long i = 0; i < WORDS; i += 8) sum += table[i];
         __asm__ volatile("" : "+r"(sum) : : "memory");
     }

@@ -12,7 +12,7 @@ use crate::reports::why::report::{Hotspot, Kind, Report as Why};
 
 /// A function must grow by this share of its own time, and this share of the baseline's whole.
 /// Clock speeds and neighbours on the machine move CPU time by nearly as much.
-const LEAST_GROWTH: f64 = 0.15;
+const LEAST_GROWTH: f64 = 0.25;
 const LEAST_OF_WHOLE: f64 = 0.03;
 /// The standard deviations of sampling that growth must exceed besides.
 const DEVIATIONS: f64 = 3.0;
@@ -44,7 +44,7 @@ pub fn between(baseline: &Point, point: &Point) -> Vec<Inflated> {
         let earlier = before.functions.get(function).map_or(&[][..], Vec::as_slice);
         let (old, new) = (before.share(earlier), after.share(spots));
         let (baseline_ns, cpu_ns) = (old * before.mean_ns, new * after.mean_ns);
-        let sampling = (baseline_ns * deviation(earlier)).hypot(cpu_ns * deviation(spots));
+        let sampling = (baseline_ns * deviation(earlier, old)).hypot(cpu_ns * deviation(spots, new));
         let noise = DEVIATIONS * sampling
             + (LEAST_GROWTH * baseline_ns).max(LEAST_OF_WHOLE * before.mean_ns);
         // Every run on the many CPUs must show it against every run on the few.
@@ -105,9 +105,11 @@ impl<'a> Profile<'a> {
     }
 }
 
-/// The standard deviation that sampling gives these spots' time, as a share of it.
-fn deviation(spots: &[&Hotspot]) -> f64 {
-    1.0 / (spots.iter().map(|spot| spot.samples).sum::<u64>().max(1) as f64).sqrt()
+/// The standard deviation that sampling gives these spots' time, as a share of it. Only their
+/// `share` of the whole is sampled, so it is binomial; a few samples may be astray besides.
+fn deviation(spots: &[&Hotspot], share: f64) -> f64 {
+    let samples = spots.iter().map(|spot| spot.samples).sum::<u64>().max(1) as f64;
+    ((1.0 - share).max(0.0) / samples).sqrt() + 1.0 / samples
 }
 
 /// `extra` is the share of the spots' time that is to be explained.
@@ -190,6 +192,12 @@ mod tests {
             [],
             "few samples"
         );
+    }
+
+    #[test]
+    fn a_function_that_is_most_of_the_program_needs_few_samples() {
+        let spots = |ms| vec![spot("scan", 1, ms), spot("start", 2, 10)];
+        assert_eq!(found(spots(70), spots(130), &[1750]).len(), 1);
     }
 
     #[test]

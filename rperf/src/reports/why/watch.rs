@@ -153,7 +153,8 @@ impl Watch {
             Some(counters) => counters.read(length),
             None => {
                 let watched = recorder.session.target.cpus.iter();
-                let run_ns = watched.filter_map(|cpu| scheduled.cpu_times.get(cpu)).map(|it| it.run_ns);
+                let run_ns =
+                    watched.filter_map(|cpu| scheduled.cpu_times.get(cpu)).map(|it| it.run_ns);
                 software_counters(run_ns.sum(), scheduled.switches, length)
             }
         };
@@ -162,7 +163,11 @@ impl Watch {
             None => None,
         };
         let mut header = recorder.header(SCHEMA, length);
-        sources.counters.iter().flat_map(Counters::warnings).for_each(|warning| header.warn(warning));
+        sources
+            .counters
+            .iter()
+            .flat_map(Counters::warnings)
+            .for_each(|warning| header.warn(warning));
         let c2c = cache_lines.map(|sampler| {
             let header = crate::recorder::header(c2c::report::SCHEMA, &header.target, length);
             let capture = c2c::live::software_capture(sampler, &recorder.session, header);

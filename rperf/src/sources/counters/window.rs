@@ -153,13 +153,20 @@ impl Source for Counters {
 pub fn software_counters(cpu_ns: u64, switches: u64, window: Duration) -> Vec<Counter> {
     let counter = |(name, unit, value): (&str, Option<&str>, u64)| {
         let (name, generic, unit) = (name.into(), Some(name.into()), unit.map(String::from));
-        let mut counter =
-            Counter { name, generic, unit, value: Some(value as f64), supported: true, ..Counter::default() };
+        let mut counter = Counter {
+            name,
+            generic,
+            unit,
+            value: Some(value as f64),
+            supported: true,
+            ..Counter::default()
+        };
         counter.set_times(cpu_ns, cpu_ns);
         counter
     };
-    let mut counters =
-        [("task-clock", Some("ns"), cpu_ns), ("context-switches", None, switches)].map(counter).to_vec();
+    let mut counters = [("task-clock", Some("ns"), cpu_ns), ("context-switches", None, switches)]
+        .map(counter)
+        .to_vec();
     derive(&mut counters, window.as_nanos() as u64);
     counters
 }

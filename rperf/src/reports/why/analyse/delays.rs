@@ -10,6 +10,8 @@ use crate::reports::why::timeline::Timeline;
 
 /// A reference loop that took longer than this many times the median was interrupted.
 const SLOWEST: u32 = 3;
+/// A busy sibling slows a tight loop more than the reference loop, by up to this power, and at most by half.
+const MOST_SENSITIVITY: f64 = 1.6;
 const FEWEST_SAMPLES: usize = 8;
 
 /// By thread: the core time that others spend waiting for it because of a delay.
@@ -40,7 +42,9 @@ impl Delays {
             threads.values().fold((0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
         let delay = |(tid, (count, done)): (u32, (usize, f64))| {
             let others_speed = (all_done - done) / (all_count - count) as f64;
-            let late_ns = (count as f64 - done / others_speed) * waits.timeline.sample_ns as f64;
+            let measured = count as f64 * others_speed / done;
+            let slowdown = measured.powf(MOST_SENSITIVITY).min(measured.max(2.0));
+            let late_ns = count as f64 * (1.0 - 1.0 / slowdown) * waits.timeline.sample_ns as f64;
             (count.min(all_count - count) >= FEWEST_SAMPLES)
                 .then(|| (tid, late_ns.max(0.0) * (width - 1) as f64))
         };

@@ -83,7 +83,11 @@ impl Watchpoints {
             return self.replace_used_up(accesses);
         }
         self.timer.set(SHORTEST_TURN);
-        let Some(unused) = (busy / BUDGET_SHARE + ADVANCE).checked_sub(self.spent) else { return };
+        let Some(unused) = (busy / BUDGET_SHARE + ADVANCE).checked_sub(self.spent) else {
+            // A group that the kernel has ended sees nothing, and still adds to each context switch.
+            let ended = Vec::from_iter(self.groups.extract_if(.., |group| group.switches().1));
+            return self.close(ended, accesses);
+        };
         self.spent += unused.saturating_sub(ADVANCE);
         self.disarm(accesses);
         let Some(selection) = self.candidates.next(|line| accesses.bounces(line)) else { return };
@@ -149,7 +153,12 @@ impl Watchpoints {
     }
 
     pub fn disarm(&mut self, accesses: &mut Accumulator) {
-        for group in std::mem::take(&mut self.groups) {
+        let groups = std::mem::take(&mut self.groups);
+        self.close(groups, accesses);
+    }
+
+    fn close(&mut self, groups: Vec<Group>, accesses: &mut Accumulator) {
+        for group in groups {
             let (switches, ended_early) = group.switches();
             self.switches += switches;
             self.spent += SWITCH_COST.mul_f64(switches as f64);
