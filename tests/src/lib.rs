@@ -12,6 +12,7 @@
 //! }
 //! ```
 
+mod cgroup;
 mod files;
 mod go_and_python;
 mod java;
@@ -23,6 +24,7 @@ mod runner;
 mod workload;
 
 pub use anyhow::{Context, Result, bail, ensure};
+pub use cgroup::Cgroup;
 pub use files::{checkout, fixture, rperf_path, shared, target, temp_dir};
 pub use go_and_python::*;
 pub use java::{JAVA, NEWEST_JAVA, java, java_command};

@@ -12,6 +12,7 @@ mod names;
 mod numa;
 mod perfdata;
 mod python;
+mod runtime_stress;
 mod saved;
 mod scale;
 mod servers;

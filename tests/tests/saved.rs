@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use rperf_tests::*;
 
 /// One file of each schema version that was ever released. They are never made anew.
-pub const SAVED: [&str; 9] = [
+pub const SAVED: [&str; 10] = [
     "lock-1",
     "c2c-1",
     "c2c-1-hardware",
+    "why-1",
     "scale-1",
     "stat-1",
     "numa-1",

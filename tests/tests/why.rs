@@ -2,6 +2,7 @@
 
 mod formats;
 mod known_answers;
+mod stress;
 mod targets;
 
 use std::process::Command;
@@ -22,19 +23,34 @@ fn why(flags: &str, mode: &str) -> Result<Command> {
     Ok(command)
 }
 
+fn started(mode: &str) -> Result<Running> {
+    needs_root()?;
+    needs_cpus(2)?;
+    Command::new(workload("causes")?).args([mode, "60000"]).start()
+}
+
+/// `rperf why FLAGS`, once it is measuring. `finish` ends it.
+pub fn attached(flags: &str) -> Result<Running> {
+    needs_root()?;
+    let mut command = rperf(&format!("why --format json {flags} -- sh -c"));
+    let running = command.arg("echo attached >&2; exec cat").start()?;
+    running.wait_for("attached")?;
+    Ok(running)
+}
+
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
 }
 
 /// The report, once it is known to add up.
-fn checked(report: Value) -> Value {
+pub fn checked(report: Value) -> Value {
     let budget = report["budget_ns"].as_object().expect("a budget");
     let sum: u64 = budget.values().filter_map(Value::as_u64).sum();
     assert_eq!(sum as f64, number(&report["cores"]) * number(&report["duration_ns"]), "{budget:?}");
     report
 }
 
-fn summary(report: &Value) -> String {
+pub fn summary(report: &Value) -> String {
     let causes = report["causes"].as_array().into_iter().flatten();
     let line = |it: &Value| {
         format!("{} {} {:.2} minor {}\n", it["kind"], it["name"], number(&it["cores"]), it["minor"])
@@ -49,7 +65,7 @@ fn summary(report: &Value) -> String {
 
 /// Checks that the first cause is of one of `kinds`, has `name` in its own, and mostly blames `culprit`.
 #[track_caller]
-fn assert_first(report: &Value, kinds: &str, name: &str, culprit: &str) {
+pub fn assert_first(report: &Value, kinds: &str, name: &str, culprit: &str) {
     let first = &report["causes"][0];
     let culprits = first["culprits"].as_array().into_iter().flatten();
     let is_it = |it: &&Value| it["stack"].to_string().contains(culprit);

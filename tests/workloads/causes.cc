@@ -169,6 +169,11 @@ int main(int argc, char **argv) {
     const std::map<std::string, std::function<void()>> modes = {
         {"independent", [=] { each([] { render_tile(); }); }},
         {"mutex", [] { take_turns(ledger_mutex); }},
+        {"mutex-in-a-crowd", [] {
+             for (int left = 10000; left--;) std::thread(pause).detach();
+             fputs("ready\n", stderr);
+             take_turns(ledger_mutex);
+         }},
         {"tickets", [] { take_turns(tickets); }},
         {"yielding", [] { take_turns(yielding); }},
         {"lender", [] { take_turns(lender); }},

@@ -147,3 +147,12 @@ fn java_virtual_threads_are_a_blind_spot() -> Result<()> {
     assert!(said.contains("virtual threads") && said.contains("Flight Recorder"), "{said}");
     Ok(())
 }
+
+e2e!(a_java_pool_whose_takers_wake_each_other_stays_idle);
+fn a_java_pool_whose_takers_wake_each_other_stays_idle() -> Result<()> {
+    let report = lock("", JAVA, "OwnPool")?.succeeded()?.json()?;
+    let is_queue = |row: &Value| row["name"].to_string().contains("notEmpty");
+    assert!(!rows(&report, "locks").iter().any(is_queue), "{report:#}");
+    assert!(rows(&report, "idle").iter().any(is_queue), "{report:#}");
+    Ok(())
+}

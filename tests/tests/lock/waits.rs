@@ -50,6 +50,17 @@ fn a_mutex_wait_is_counted_timed_and_blamed() -> Result<()> {
     Ok(())
 }
 
+e2e!(a_lock_is_named_after_its_slab_cache_where_the_kernel_tells, HOST | LINUX_6_12);
+fn a_lock_is_named_after_its_slab_cache_where_the_kernel_tells() -> Result<()> {
+    let folder = temp_dir()?;
+    let path = folder.path().to_string_lossy();
+    let report = report_of("--kernel -Y rwsem", &workload("folder_wait")?, &path)?;
+    let name = report["locks"][0]["name"].as_str().context("no lock")?;
+    let tells = std::fs::read_to_string("/proc/kallsyms")?.contains(" bpf_get_kmem_cache\n");
+    assert_eq!(name.starts_with('&') && name.contains("inode"), tells, "{name}");
+    Ok(())
+}
+
 e2e!(readers_writers_and_a_killed_waiter_are_told_apart, HOST | LINUX_6_1 | LINUX_6_12);
 fn readers_writers_and_a_killed_waiter_are_told_apart() -> Result<()> {
     let folder = temp_dir()?;

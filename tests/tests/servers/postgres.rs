@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::{assert_at_rest, assert_near, waiting};
 use crate::lock::{held, named, rows, total, watched_process};
+use crate::why::{assert_first, checked, summary};
 
 const NOBODY: u32 = 65534;
 const SAMPLES: usize = 200;
@@ -108,6 +109,20 @@ fn postgresqls_waits_have_its_own_names_and_times() -> Result<()> {
         let has_holder = |site: &Value| rows(site, "stack").iter().any(|frame| frame == holder);
         assert!(rows(first, "holders").iter().any(has_holder), "{first:#}");
     }
+    Ok(())
+}
+
+e2e!(why_follows_postgresqls_wal_lock_to_the_disk);
+fn why_follows_postgresqls_wal_lock_to_the_disk() -> Result<()> {
+    needs_cpus(2)?;
+    let server = Server::start()?;
+    let load = server.pgbench("-n -c 12 -T 60 -P 1 -N").start()?;
+    load.wait_for("progress")?;
+    let mut command = rperf(&format!("why --format json -d 3 -p {}", server.postmaster.pid()));
+    let report = checked(command.succeed()?.json()?);
+    assert_first(&report, "lock", "LWLock:WALWrite", "XLogFlush");
+    let culprits = rows(&report["causes"][0], "culprits");
+    assert!(culprits.iter().any(|it| it["waits_for"] == "the disk"), "{}", summary(&report));
     Ok(())
 }
 

@@ -81,3 +81,25 @@ fn a_rayon_pool_with_little_work_has_no_lock() -> Result<()> {
     assert!(rows(&report, "idle").iter().any(|row| row["type"] == "pool"), "{report:#}");
     Ok(())
 }
+
+e2e!(a_tokio_pool_with_little_work_has_no_lock);
+fn a_tokio_pool_with_little_work_has_no_lock() -> Result<()> {
+    needs_root()?;
+    let pool =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
+    for milliseconds in 3..11 {
+        pool.spawn(async move {
+            loop {
+                tokio::time::sleep(std::time::Duration::from_millis(milliseconds)).await;
+                tokio::spawn(tokio::task::yield_now());
+            }
+        });
+    }
+    let mut command = rperf("lock --user --format json -d 700ms -p");
+    let report = command.arg(std::process::id().to_string()).succeed()?.json()?;
+    // Its sleep is guarded by real mutexes.
+    assert!(rows(&report, "locks").iter().all(|lock| lock["type"] == "mutex"), "{report:#}");
+    assert!(!rows(&report, "idle").is_empty(), "{report:#}");
+    assert!(report["warnings"].to_string().contains("async"), "{}", report["warnings"]);
+    Ok(())
+}

@@ -1,6 +1,5 @@
 //! Programs whose cause is known by construction.
 
-use std::fs;
 use std::path::Path;
 
 use rperf_tests::*;
@@ -118,30 +117,10 @@ fn the_time_on_cpus_is_the_kernels_own() -> Result<()> {
 
 e2e!(a_cgroups_quota_is_named, HOST | LINUX_6_1);
 fn a_cgroups_quota_is_named() -> Result<()> {
-    needs_root()?;
     needs_cpus(2)?;
-    let (version_1, version_2) = (Path::new("/sys/fs/cgroup/cpu"), Path::new("/sys/fs/cgroup"));
-    if needs_guest().is_ok() {
-        fs::write(version_2.join("cgroup.subtree_control"), "+cpu")?;
-    }
-    let delegated =
-        fs::read_to_string(version_2.join("cgroup.subtree_control")).unwrap_or_default();
-    let (parent, limit) = match delegated.split_whitespace().any(|name| name == "cpu") {
-        true => (version_2, "cpu.max"),
-        false => (version_1, "cpu.cfs_quota_us"),
-    };
-    needs(parent.exists(), "the CPU controller of cgroups")?;
-    let group = parent.join(format!("rperf-quota-{}", std::process::id()));
-    fs::create_dir(&group)?;
-    let run = fs::write(group.join(limit), "40000").map_err(Into::into).and_then(|()| {
-        let script = format!("echo $$ > $0/cgroup.procs && exec $1 independent {}", milliseconds());
-        rperf("why --format json -- sh -c")
-            .arg(script)
-            .arg(&group)
-            .arg(workload("causes")?)
-            .succeed()
-    });
-    fs::remove_dir(&group)?;
-    assert_first(&checked(run?.json()?), "quota", "40% of a CPU", "");
+    let group = Cgroup::with_quota(40)?;
+    let mut command = rperf("why --format json --");
+    command.args(group.running(workload("causes")?)).args(["independent", milliseconds()]);
+    assert_first(&checked(command.succeed()?.json()?), "quota", "40% of a CPU", "");
     Ok(())
 }

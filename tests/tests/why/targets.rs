@@ -1,16 +1,8 @@
 //! What `why` can be aimed at.
 
-use std::process::Command;
-
 use rperf_tests::*;
 
-use super::{assert_first, checked, number, summary, why};
-
-fn started(mode: &str) -> Result<Running> {
-    needs_root()?;
-    needs_cpus(2)?;
-    Command::new(workload("causes")?).args([mode, "60000"]).start()
-}
+use super::{assert_first, checked, number, started, summary, why};
 
 e2e!(a_running_process_is_joined_and_may_be_stopped_meanwhile);
 fn a_running_process_is_joined_and_may_be_stopped_meanwhile() -> Result<()> {

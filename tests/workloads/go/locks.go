@@ -94,6 +94,8 @@ func run(mode string) {
 		inParallel(8, 4000, func(int) { store.Put(1) })
 	case "inlined":
 		inParallel(4, 200, func(int) { store.hold(500000) })
+	case "endless":
+		inParallel(4, 1<<30, func(int) { store.hold(500000) })
 	case "storm":
 		inParallel(64, 100000, func(int) { store.hold(200) })
 	case "convoy":

@@ -106,6 +106,7 @@ def deadlock() -> None:
 
 MODES: dict[str, Callable[[], None]] = {
     "gil": unequal_holders,
+    "endless": lambda: in_threads(score_rows, 1 << 60),
     "processes": lambda: in_processes(score_rows, 8_000_000),
     "lock": lambda: in_threads(Index(threading.Lock()).add_blocks, 200),
     "rlock": lambda: in_threads(Index(threading.RLock()).add_blocks, 50),

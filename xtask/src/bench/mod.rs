@@ -1,6 +1,7 @@
 //! Measures rperf beside its peers, in one run.
 
 mod c2c;
+mod cases;
 mod java;
 mod lock;
 mod measure;
@@ -8,6 +9,7 @@ mod memcached;
 mod numa;
 mod perf;
 mod perfdata;
+mod profilers;
 mod runtimes;
 mod scale;
 mod scoreboard;
@@ -74,6 +76,8 @@ struct Bench {
     rperf: PathBuf,
     perf: PathBuf,
     table: Table,
+    /// In Markdown. It is printed last.
+    scoreboard: String,
 }
 
 impl Bench {
@@ -138,7 +142,7 @@ impl Args {
                     .args(benchmarks.iter().map(|benchmark| benchmark.name()))
             });
         }
-        let mut bench = Bench { rperf, perf, table: Table::default() };
+        let mut bench = Bench { rperf, perf, table: Table::default(), scoreboard: String::new() };
         let mut failed = Vec::new();
         for benchmark in benchmarks {
             eprintln!("== Benchmark: {}", benchmark.name());
@@ -147,7 +151,7 @@ impl Args {
                 failed.push(benchmark.name());
             }
         }
-        print!("\n{}", bench.table.render());
+        print!("\n{}\n{}", bench.table.render(), bench.scoreboard);
         ensure!(failed.is_empty(), "could not measure: {}", failed.join(", "));
         Ok(())
     }

@@ -1,45 +1,30 @@
 //! `rperf why` on programs with known causes: is the first cause right, and is its gain?
 
-use std::path::PathBuf;
-use std::process::Command;
-
 use anyhow::{Context, Result};
-use rperf_tests::{Value, Workload};
+use rperf_tests::Value;
 
 use super::Bench;
+use super::cases::{CASES, Case, Program};
 use super::measure::{interleave, median, usage};
+use super::profilers::{self, Answer};
 use super::table::{Row, Target};
 
-pub const PACKAGES: &[&str] = &["g++", "libsqlite3-dev", "libssl-dev", "musl-tools"];
-
-const ROUNDS: usize = 5;
-
-/// The case, the kinds that are right, the code to name, and whether its fix keeps the work. A
-/// control has no kind.
-const CASES: [(&str, &str, &str, bool); 17] = [
-    ("scales_well", "", "", false),
-    ("crowded", "", "", false),
-    ("harmless_sharing", "", "", false),
-    ("serial_load", "serial", "load_input", true),
-    ("omp_imbalance", "imbalance", "solve_row", true),
-    ("pipeline", "producer", "parse_record", true),
-    ("spin_lock", "lock", "render_entry", true),
-    ("file_lock", "lock", "rebuild_index", true),
-    ("connection_pool", "lock", "run_query", true),
-    ("heap_records", "false-sharing", "read_loop", true),
-    ("spread_sharing", "false-sharing", "count_packets", true),
-    ("sync_under_lock", "lock", "flush_log", false),
-    ("sqlite_memstatus", "lock", "sqlite3_exec", false),
-    ("tz_lock", "lock", "localtime_r", false),
-    ("musl_malloc", "lock", "walk", false),
-    ("openssl_fetch", "lock true-sharing", "EVP_Digest", false),
-    ("madvise_reset", "kernel", "reset_slot", false),
+pub const PACKAGES: &[&str] = &[
+    "coz-profiler",
+    "default-jdk-headless",
+    "g++",
+    "golang-go",
+    "libsqlite3-dev",
+    "libssl-dev",
+    "musl-tools",
+    "python3",
 ];
 
-pub fn case(name: &str) -> Result<PathBuf> {
-    let workload = Workload::new(&format!("cases/{name}"))?.flags("-Wno-error");
-    if name.starts_with("musl") { workload.compiler("musl-gcc") } else { workload }.build()
-}
+const ROUNDS: usize = 10;
+const HEADING: &str = "\
+| Case | `why` is right | predicted gain | measured gain | slowdown | `perf record` | `perf lock contention` | coz |
+|---|---|---|---|---|---|---|---|
+";
 
 #[derive(Default)]
 struct Outcome {
@@ -49,38 +34,53 @@ struct Outcome {
     gain: [f64; 3],
 }
 
+fn under_why(bench: &Bench, case: &Case, program: &Program) -> Result<Outcome> {
+    let stdout = usage(bench.rperf("why --format json --").args(&program.words))?.stdout;
+    let report: Value = serde_json::from_str(&stdout)?;
+    let first = &report["causes"][0];
+    let is_named = first["culprits"][0]["stack"].to_string().contains(case.code)
+        && case.kinds.iter().any(|kind| first["kind"] == *kind);
+    let is_minor = first["minor"] != false;
+    let is_right = if case.kinds.is_empty() { is_minor } else { is_named && !is_minor };
+    if !is_right {
+        eprintln!("{}: {} {}", case.name, report["verdict"], first["culprits"][0]["stack"]);
+    }
+    Ok(Outcome {
+        seconds: report["duration_ns"].as_f64().context("no duration")? / 1e9,
+        is_right,
+        gain: ["low", "likely", "high"].map(|end| first["gain"][end].as_f64().unwrap_or(1.0)),
+    })
+}
+
+/// What each of the other profilers names first, with the slowdown under it.
+fn peers(bench: &Bench, case: &Case, program: &Program, alone: f64) -> String {
+    let answers = [
+        Some(profilers::perf_record(bench, program)),
+        Some(profilers::perf_lock(bench, program)),
+        program.is_native.then(|| profilers::coz(case)),
+    ];
+    let cell = |answer: Option<Result<Answer>>| match answer {
+        Some(Ok(Answer { first, seconds })) => format!("`{first}` {:.2}", seconds / alone),
+        Some(Err(error)) => {
+            eprintln!("{error:#}");
+            "failed".into()
+        }
+        None => "-".into(),
+    };
+    answers.map(cell).join(" | ")
+}
+
 pub fn run(bench: &mut Bench) -> Result<()> {
     let (mut errors, mut inside, mut right) = (Vec::new(), 0.0, 0);
-    println!(
-        "| Case | first cause right | predicted gain | measured gain | slowdown |\n|---|---|---|---|---|"
-    );
-    for (name, kinds, code, keeps_work) in CASES {
-        let program = case(name)?;
-        let mut watched = || {
-            let report: Value = serde_json::from_str(
-                &usage(bench.rperf("why --format json --").arg(&program))?.stdout,
-            )?;
-            let first = &report["causes"][0];
-            let is_named = first["culprits"][0]["stack"].to_string().contains(code)
-                && kinds.split(' ').any(|kind| first["kind"] == kind);
-            Ok(Outcome {
-                seconds: report["duration_ns"].as_f64().context("no duration")? / 1e9,
-                is_right: if kinds.is_empty() {
-                    first["minor"] != false
-                } else {
-                    is_named && first["minor"] == false
-                },
-                gain: ["low", "likely", "high"]
-                    .map(|end| first["gain"][end].as_f64().unwrap_or(1.0)),
-            })
-        };
+    bench.scoreboard += HEADING;
+    for case in &CASES {
+        let program = case.program()?;
         let plain = |arguments: &[&str]| {
-            Ok(Outcome {
-                seconds: usage(Command::new(&program).args(arguments))?.wall_seconds,
-                ..Outcome::default()
-            })
+            let seconds = usage(program.command().args(arguments))?.wall_seconds;
+            Ok(Outcome { seconds, ..Outcome::default() })
         };
-        let mut fixed = || if keeps_work { plain(&["fixed"]) } else { Ok(Outcome::default()) };
+        let mut fixed = || if case.keeps_work { plain(&["fixed"]) } else { Ok(Outcome::default()) };
+        let mut watched = || under_why(bench, case, &program);
         let [watched, alone, fixed] =
             interleave(ROUNDS, [&mut watched, &mut || plain(&[]), &mut fixed])?;
         // The hypervisor changes a cache line's cost by the minute, so each ratio is of one round.
@@ -93,13 +93,18 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let [low, likely, high] =
             [0, 1, 2].map(|end| median(&watched, |outcome| outcome.gain[end]));
         let (measured, slowdown) = (ratio(&alone, &fixed), ratio(&watched, &alone));
-        let gains = match keeps_work {
+        let gains = match case.keeps_work {
             true => format!("{likely:.2} ({low:.2} to {high:.2}) | {measured:.2}"),
             false => "- | -".into(),
         };
-        println!("| `{name}` | {hits} of {ROUNDS} | {gains} | {slowdown:.2} |");
+        let peers = peers(bench, case, &program, median(&alone, |outcome| outcome.seconds));
+        let name = case.name;
+        let row =
+            format!("| `{name}` | {hits} of {ROUNDS} | {gains} | {slowdown:.2} | {peers} |\n");
+        eprint!("{row}");
+        bench.scoreboard += &row;
         right += hits;
-        if keeps_work {
+        if case.keeps_work {
             errors.push(100.0 * (likely / measured - 1.0).abs());
             inside += f64::from((low..=high).contains(&measured));
         }

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use rperf_tests::{Value, workload};
 
 use super::Bench;
+use super::cases;
 use super::lock::attached;
 use super::measure::{interleave, median, usage};
 use super::memcached::{MOSTLY_READS, Memcached};
-use super::scoreboard::case;
 use super::table::{Row, Target};
 
 pub const PACKAGES: &[&str] = &["g++", "libevent-2.1-7", "libsasl2-2"];
@@ -19,8 +19,8 @@ const LOAD_TIME: Duration = Duration::from_secs(3);
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     for (what, program, rounds, most) in [
-        ("a busy target under why", case("scales_well")?, 9, 1.03),
-        ("many_switches under why", workload("many_switches")?, 5, 1.3),
+        ("a busy target under why", cases::build("scales_well", "")?, 41, 1.03),
+        ("many_switches under why", workload("many_switches")?, 11, 1.3),
     ] {
         let mut watched = || {
             let stdout = usage(bench.rperf("why --format json --").arg(&program))?.stdout;
@@ -52,7 +52,7 @@ fn throughput(bench: &mut Bench) -> Result<()> {
         rperf.finish()?.succeeded().and(rate)
     };
     let [measured, peer] =
-        interleave(5, [&mut watched, &mut || server.load(MOSTLY_READS, LOAD_TIME)])?
+        interleave(15, [&mut watched, &mut || server.load(MOSTLY_READS, LOAD_TIME)])?
             .map(|runs| median(&runs, |rate| rate / 1e3));
     let what = "memcached's throughput under why";
     bench.record(Row {

@@ -44,7 +44,8 @@ pub fn between(baseline: &Point, point: &Point) -> Vec<Inflated> {
         let earlier = before.functions.get(function).map_or(&[][..], Vec::as_slice);
         let (old, new) = (before.share(earlier), after.share(spots));
         let (baseline_ns, cpu_ns) = (old * before.mean_ns, new * after.mean_ns);
-        let sampling = (baseline_ns * deviation(earlier, old)).hypot(cpu_ns * deviation(spots, new));
+        let sampling =
+            (baseline_ns * deviation(earlier, old)).hypot(cpu_ns * deviation(spots, new));
         let noise = DEVIATIONS * sampling
             + (LEAST_GROWTH * baseline_ns).max(LEAST_OF_WHOLE * before.mean_ns);
         // Every run on the many CPUs must show it against every run on the few.

@@ -1,6 +1,6 @@
 //! One sentence on what to do about a cause, chosen by its evidence.
 
-use super::report::{Cause, Kind, Loss, SLOWER_CPU};
+use super::report::{Cause, Kind, Loss, PAUSES, SLOWER_CPU};
 use super::sites::{Function, by_function, library_call, own_function};
 
 pub fn fix(cause: &Cause) -> String {
@@ -37,9 +37,6 @@ pub fn fix(cause: &Cause) -> String {
         Kind::Work | Kind::FalseSharing | Kind::TrueSharing => cause.fix.clone(),
     }
 }
-
-/// The name of the cause for a runtime that stops the program's threads.
-pub const PAUSES: &str = "the runtime's pauses";
 
 fn lock(cause: &Cause, holder: Option<&Function>, waiter: Option<&Function>) -> String {
     let name = &cause.name;

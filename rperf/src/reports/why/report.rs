@@ -9,6 +9,8 @@ use crate::report::{Header, Site};
 use crate::reports::{c2c, lock};
 
 pub const SCHEMA: &str = "rperf.why/1";
+/// The name of the cause for a runtime that stops the program's threads.
+pub const PAUSES: &str = "the runtime's pauses";
 /// The name of the cause for waiting on a thread whose CPU ran slower than the others.
 pub const SLOWER_CPU: &str = "a slower CPU";
 
@@ -222,7 +224,7 @@ impl Cause {
             Kind::Lock => format!("lock {name}"),
             Kind::FalseSharing => format!("false sharing of {name}"),
             Kind::TrueSharing => format!("true sharing of {name}"),
-            Kind::Serial => format!("serial code in {name}"),
+            Kind::Serial if name != PAUSES => format!("serial code in {name}"),
             Kind::Imbalance => format!("uneven work in {name}"),
             Kind::Producer => format!("the producer {name}"),
             Kind::Io => format!("waiting for {name}"),

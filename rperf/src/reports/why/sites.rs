@@ -51,8 +51,9 @@ pub fn own_function(site: &Site) -> Option<&str> {
 /// The function of a library that the program's own code called there, if it has a name.
 pub fn library_call(site: &Site) -> Option<&str> {
     let depth = own_depth(site)?.checked_sub(1)?;
-    Some(site.stack[depth].as_str())
-        .filter(|name| source(site, depth).is_none() && !name.contains("0x"))
+    Some(site.stack[depth].as_str()).filter(|name| {
+        source(site, depth).is_none() && !name.contains("0x") && !name.starts_with('[')
+    })
 }
 
 /// Such as `fdatasync < flush_log wal.c:12 < flusher wal.c:17`.

@@ -14,6 +14,8 @@ const BAR_WIDTH: usize = 32;
 const SHADES: [&str; 4] = ["█", "▓", "▒", "░"];
 const MOST_DETAILED: usize = 4;
 const MOST_SITES: usize = 3;
+/// The columns before a site.
+const SITE_INDENT: usize = 21;
 /// A site with less of its cause than this is left out.
 const LEAST_SITE: f64 = 0.08;
 const MOST_NAMED_MINOR: usize = 4;
@@ -165,10 +167,12 @@ fn details(report: &Report, cause: &Cause, rank: usize, style: Style) -> String 
             let waits =
                 function.waits_for.map(|it| format!(" (waits for {it})")).unwrap_or_default();
             let share = percent(function.core_ns as f64, cause.core_ns as f64);
+            // The caller goes first, where the line would be cut in the middle.
+            let has_room = describe(function.site, true).len() + SITE_INDENT <= style.width;
             vec![
                 if index == 0 { heading } else { "" }.to_string(),
                 share,
-                describe(function.site, waits.is_empty()) + &waits,
+                describe(function.site, waits.is_empty() && has_room) + &waits,
             ]
         }))
     };

@@ -14,6 +14,8 @@ pub enum Handoff {
     /// A task that runs in a pool gives the pool another.
     Work,
     Barrier,
+    /// The waker is in the very call that the other waits in: a queue's takers pass a signal on.
+    Relay,
     /// The function that waits also wakes, as a barrier's does.
     InOneFunction,
     Unknown,
@@ -43,6 +45,9 @@ pub fn between(waiter: &[Code], waker: &[Code], processes: &Processes) -> Handof
     };
     if says(waiting.get(..=wait_site).unwrap_or_default(), &["barrier"]) {
         return Handoff::Barrier;
+    }
+    if waiter.get(wait_site).is_some_and(|site| waker.get(wake_site) == Some(site)) {
+        return Handoff::Relay;
     }
     let wakers: Vec<_> = waker.iter().map(|code| function_of(*code, processes)).collect();
     let mut own = (0..waiter.len()).filter(|at| !waiting[*at].is_runtime);

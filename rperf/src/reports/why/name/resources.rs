@@ -1,7 +1,7 @@
 //! Names what threads wait on. A lock has the name that the lock report gives it.
 
 use rperf_common::key::key_of;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::{self, Asleep};
 use super::sites::Frames;
@@ -9,7 +9,7 @@ use crate::decode::spin::Role;
 use crate::process::Data;
 use crate::reports::lock;
 use crate::reports::lock::name::after_variable;
-use crate::reports::why::fix::PAUSES;
+use crate::reports::why::report::PAUSES;
 use crate::reports::why::timeline::{Primitive, Resource, ResourceId};
 use crate::runtimes::Activity;
 use crate::runtimes::native::waits::{Class, IdleKind, Use};
@@ -28,6 +28,8 @@ pub struct Resources {
     by_address: FxHashMap<(u32, u64), (String, String)>,
     /// The same by a waiter's function, for a lock whose waiters each sleep on a word of their own.
     by_function: FxHashMap<String, (String, String)>,
+    /// The functions in which a queue's takers wake each other, which would look like taking turns.
+    relays: FxHashSet<String>,
 }
 
 /// A condition variable or an rwlock has two futexes side by side.
@@ -36,6 +38,18 @@ fn word_of(data: &Data) -> u64 {
         Some(shared) => key_of(key_of(shared.device, shared.inode), shared.offset >> 3),
         None => key_of(data.space.0, data.address >> 3),
     }
+}
+
+/// The function that an idle row waits in, if most of its wake-ups come from the same line.
+fn relayed_in(row: &lock::report::Lock) -> Option<&String> {
+    let site = &row.waiters.first()?.site;
+    let (same, others): (Vec<_>, Vec<_>) = row.holders.iter().partition(|waker| {
+        site.source.is_some()
+            && (&waker.site.function, &waker.site.source) == (&site.function, &site.source)
+    });
+    let total =
+        |wakers: Vec<&lock::report::Blame>| wakers.iter().map(|it| it.wait_ns.total).sum::<u64>();
+    site.function.as_ref().filter(|_| total(same) > total(others))
 }
 
 impl Resources {
@@ -53,6 +67,8 @@ impl Resources {
                 resources.by_function.insert(function, named.clone());
             }
         }
+        let idle = locks.iter().flat_map(|report| &report.idle);
+        resources.relays.extend(idle.filter_map(relayed_in).cloned());
         resources
     }
 
@@ -163,6 +179,7 @@ impl Resources {
             Class::Idle(IdleKind::Semaphore) => Primitive::Semaphore,
             Class::Idle(IdleKind::Barrier) => Primitive::Barrier,
             Class::Idle(IdleKind::Pool) => Primitive::Pool,
+            Class::Idle(IdleKind::Condvar) if self.relays.contains(function) => Primitive::Pool,
             Class::Idle(IdleKind::Join) => Primitive::Join,
             _ => Primitive::Signal,
         };

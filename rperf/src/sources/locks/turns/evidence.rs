@@ -57,7 +57,7 @@ pub struct Wake {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WakeKind {
-    /// Its code shows that it hands out work, or ends a phase.
+    /// Its code shows that it hands out work, passes a signal on or ends a phase.
     NoRelease,
     /// The function in which the others wait wakes all of them.
     Broadcast,

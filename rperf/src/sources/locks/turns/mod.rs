@@ -89,7 +89,7 @@ impl Turns {
         let (waiter, waker) = (&known.futex.waiter.stack, &wake.thread.stack);
         let handoff = self.handoffs.entry((waiter.clone(), waker.clone()));
         let kind = match handoff.or_insert_with(|| handoff::between(waiter, waker, processes)) {
-            Handoff::Work | Handoff::Barrier => WakeKind::NoRelease,
+            Handoff::Work | Handoff::Barrier | Handoff::Relay => WakeKind::NoRelease,
             Handoff::InOneFunction if raw.call.value > 1 => WakeKind::Broadcast,
             Handoff::InOneFunction | Handoff::Unknown => WakeKind::Other,
         };
