@@ -48,6 +48,22 @@ fn total(blames: &Value) -> u64 {
     blames.as_array().unwrap().iter().map(|it| it["wait_ns"]["total"].as_u64().unwrap()).sum()
 }
 
+e2e!(a_why_page_draws_its_budget_to_scale);
+fn a_why_page_draws_its_budget_to_scale() -> Result<()> {
+    let report = load("why-1")?;
+    let script = "const [bar] = all('.budget');
+        return [width(bar.querySelector('.kind-work')) / width(bar), all('.phases > div').length];";
+    let drawn = in_browser(&saved("why-1"), script)?;
+    let figure = |value: &Value| value.as_f64().unwrap_or(f64::NAN);
+    let capacity = figure(&report["cores"]) * figure(&report["duration_ns"]);
+    assert!(
+        (figure(&drawn[0]) - figure(&report["budget_ns"]["work"]) / capacity).abs() < 0.01,
+        "{drawn}"
+    );
+    assert_eq!(drawn[1], report["timeline"].as_array().context("no timeline")?.len());
+    Ok(())
+}
+
 e2e!(a_lock_page_sorts_zooms_and_draws_to_scale);
 fn a_lock_page_sorts_zooms_and_draws_to_scale() -> Result<()> {
     let (folder, mut report) = (temp_dir()?, load("lock-1")?);

@@ -160,6 +160,17 @@ static void count_hits(bool is_one_counter) {
     });
 }
 
+static void in_phases() {
+    auto end = deadline;
+    auto third = (end - std::chrono::steady_clock::now()) / 3;
+    deadline = end - 2 * third;
+    rounds([] { read_config(); }, [](int) { render_tile(20); });
+    deadline = end - third;
+    take_turns(ledger_mutex);
+    deadline = end;
+    count_hits(false);
+}
+
 int main(int argc, char **argv) {
     cpu_set_t allowed;
     if (argc != 3 || sched_getaffinity(0, sizeof allowed, &allowed)) return 2;
@@ -179,6 +190,7 @@ int main(int argc, char **argv) {
         {"lender", [] { take_turns(lender); }},
         {"serial", [] { rounds([] { read_config(); }, [](int) { render_tile(20); }); }},
         {"uneven", [] { rounds([] {}, [](int index) { render_tile(index ? 2 : 10); }); }},
+        {"phases", in_phases},
         {"pipe", through_a_pipe},
         {"disk", [] {
              on_threads(cores, [](int) {

@@ -124,3 +124,16 @@ fn a_cgroups_quota_is_named() -> Result<()> {
     assert_first(&checked(command.succeed()?.json()?), "quota", "40% of a CPU", "");
     Ok(())
 }
+
+e2e!(each_cause_is_in_its_own_phase);
+fn each_cause_is_in_its_own_phase() -> Result<()> {
+    let report = of_mode("phases")?;
+    let slices = report["timeline"].as_array().context("no timeline")?;
+    for (third, kind) in
+        slices.chunks(slices.len().div_ceil(3)).zip(["serial", "lock", "false-sharing"])
+    {
+        let within: f64 = third.iter().map(|slice| number(&slice["budget_ns"][kind])).sum();
+        assert!(within > 0.6 * number(&report["budget_ns"][kind]), "{kind}: {}", summary(&report));
+    }
+    Ok(())
+}

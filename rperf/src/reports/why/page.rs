@@ -115,6 +115,6 @@ fn details(report: &Report, cause: &Cause) -> Markup {
         p.quiet { (parts(report, cause)) ". If fixed: " (gain(cause.gain)) }
         p { b { "Fix: " } (Text(&cause.fix)) }
         (sites(culprits_heading(cause.kind), &cause.culprits))
-        (sites("waited in", &cause.waiters))
+        @if !matches!(cause.kind, Kind::FalseSharing | Kind::TrueSharing) { (sites("waited in", &cause.waiters)) }
     }
 }

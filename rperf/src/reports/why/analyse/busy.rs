@@ -1,10 +1,12 @@
 //! Charges the CPU time that was not useful: spinning, system calls for waiting, and cache lines.
 
+use rustc_hash::FxHashSet;
+
 use super::grid::Grid;
 use super::ledger::{Account, Ledger};
 use super::roots::Roots;
 use crate::reports::why::report::Loss;
-use crate::reports::why::timeline::{Occupation, Primitive};
+use crate::reports::why::timeline::{Occupation, Primitive, Sample, SharedLine};
 
 /// The CPU time that each of the subject's samples stands for.
 pub fn sample_ns(roots: &Roots, cpu_ns: f64) -> f64 {
@@ -47,6 +49,10 @@ pub fn charge(roots: &Roots, grid: Grid, cpu_ns: f64, ledger: &mut Ledger) {
         let ns = (line.cost_ns as f64).min(work_ns.max(0.0));
         let charges =
             ledger.charge(owner.unwrap_or(Account::SharedLine(index)), Loss::CacheLines, None, ns);
+        let instants = Vec::from_iter(samples_in(roots, line).map(|it| grid.nearest(it.time)));
+        for instant in &instants {
+            *charges.over_time.entry(*instant).or_default() += ns / instants.len() as f64;
+        }
         let all = line.sites.iter().map(|(_, weight)| *weight).sum::<u64>().max(1) as f64;
         for (site, weight) in &line.sites {
             charges.add_waiter(*site, ns * *weight as f64 / all);
@@ -56,4 +62,17 @@ pub fn charge(roots: &Roots, grid: Grid, cpu_ns: f64, ledger: &mut Ledger) {
         }
         work_ns -= ns;
     }
+}
+
+/// The samples in the functions that touch a line, which tell when its cost arose.
+fn samples_in<'a>(roots: &'a Roots, line: &SharedLine) -> impl Iterator<Item = &'a Sample> {
+    let sites = &roots.waits.timeline.sites;
+    let file = |site: usize| sites[site].site.source.as_deref().and_then(|it| it.split(':').next());
+    let place = move |site: usize| (&sites[site].site.function, file(site));
+    let touching = FxHashSet::from_iter(line.sites.iter().map(|(site, _)| place(*site)));
+    roots
+        .waits
+        .work()
+        .map(|(_, sample)| sample)
+        .filter(move |it| touching.contains(&place(it.site)))
 }
