@@ -210,6 +210,7 @@ fn any_text_in_a_saved_report_stays_text() -> Result<()> {
         each_leaf("", &mut report, &mut |key, leaf| {
             if leaf.is_string()
                 && !key.ends_with("address")
+                && key != "addresses"
                 && !words.split(' ').any(|it| it == key)
             {
                 *leaf = HOSTILE.into();

@@ -1,6 +1,8 @@
 //! Borderless tables that fit the page, with each cell made printable.
 
-use comfy_table::{CellAlignment, ColumnConstraint, presets};
+use std::borrow::Cow;
+use std::iter::repeat_n;
+
 use unicode_width::UnicodeWidthStr;
 
 use super::style::Style;
@@ -33,35 +35,34 @@ pub fn table(columns: &[Column], rows: &[Vec<String>], indent: usize, style: Sty
     let cells: Vec<Vec<_>> = (has_headings.then_some(&headings).into_iter().chain(rows))
         .map(|row| row.iter().map(|cell| printable(cell)).collect())
         .collect();
-    let widest = |i| {
-        cells.iter().filter_map(|row| row.get(i)).map(|c: &std::borrow::Cow<str>| c.width()).max()
-    };
+    let widest = |i| cells.iter().filter_map(|row| row.get(i)).map(|c: &Cow<str>| c.width()).max();
     let mut widths: Vec<usize> = (0..columns.len()).map(|i| widest(i).unwrap_or(0)).collect();
     let room = style.width.saturating_sub(indent);
     // Space between the columns goes before any of a name does.
     let gap = if width_of(&widths, 2) <= room { 2 } else { 1 };
     narrow(columns, &mut widths, gap, room);
 
-    let mut table = comfy_table::Table::new();
-    table.load_style(presets::NOTHING);
-    for row in &cells {
-        table.add_row(row.iter().zip(&widths).map(|(cell, width)| fit(cell, *width)));
-    }
-    for ((column, kind), width) in table.column_iter_mut().zip(columns).zip(widths) {
-        column.set_padding((0, gap as u16));
-        if width == 0 {
-            column.set_constraint(ColumnConstraint::Hidden);
+    let line = |(index, row): (usize, &Vec<Cow<str>>)| {
+        let mut text = String::new();
+        for (at, (column, width)) in
+            columns.iter().zip(&widths).enumerate().filter(|(_, it)| *it.1 > 0)
+        {
+            let cell = fit(row.get(at).map_or("", |cell| cell), *width);
+            let spare = width.saturating_sub(cell.width());
+            let before = if matches!(column, Column::Number(_)) { spare } else { 0 };
+            text.extend(repeat_n(' ', before));
+            text += &cell;
+            text.extend(repeat_n(' ', spare - before + gap));
         }
-        if matches!(kind, Column::Number(_)) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    let line = |(index, text): (usize, String)| {
         let text = text.trim_end();
         let text = if index == 0 && has_headings { style.bold(text) } else { text.into() };
-        format!("{:indent$}{text}\n", "")
+        format!(
+            "{:indent$}{text}
+",
+            ""
+        )
     };
-    table.lines().enumerate().map(line).collect()
+    cells.iter().enumerate().map(line).collect()
 }
 
 fn width_of(widths: &[usize], gap: usize) -> usize {

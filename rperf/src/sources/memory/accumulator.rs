@@ -249,6 +249,8 @@ impl Cell {
     }
 
     fn flush(&mut self) {
+        // Plain numbers sort quickest, and each class then comes in order.
+        self.pending.sort_unstable();
         for (class, latency) in (0..).zip(self.cycles.get_or_insert_default().classes_mut()) {
             let weights = self.pending.iter().filter(|entry| *entry >> CLASS_SHIFT == class);
             latency.extend(weights.map(|entry| entry & LARGEST_WEIGHT));

@@ -55,7 +55,10 @@ impl Latency {
             self.count += 1;
             self.sum += f64::from(weight);
             self.sum_of_squares += f64::from(weight).powi(2);
-            self.distribution.push((weight, 1));
+            match self.distribution.last_mut() {
+                Some((last, count)) if *last == weight => *count += 1,
+                _ => self.distribution.push((weight, 1)),
+            }
         }
         if self.count != before {
             self.settle();
@@ -75,7 +78,8 @@ impl Latency {
     }
 
     fn settle(&mut self) {
-        self.distribution.sort_unstable_by_key(|(cycles, _)| *cycles);
+        // The stable sort merges the runs that are in order already.
+        self.distribution.sort_by_key(|(cycles, _)| *cycles);
         for significant_bits in [32, 10, 8, 6] {
             self.round_to(significant_bits);
             if self.distribution.len() <= MOST_VALUES {

@@ -119,11 +119,13 @@ impl Recording {
     ) -> Result<()> {
         if record.kind == sys::PERF_RECORD_SAMPLE {
             let sample = self.events.layout_of(record)?.parse(record.body);
-            let sample = sample.ok_or_else(|| damaged("a sample is shorter than its fields"))?;
+            let Some(sample) = &sample else {
+                return Err(damaged("a sample is shorter than its fields"));
+            };
             let (first, last) = self.span.unwrap_or((time, time));
             self.out_of_order += u64::from(time < last);
             self.span = Some((first.min(time), last.max(time)));
-            visit(&sample, self);
+            visit(sample, self);
         } else if let Some((cause, count)) = loss(record) {
             let total = self.lost.entry(cause).or_default();
             *total = total.saturating_add(count);

@@ -124,7 +124,7 @@ impl Layout {
     }
 
     /// `None` if the body is too short.
-    #[inline]
+    #[inline(always)]
     pub fn parse<'a>(&self, body: &'a [u8]) -> Option<Sample<'a>> {
         use sys::*;
         let fields = &mut Fields::new(body);

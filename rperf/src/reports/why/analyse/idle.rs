@@ -178,7 +178,8 @@ impl<'a> Division<'a, '_> {
             ready.partition_point(|(root, _)| matches!(root.account, Account::Quota(_)));
         ready.truncate(ready.len().saturating_sub(snapshot.others.len()).max(throttled));
         // Go wakes a thread for each goroutine that gets its turn, so the ready ones are the lock's too.
-        if throttled == 0 {
+        let is_stopped = |wait: &&Wait| self.roots.purpose(wait) == Some(Account::Stopped);
+        if throttled == 0 && !queues.is_empty() && !snapshot.claims.iter().any(is_stopped) {
             queues.iter().for_each(|queue| self.serve_goroutines(queue));
         }
         self.serve(&ready, 1.0);
