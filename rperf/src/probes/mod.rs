@@ -2,9 +2,9 @@
 //! dropped, or when the process dies: nothing is pinned.
 
 mod config;
-mod kfuncs;
 pub mod layout;
 mod members;
+mod object_file;
 mod ring;
 
 use anyhow::{Context, Result};
@@ -22,8 +22,6 @@ use crate::kernel::limits;
 use crate::kernel::mapped_array::MappedArray;
 use crate::report::Header;
 use crate::target::Target;
-
-const OBJECT: &[u8] = include_bytes!("../../bpf/probes.o");
 
 /// For the maps, the programs and the target's binaries. Each CPU takes two more.
 const LEAST_FILES: u64 = 128;
@@ -62,7 +60,7 @@ impl Probes {
         sources.iter().try_for_each(|source| source.configure(&mut config, &btf, target))?;
         let globals =
             Vec::from_iter(config.globals.iter().map(|(name, bytes)| (*name, &bytes[..])));
-        let object = kfuncs::link(OBJECT, &btf);
+        let object = object_file::for_kernel(&btf);
         let mut ebpf = bpf::open(bytemuck::cast_slice(&object), &globals, &config.lengths)?;
         let cpus = MappedArray::<Cpu>::open(&ebpf, "CPUS")?;
         for (cpu, id) in cpus.iter().zip(0..) {
