@@ -37,15 +37,20 @@ fn plain(function: &str) -> &str {
         .map_or(function, |(at, _)| &function[..at])
 }
 
+/// Whether it is one of the functions above the code that a probe fired in.
+pub fn is_tracing(function: &str) -> bool {
+    starts_with_any(function, TRACING)
+}
+
 fn is_locking(function: &str) -> bool {
     matches!(function, "down" | "up" | "__up")
         || starts_with_any(function, LOCKING)
-        || starts_with_any(function, TRACING)
+        || is_tracing(function)
 }
 
 /// The site of a kernel stack, given leaf first: its first function outside the locking code.
 pub fn site<'a>(functions: impl IntoIterator<Item = &'a str>, comm: Option<String>) -> Site {
-    let functions = functions.into_iter().skip_while(|function| starts_with_any(function, TRACING));
+    let functions = functions.into_iter().skip_while(|function| is_tracing(function));
     let frame = |function| Frame {
         function: plain(function).into(),
         source: None,

@@ -63,6 +63,7 @@ fn waits_for_the_disk_are_followed_to_their_root() -> Result<()> {
     assert_first(&report, "lock", "wal.guard", "flush_log");
     let culprits = report["causes"][0]["culprits"].as_array().context("no culprits")?;
     assert!(culprits.iter().any(|it| it["waits_for"] == "the disk"), "{}", summary(&report));
+    assert!(!culprits[0]["stack"].to_string().contains("bpf_"), "{}", summary(&report));
     Ok(())
 }
 

@@ -18,26 +18,28 @@ const COZ_RUNS: usize = 6;
 
 pub struct Answer {
     pub first: String,
-    pub seconds: f64,
+    /// The median over runs that each have one without a profiler beside them.
+    pub slowdown: f64,
 }
 
 /// Runs the program under `profiler` in `folder`. A shell times it, which leaves out the profiler's
-/// start and end, as rperf's own figure does. Returns the seconds and what the profiler said.
+/// start and end, as rperf's own figure does. Returns the slowdown and what the profiler said.
 fn timed(mut profiler: Command, program: &Program, folder: &Path) -> Result<(f64, String)> {
     profiler.args(["bash", "-c", r#"TIMEFORMAT='wall %R'; time "$@""#, "bash"]);
     let said = usage(profiler.args(&program.words).current_dir(folder))?.stderr;
-    Ok((printed_figure(&said, "wall")?, said))
+    Ok((printed_figure(&said, "wall")? / usage(&mut program.command())?.wall_seconds, said))
 }
 
 pub fn perf_record(bench: &Bench, program: &Program) -> Result<Answer> {
     let folder = temp_dir()?;
     let record = |_| timed(bench.perf("record -q -N -g -e cpu-clock --"), program, folder.path());
     let runs = (0..ROUNDS).map(record).collect::<Result<Vec<_>>>()?;
-    let mut report = bench.perf("report -q --stdio --no-children -g none --sort symbol");
+    let mut report =
+        bench.perf("report -q --stdio --no-children -g none --sort symbol -i perf.data");
     let rows = report.current_dir(&folder).succeed()?.stdout;
     let first = rows.lines().find_map(|row| row.split_once("] ")).context("no samples")?.1.trim();
     let first = if first.starts_with("0x") { "an address" } else { first };
-    Ok(Answer { first: first.into(), seconds: median(&runs, |run| run.0) })
+    Ok(Answer { first: first.into(), slowdown: median(&runs, |run| run.0) })
 }
 
 pub fn perf_lock(bench: &Bench, program: &Program) -> Result<Answer> {
@@ -46,15 +48,16 @@ pub fn perf_lock(bench: &Bench, program: &Program) -> Result<Answer> {
     let runs = (0..ROUNDS).map(watch).collect::<Result<Vec<_>>>()?;
     let mut rows = runs[0].1.lines().filter(|row| !row.starts_with('#'));
     let caller = rows.find_map(|row| row.split(';').nth(5)?.trim().split('+').next());
-    Ok(Answer { first: caller.unwrap_or("nothing").into(), seconds: median(&runs, |run| run.0) })
+    Ok(Answer { first: caller.unwrap_or("nothing").into(), slowdown: median(&runs, |run| run.0) })
 }
 
 /// The line whose virtual speedup by half gave the shortest run. Coz reads only old DWARF.
 pub fn coz(case: &Case) -> Result<Answer> {
     let (program, folder) = (cases::build(case.name, "-gdwarf-3")?, temp_dir()?);
     let mut coz = command("timeout", "60 coz run --end-to-end --fixed-speedup 50 ---");
-    coz.arg(program).current_dir(&folder);
-    (0..COZ_RUNS).try_for_each(|_| usage(&mut coz).map(drop))?;
+    coz.arg(&program).current_dir(&folder);
+    let pair = |_| Ok(usage(&mut coz).and(usage(&mut Command::new(&program)))?.wall_seconds);
+    let alone = (0..COZ_RUNS).map(pair).collect::<Result<Vec<_>>>()?;
     let profile = fs::read_to_string(folder.path().join("profile.coz"))?;
     let (mut experiments, mut runs) = (BTreeMap::<&str, Vec<f64>>::new(), Vec::new());
     for record in profile.lines() {
@@ -69,5 +72,6 @@ pub fn coz(case: &Case) -> Result<Answer> {
     let lines = experiments.iter().map(|(line, durations)| (median(durations, |it| *it), *line));
     let first = lines.min_by(|a, b| a.0.total_cmp(&b.0)).map_or("nothing", |(_, line)| line);
     anyhow::ensure!(!runs.is_empty(), "coz recorded no run");
-    Ok(Answer { first: first.into(), seconds: median(&runs, |it| *it) })
+    let pairs = Vec::from_iter(runs.iter().zip(&alone));
+    Ok(Answer { first: first.into(), slowdown: median(&pairs, |(run, alone)| *run / *alone) })
 }

@@ -53,14 +53,14 @@ fn under_why(bench: &Bench, case: &Case, program: &Program) -> Result<Outcome> {
 }
 
 /// What each of the other profilers names first, with the slowdown under it.
-fn peers(bench: &Bench, case: &Case, program: &Program, alone: f64) -> String {
+fn peers(bench: &Bench, case: &Case, program: &Program) -> String {
     let answers = [
         Some(profilers::perf_record(bench, program)),
         Some(profilers::perf_lock(bench, program)),
         program.is_native.then(|| profilers::coz(case)),
     ];
     let cell = |answer: Option<Result<Answer>>| match answer {
-        Some(Ok(Answer { first, seconds })) => format!("`{first}` {:.2}", seconds / alone),
+        Some(Ok(Answer { first, slowdown })) => format!("`{first}` {slowdown:.2}"),
         Some(Err(error)) => {
             eprintln!("{error:#}");
             "failed".into()
@@ -97,7 +97,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             true => format!("{likely:.2} ({low:.2} to {high:.2}) | {measured:.2}"),
             false => "- | -".into(),
         };
-        let peers = peers(bench, case, &program, median(&alone, |outcome| outcome.seconds));
+        let peers = peers(bench, case, &program);
         let name = case.name;
         let row =
             format!("| `{name}` | {hits} of {ROUNDS} | {gains} | {slowdown:.2} | {peers} |\n");

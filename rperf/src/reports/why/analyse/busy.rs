@@ -45,8 +45,11 @@ pub fn charge(roots: &Roots, grid: Grid, cpu_ns: f64, ledger: &mut Ledger) {
         work_ns -= each_ns;
     }
     for (index, line) in roots.waits.subject.shared_lines.iter().enumerate() {
-        let owner = line.resource.map(account_of).filter(|it| ledger.accounts.contains_key(it));
         let ns = (line.cost_ns as f64).min(work_ns.max(0.0));
+        // A lock that is next to never waited for costs only as a line, and has no holder to blame.
+        let is_awaited =
+            |it: &Account| ledger.accounts.get(it).is_some_and(|it| 10.0 * it.total() > ns);
+        let owner = line.resource.map(account_of).filter(is_awaited);
         let charges =
             ledger.charge(owner.unwrap_or(Account::SharedLine(index)), Loss::CacheLines, None, ns);
         let instants = Vec::from_iter(samples_in(roots, line).map(|it| grid.nearest(it.time)));

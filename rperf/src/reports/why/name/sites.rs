@@ -6,6 +6,7 @@ use crate::output::text::file_name;
 use crate::process::{NamedFrame, Stack};
 use crate::report::{Frame, Site};
 use crate::reports::why::timeline::{Call, CodeSite, FunctionId, SiteId};
+use crate::runtimes::kernel::is_tracing;
 use crate::runtimes::native::sites::site_index;
 use crate::symbols::Symbols;
 
@@ -21,7 +22,11 @@ impl Frames {
         let in_kernel =
             stack.iter().take_while(|code| matches!(code, crate::process::Code::Kernel(_)));
         let (kernel, user) = stack.split_at(in_kernel.count());
-        Self { kernel: symbols.stack_frames(kernel), user: symbols.stack_frames(user) }
+        let mut kernel = symbols.stack_frames(kernel);
+        // Where none has a name, all stay, to tell that the thread was in the kernel.
+        let probes = kernel.iter().position(|named| !is_tracing(&named.frame.function));
+        kernel.drain(..probes.unwrap_or(0));
+        Self { kernel, user: symbols.stack_frames(user) }
     }
 
     /// The first frame outside the runtime and its locking code.
