@@ -35,6 +35,13 @@ struct ALIGNED reader {
 };
 static struct reader *readers;
 
+// Unaligned, one worker's sums share a line with the next one's input.
+typedef struct ALIGNED {
+    const signed char *input;
+    long sums[5];
+} tally;
+static tally *tallies;
+
 static struct OWN_LINE {
     volatile long weights[7];
     volatile long epoch ALIGNED;
@@ -82,6 +89,24 @@ WORK advance(struct reader *own) {
 }
 
 WORK read_own(long side) { return advance(&readers[side]); }
+
+// Unoptimised code loads each field into the register that held its address.
+__attribute__((optimize("O0"))) WORK add_up(tally *own) {
+    long rounds = 0;
+    EACH_ROUND {
+        own->sums[0] += own->input[0];
+        own->sums[1] += own->input[1];
+        own->sums[2] += own->input[0] * own->input[0];
+        own->sums[3] += own->input[1] * own->input[1];
+        own->sums[4] += own->input[0] * own->input[1];
+    }
+    return rounds;
+}
+
+WORK add_own(long side) {
+    tallies[side].input = (const signed char *)"ab";
+    return add_up(&tallies[side]);
+}
 
 WORK score(long side) {
     long rounds = 0;
@@ -134,6 +159,7 @@ static const struct {
 } cases[] = {
     {"spread", count_packets}, {"spread-widely", count_widely}, {"elements", read_own},
     {"harmless", score},       {"spinlock", append},            {"library", look_up},
+    {"sums", add_own},
 };
 static long (*chosen)(long side);
 
@@ -155,6 +181,7 @@ int main(int argc, char **argv) {
     if (!chosen)
         return 2;
     readers = memset(aligned_alloc(128, 128), 0, 128);
+    tallies = (tally *)((char *)memset(aligned_alloc(128, 256), 0, 256) + (IS_ADVISED ? 0 : 8));
     double seconds = strtod(argv[2], NULL), rounds = 0;
     pthread_t threads[2];
     for (long side = 0; side < 2; side++)

@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 
 use self::debuginfod::Debuginfod;
 use self::dwarf::{DebugInfo, SplitFiles};
-pub use self::variable::Variable;
+pub use self::variable::{Step, Variable};
 use crate::kernel::kallsyms::Kallsyms;
 use crate::output::text::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Snapshot, contained};

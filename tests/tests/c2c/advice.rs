@@ -59,6 +59,13 @@ fn neighbours_on_the_heap_are_aligned_whole() -> Result<()> {
     Ok(())
 }
 
+e2e!(unoptimised_neighbours_of_a_typedef_are_aligned_whole);
+fn unoptimised_neighbours_of_a_typedef_are_aligned_whole() -> Result<()> {
+    let fix = "Give each tally a cache line of its own: align its type to 64 bytes, and allocate \
+               it with that alignment.";
+    advised("sums", fix).map(drop)
+}
+
 e2e!(without_names_a_threads_own_fields_stay_together);
 fn without_names_a_threads_own_fields_stay_together() -> Result<()> {
     let report = as_command("", &Workload::new("advice")?.flags("-g0").build()?, &["elements"])?;

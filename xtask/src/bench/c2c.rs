@@ -88,7 +88,7 @@ fn switches(bench: &mut Bench) -> Result<()> {
 fn costs(bench: &mut Bench) -> Result<()> {
     let (program, advised) =
         (workload("advice")?, Workload::new("advice")?.flags("-DADVISED").build()?);
-    for case in ["spread", "spread-widely", "elements", "harmless", "spinlock", "library"] {
+    for case in ["spread", "spread-widely", "elements", "sums", "harmless", "spinlock", "library"] {
         let rate =
             |program| figure(&Command::new(program).args([case, "1"]).succeed()?.stderr, "rate ");
         let [estimated, measured] = interleave(

@@ -46,7 +46,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             seconds(&ours),
             perf,
             seconds(&perfs),
-            Target::AtMost(0.333),
+            Target::AtMost(0.125),
         ),
         (
             "c2c report, 2 million samples, peak memory",

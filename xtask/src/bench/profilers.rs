@@ -14,7 +14,7 @@ use super::{Bench, command};
 
 const ROUNDS: usize = 3;
 /// Each run is one experiment.
-const COZ_RUNS: usize = 6;
+const COZ_RUNS: usize = 5;
 
 pub struct Answer {
     pub first: String,

@@ -21,6 +21,8 @@ pub const PACKAGES: &[&str] = &[
 ];
 
 const ROUNDS: usize = 10;
+/// Of those, so many are timed beside a run alone and one with the fix.
+const TIMED_ROUNDS: usize = 5;
 const HEADING: &str = "\
 | Case | `why` is right | predicted gain | measured gain | slowdown | `perf record` | `perf lock contention` | coz |
 |---|---|---|---|---|---|---|---|
@@ -81,8 +83,11 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         };
         let mut fixed = || if case.keeps_work { plain(&["fixed"]) } else { Ok(Outcome::default()) };
         let mut watched = || under_why(bench, case, &program);
-        let [watched, alone, fixed] =
-            interleave(ROUNDS, [&mut watched, &mut || plain(&[]), &mut fixed])?;
+        let [mut watched, alone, fixed] =
+            interleave(TIMED_ROUNDS, [&mut watched, &mut || plain(&[]), &mut fixed])?;
+        for _ in TIMED_ROUNDS..ROUNDS {
+            watched.push(under_why(bench, case, &program)?);
+        }
         // The hypervisor changes a cache line's cost by the minute, so each ratio is of one round.
         let ratio = |over: &[Outcome], under: &[Outcome]| {
             median(&Vec::from_iter(over.iter().zip(under)), |(over, under)| {

@@ -114,8 +114,12 @@ fn neighbouring_elements(line: &Line) -> Option<&Element> {
     };
     let (mut first, mut between, mut others) = (None, 0u64, 0u64);
     for conflict in conflicts(line, Verdict::FalseSharing) {
-        match conflict.between.map(element) {
-            [Some(a), Some(b)] if a.name == b.name && a.offset != b.offset => {
+        let elements = conflict.between.map(element);
+        let objects = elements.map(|it| it.map(|it| it.within.as_deref().unwrap_or(it)));
+        let are_apart = |a: &Element, b: &Element| a.name == b.name && a.offset != b.offset;
+        let is_between_objects = matches!(objects, [Some(a), Some(b)] if are_apart(a, b));
+        match if is_between_objects { objects } else { elements } {
+            [Some(a), Some(b)] if are_apart(a, b) => {
                 first = first.or(Some(a));
                 between = between.saturating_add(conflict.weight);
             }

@@ -13,7 +13,7 @@ use crate::runtimes::native::sites::is_locking_library;
 use crate::runtimes::native::words::Words;
 use crate::sources::memory::access::Bytes;
 use crate::sources::memory::accumulator::{Cell, CellId, Cells};
-use crate::symbols::{Symbols, Variable};
+use crate::symbols::{Step, Symbols, Variable};
 
 const MOST_VARIABLES_IN_A_NAME: usize = 3;
 const MOST_FRAMES: usize = 32;
@@ -233,11 +233,16 @@ fn field(variable: &Variable, size: Option<u8>) -> String {
 /// The innermost element of an array, or else the whole of an object that is one of many.
 fn element(variable: &Variable, offset_in_line: u8, is_global: bool) -> Option<Element> {
     let indexed = variable.steps.iter().rfind(|step| step.path.ends_with(']'));
-    let step =
-        indexed.or(variable.steps.first().filter(|it| !is_global && it.type_name.is_some()))?;
-    let inside = i64::try_from(variable.offset.checked_sub(step.offset)?).ok()?;
-    let offset = i64::from(offset_in_line) - inside;
-    Some(Element { name: without_indices(&step.path), offset, is_global })
+    let of_step = |step: &Step| {
+        let inside = i64::try_from(variable.offset.checked_sub(step.offset)?).ok()?;
+        let (name, offset) = (without_indices(&step.path), i64::from(offset_in_line) - inside);
+        Some(Element { name, offset, is_global, within: None })
+    };
+    let object = variable.steps.first().filter(|_| !is_global).and_then(of_step);
+    match indexed {
+        Some(step) => Some(Element { within: object.map(Box::new), ..of_step(step)? }),
+        None => object,
+    }
 }
 
 fn line_name(mut variables: Vec<String>) -> Option<String> {

@@ -177,6 +177,9 @@ pub struct Element {
     /// Of its first byte, from the start of the line.
     pub offset: i64,
     pub is_global: bool,
+    /// The object on the heap that has the array.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<Box<Element>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -21,6 +21,8 @@ const MOST_CACHED: usize = 7 << 12;
 const JIT_PLAN_LIFE_NS: u64 = 500_000_000;
 /// An instruction that was seen to use one address this many times running is taken to keep to it.
 const HABIT: u8 = 3;
+/// Between two hits of a watchpoint, of which each takes ten microseconds in a virtual machine.
+const AT_ONCE_NS: u64 = 40_000;
 /// Analysing a loop is dear, so it waits for an instruction to have this many samples.
 const HOT: u32 = 8;
 const SMALLEST_PAGE: u64 = 4096;
@@ -56,6 +58,8 @@ pub struct Locator {
     decoded: FxHashMap<(SpaceId, u64), Decoded>,
     /// By thread and instruction: the address that it last surely used, and how many times running.
     habits: FxHashMap<(u32, u64), (u64, u8)>,
+    /// By thread and watched word: the time of the last hit.
+    last_hits: FxHashMap<(u32, u64), u64>,
     /// Samples whose code could not be read or decoded.
     pub unreadable: u64,
     pub rounds: Rounds,
@@ -63,8 +67,8 @@ pub struct Locator {
 
 impl Locator {
     pub fn new(kernel: Architecture) -> Self {
-        let (decoded, habits, unreadable, rounds) = Default::default();
-        Self { kernel, decoded, habits, unreadable, rounds }
+        let (decoded, habits, last_hits, unreadable, rounds) = Default::default();
+        Self { kernel, decoded, habits, last_hits, unreadable, rounds }
     }
 
     pub fn accesses(
@@ -173,8 +177,13 @@ impl Locator {
             Some(step.operand.address.value(&sample.registers)).filter(touches_the_word)?
         };
         // A watchpoint sees only its own word, so it shows that an instruction runs, not its habit.
+        // But a thread that is back at once has had little time to spend on other lines.
         self.make_room();
-        self.habits.entry((sample.tid, step.ip)).or_insert((address, 0));
+        let last = self.last_hits.insert((sample.tid, sample.watched), sample.time);
+        let (known, times) = self.habits.entry((sample.tid, step.ip)).or_insert((address, 0));
+        if *known == address && last.is_some_and(|last| sample.time < last + AT_ONCE_NS) {
+            *times = HABIT.max(*times);
+        }
         Some((step, address))
     }
 
@@ -186,8 +195,9 @@ impl Locator {
     }
 
     fn make_room(&mut self) {
-        if self.habits.len() >= MOST_CACHED {
+        if self.habits.len().max(self.last_hits.len()) >= MOST_CACHED {
             self.habits.clear();
+            self.last_hits.clear();
         }
     }
 
