@@ -93,10 +93,10 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ],
     )?
     .map(|runs| median(&runs, |ns| *ns));
-    let (perf, quarter) = ("perf lock contention -ab", Target::AtMost(0.25));
+    let (perf, target) = ("perf lock contention -ab", Target::AtMost(0.15));
     for (what, measured, peer_name, peer, target) in [
-        ("a kernel wait, with callers and holders", ours, perf, perfs, quarter),
-        ("a kernel wait, with callers", without_holders, perf, perfs, quarter),
+        ("a kernel wait, with callers and holders", ours, perf, perfs, target),
+        ("a kernel wait, with callers", without_holders, perf, perfs, target),
         ("a kernel wait, with callers and holders", ours, "bpftrace", bpftraces, Target::None),
         ("the same on a bare eventfd", ours_bare, perf, perfs_bare, Target::None),
     ] {
