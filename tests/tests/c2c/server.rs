@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rperf_tests::*;
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use super::{list, measure};
 
@@ -37,6 +38,19 @@ fn ask(port: u16, request: &str) -> Result<String> {
     Ok(reply.trim().into())
 }
 
+/// Left alone, the scheduler may keep a server on one CPU and its clients on another, and no line moves.
+fn spread_over_cpus(pid: u32) -> Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let cpus = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).cycle();
+    for (thread, cpu) in fs::read_dir(format!("/proc/{pid}/task"))?.zip(cpus) {
+        let tid = thread?.file_name().to_string_lossy().parse()?;
+        let mut one = CpuSet::new();
+        one.set(cpu);
+        sched_setaffinity(Pid::from_raw(tid), &one)?;
+    }
+    Ok(())
+}
+
 e2e!(memcached_loses_no_update_while_it_is_watched);
 fn memcached_loses_no_update_while_it_is_watched() -> Result<()> {
     needs_root()?;
@@ -50,9 +64,10 @@ fn memcached_loses_no_update_while_it_is_watched() -> Result<()> {
     wait_until("memcached's port", || Ok(ports.exists()))?;
     let port: u16 = fs::read_to_string(&ports)?.trim().rsplit(' ').next().unwrap_or("").parse()?;
     assert_eq!(ask(port, "set visits 0 0 1\r\n0\r\n")?, "STORED");
+    spread_over_cpus(server.pid())?;
 
-    let rperf = measure(&format!("-p {} --duration 2", server.pid()))?.start()?;
-    let end = Instant::now() + Duration::from_millis(2500);
+    let rperf = measure(&format!("-p {} --duration 4", server.pid()))?.start()?;
+    let end = Instant::now() + Duration::from_millis(4500);
     let clients: Vec<_> =
         (0..CLIENTS).map(|_| thread::spawn(move || increment(port, end))).collect();
     let done =

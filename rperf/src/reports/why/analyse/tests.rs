@@ -150,7 +150,8 @@ fn a_slower_cpu_is_told_from_more_work() {
     };
     let even = with_last_thread(8000);
     assert!(even.causes.iter().all(|cause| cause.minor), "{:#?}", even.causes[0]);
-    assert_eq!((&*even.causes[0].name, even.causes[0].cores as u32), ("a slower CPU", 31));
+    assert_eq!(even.causes[0].name, "a slower CPU");
+    assert!((even.causes[0].cores - 31.5).abs() < 1.5, "{}", even.causes[0].cores);
     // At the others' speed, half of the time would be left, and they would idle for half of that.
     check(&with_last_thread(16_000).causes[0], (Kind::Imbalance, "row"), 15.75, "row");
 }

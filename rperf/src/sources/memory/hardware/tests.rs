@@ -156,6 +156,10 @@ fn stand_in(config: u32, direction: Direction) -> MemoryEvent {
 
 #[tokio::test]
 async fn a_trial_passes_only_on_a_sample_with_the_right_address() {
+    // The buffer faults only in the first pass, which a move to another CPU would leave unsampled.
+    let mut here = rustix::thread::CpuSet::new();
+    here.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(None, &here).unwrap();
     let outcome = |config| {
         let sources = vec![stand_in(config, Direction::Load)];
         let plan = Plan { facility: "PEBS", sources, warnings: Vec::new() };
