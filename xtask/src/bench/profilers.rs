@@ -37,7 +37,9 @@ pub fn perf_record(bench: &Bench, program: &Program) -> Result<Answer> {
     let mut report =
         bench.perf("report -q --stdio --no-children -g none --sort symbol -i perf.data");
     let rows = report.current_dir(&folder).succeed()?.stdout;
-    let first = rows.lines().find_map(|row| row.split_once("] ")).context("no samples")?.1.trim();
+    // Further columns follow the symbol, after two spaces.
+    let first = rows.lines().find_map(|row| row.split_once("] ")?.1.split("  ").next());
+    let first = first.context("no samples")?;
     let first = if first.starts_with("0x") { "an address" } else { first };
     Ok(Answer { first: first.into(), slowdown: median(&runs, |run| run.0) })
 }
