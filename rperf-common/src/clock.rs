@@ -20,6 +20,7 @@ pub struct ClockSettings {
     pub period_ns: u64,
     /// How many registers a program's context starts with, which tells the architecture.
     pub register_words: u64,
+    pub times_reference_loop: u64,
 }
 
 /// A thread's registers, at a tick of the CPU clock or a watchpoint's hit.
@@ -45,7 +46,7 @@ pub struct StackSample {
     /// The system call that the thread is in, or a negative number; and its first argument.
     pub system_call: i64,
     pub argument: u64,
-    /// How long a fixed loop took on this CPU just now.
+    /// How long a fixed loop took on this CPU just now, or zero.
     pub reference_ns: u64,
     /// Leaf first, up to the first zero.
     pub kernel_frames: [u64; KERNEL_FRAMES],

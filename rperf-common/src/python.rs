@@ -11,8 +11,7 @@ pub const MOST_PROCESSES: u32 = 1024;
 pub const MOST_THREADS: u32 = 1024;
 pub const THREAD_SLOTS: u32 = 4096;
 
-/// In `_gil_runtime_state`, which ends with two condition variables and their mutexes.
-const GIL_HOLDER: u32 = 8;
+/// Of `_gil_runtime_state`, which ends with two condition variables and their mutexes.
 const GIL_BYTES: u64 = 192;
 /// From a sleeper's semaphore in the parking lot, to the address that it waits for and to its links.
 const PARKED_FOR: u64 = 8;
@@ -26,7 +25,8 @@ pub struct Interpreter {
     /// The device and inode of the pid namespace by which it numbers its threads.
     pub pid_namespace: [u64; 2],
     /// 1 if its locks sleep in the parking lot, as from 3.13.
-    pub has_parking_lot: u64,
+    pub has_parking_lot: u32,
+    pub gil_last_holder: u32,
     pub runtime_interpreters: u32,
     /// The GIL itself, in 3.11.
     pub runtime_gil: u32,
@@ -126,9 +126,11 @@ impl Interpreter {
         true
     }
 
+    /// A state that has been freed, or that is not in use yet, may carry a running thread's id.
     #[inline(always)]
     pub fn is_thread(&self, read: &impl ReadWord, thread: u64, tid: u32) -> bool {
         read.field(thread, self.thread_id) == u64::from(tid)
+            && self.innermost_frame(read, thread) != 0
     }
 
     #[inline(always)]
@@ -144,7 +146,7 @@ impl Interpreter {
     #[inline(always)]
     pub fn gil_holder(&self, read: &impl ReadWord, futex: u64) -> Option<u64> {
         let gil = self.gil(read);
-        (futex.wrapping_sub(gil) < GIL_BYTES).then(|| read.field(gil, GIL_HOLDER))
+        (futex.wrapping_sub(gil) < GIL_BYTES).then(|| read.field(gil, self.gil_last_holder))
     }
 
     /// The lock that a thread waits for, if `futex` is its place in the parking lot.

@@ -84,7 +84,8 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
             // SAFETY: the helper writes that many bytes, and zeroes what it has no frames for.
             unsafe { bpf_get_stack(self.0, frames, 8 * KERNEL_FRAMES as u32, 0) };
             user_stack::copy(&mut whole.user);
-            whole.reference_ns = rperf_time_reference_loop(now);
+            let is_timed = setting!(CLOCK_SETTINGS.times_reference_loop) != 0;
+            whole.reference_ns = if is_timed { rperf_time_reference_loop(now) } else { 0 };
             entry.submit(user_stack::wakeup(&CLOCK_SAMPLES, false));
         } else if is_kernel == 0 {
             let Some(mut entry) = CLOCK_SAMPLES.reserve::<RegisterSample>(0) else {

@@ -57,7 +57,10 @@ fn layout_of(pid: u32) -> Option<&'static JvmLayout> {
 /// at a safepoint, whose futex all threads share.
 #[inline(always)]
 fn is_parking(call: &FutexCall) -> bool {
-    call.kind >> kind::COMMAND_SHIFT == command::WAIT_BITSET
+    let operation = call.kind >> kind::COMMAND_SHIFT;
+    operation == command::WAIT_BITSET
+        // Before glibc 2.33, without a timeout. A safepoint's futex never holds zero while it is awaited.
+        || (operation == command::WAIT && call.value == 0)
         || call.address.wrapping_sub(SavedRegisters::of_current().sp()) < NEAR_STACK_TOP
 }
 

@@ -71,7 +71,7 @@ struct Search {
     own_tid: u32,
 }
 
-/// Zero for a thread that has never run Python code.
+/// Zero for a thread that runs no Python code.
 #[inline(always)]
 fn current_thread(interpreter: &'static Interpreter, tid: u32) -> u64 {
     let mut own = bpf_pidns_info { pid: 0, tgid: 0 };

@@ -49,7 +49,9 @@ fn lay_out(sh: &Shell, binary: &Path, tree: &Path) -> Result<()> {
     cmd!(sh, "gzip --best --no-name --recursive {man}").quiet().run()?;
 
     let doc = sh.create_dir(share.join("doc/rperf"))?;
-    cmd!(sh, "cp --recursive README.md docs LICENSE-APACHE LICENSE-MIT {doc}").quiet().run()?;
+    cmd!(sh, "cp --recursive README.md CHANGELOG.md docs LICENSE-APACHE LICENSE-MIT {doc}")
+        .quiet()
+        .run()?;
     sh.write_file(
         doc.join("copyright"),
         "Copyright The rperf authors.\nUse it under LICENSE-MIT or LICENSE-APACHE, in this folder.\n",

@@ -67,6 +67,12 @@ impl PerfEvent {
         checked(unsafe { ioctls::DISABLE(self.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// Begins a new sampling period of this length now.
+    pub fn restart(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the descriptor is a perf event, and the kernel reads the period during the call.
+        checked(unsafe { ioctls::PERIOD(self.as_raw_fd(), (&raw const period) as u64) }).map(drop)
+    }
+
     /// Enables the event for this many more overflows. The kernel refuses inherited events.
     pub fn refresh(&self, overflows: i32) -> io::Result<()> {
         // SAFETY: as in `enable`.

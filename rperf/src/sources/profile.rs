@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::clock::{self, Clock, ClockSample, Subscription};
 use super::scheduler::system_calls::SystemCall;
 use crate::decode::plan::REACH;
-use crate::decode::spin::{Role, Spin};
+use crate::decode::spin::{Role, Spin, backs_off_from_lock};
 use crate::decode::stream::follows_streaming_load;
 use crate::decode::{self, Architecture};
 use crate::process::{Code, Data, Processes, Stack, is_kernel};
@@ -46,7 +46,8 @@ pub enum Instruction {
     Spinning(Role, Option<Data>),
     /// In the futex call, on this word.
     Futex(Data),
-    Yielding,
+    /// In `sched_yield`.
+    Yielding(Role),
 }
 
 /// The samples of a period.
@@ -79,6 +80,8 @@ pub struct Profile {
     interned: FxHashSet<Arc<Doing>>,
     /// By address too, since a loop may poll one that is relative to its own.
     decodings: FxHashMap<(Code, u64), Decoding>,
+    /// By the call of `sched_yield`.
+    yield_roles: FxHashMap<Code, Role>,
 }
 
 impl Profile {
@@ -93,6 +96,7 @@ impl Profile {
             first_coarseness: coarseness,
             interned: FxHashSet::default(),
             decodings: FxHashMap::default(),
+            yield_roles: FxHashMap::default(),
         }
     }
 
@@ -121,12 +125,18 @@ impl Profile {
         let registers = &sample.registers.registers;
         let ip = self.architecture.instruction_pointer(registers);
         let code = processes.code_at(pid, time, ip);
+        let stack = match &sample.context {
+            Some(context) => context.stack.clone(),
+            None => processes.intern_stack(&[code]),
+        };
         let call = sample.context.as_ref().and_then(|context| context.system_call);
         let instruction = match call.map(|(number, argument)| (SystemCall::of(number), argument)) {
             Some((SystemCall::Futex, word)) => {
                 Instruction::Futex(processes.data_at(pid, time, word))
             }
-            Some((SystemCall::Yield, _)) => Instruction::Yielding,
+            Some((SystemCall::Yield, _)) => {
+                Instruction::Yielding(self.role_of_yield(&stack, processes))
+            }
             _ if is_kernel(ip) => Instruction::Plain,
             _ => match self.decode(code, ip, registers, processes) {
                 Decoding::Done { spin: Some(spin), .. } if spin.is_waiting(registers) => {
@@ -140,12 +150,24 @@ impl Profile {
                 _ => Instruction::Plain,
             },
         };
-        let stack = match &sample.context {
-            Some(context) => context.stack.clone(),
-            None => processes.intern_stack(&[code]),
-        };
         let activity = runtimes.activity(processes.space_of(pid, time), &stack, processes);
         Doing { stack, instruction, activity }
+    }
+
+    /// The innermost user frame is the C library's, and the next has the loop.
+    fn role_of_yield(&mut self, stack: &[Code], processes: &Processes) -> Role {
+        let caller = stack.iter().filter(|code| !matches!(code, Code::Kernel(_))).nth(1);
+        let Some(&caller) = caller else { return Role::Flag };
+        if self.yield_roles.len() >= MOST_REMEMBERED {
+            self.yield_roles.clear();
+        }
+        *self.yield_roles.entry(caller).or_insert_with(|| {
+            let (before, bytes) =
+                processes.code_around(caller.offset_by(1), REACH).unwrap_or_default();
+            let around = decode::Code { start: 0, bytes: &bytes };
+            let is_lock = backs_off_from_lock(before, around, self.architecture);
+            if is_lock { Role::Acquire } else { Role::Flag }
+        })
     }
 
     fn decode(

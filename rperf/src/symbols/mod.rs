@@ -10,7 +10,7 @@ mod gaps;
 mod naming;
 mod objects;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod variable;
 
 use std::cell::{OnceCell, RefCell};

@@ -19,6 +19,9 @@ use super::instruction::{Flow, Formula, Operand};
 use super::plan::Step;
 use super::{Architecture, Code};
 
+/// In instructions.
+const LONGEST_RETRY: usize = 16;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spin {
     /// The loop's code, with that of the loops that retry or back off with it.
@@ -86,6 +89,22 @@ impl Spin {
     pub fn is_waiting(&self, registers: &[u64]) -> bool {
         !self.exit.is_some_and(|exit| exit.holds(registers))
     }
+}
+
+/// Whether the call that returns to `ip` is all that a loop does between its tries at a lock.
+pub fn backs_off_from_lock(ip: u64, code: Code, architecture: Architecture) -> bool {
+    use Operation::{BlockCopy, Call, CompareAndSwap, Swap, Untracked};
+    let Some((graph, here)) = Graph::around(ip, code, architecture) else { return false };
+    let Some(call) = here.checked_sub(1).filter(|it| graph.operation(*it) == Call) else {
+        return false;
+    };
+    let only_tries = |nodes: &Vec<Node>| {
+        let mut others = nodes.iter().filter(|it| **it != call).map(|it| graph.operation(*it));
+        others.clone().any(|it| matches!(it, Swap | CompareAndSwap))
+            && !others.any(|it| matches!(it, BlockCopy | Call | Untracked))
+    };
+    let innermost = graph.loops_around(call).into_iter().next();
+    innermost.is_some_and(|it| graph.cycles(call, &it, LONGEST_RETRY).iter().any(only_tries))
 }
 
 /// The idle cycles of each loop around `here`, from the innermost to the last that spins.

@@ -122,6 +122,18 @@ fn a_try_that_took_the_lock_is_no_waiting() {
     }
 }
 
+#[test]
+fn a_call_between_tries_at_a_lock_is_told_from_other_calls_in_loops() {
+    let backs_off =
+        |bytes: &[u8]| backs_off_from_lock(5, Code { start: 0, bytes }, Architecture::X86_64);
+    // again: call far; mov eax,1; xchg [rbx],eax; test eax,eax; jne again; ret
+    assert!(backs_off(b"\xe8\0\0\x01\0\xb8\x01\0\0\0\x87\x03\x85\xc0\x75\xf0\xc3".as_slice()));
+    // again: call far; mov eax,[rbx]; test eax,eax; jne again; ret
+    assert!(!backs_off(b"\xe8\0\0\x01\0\x8b\x03\x85\xc0\x75\xf5\xc3".as_slice()));
+    // again: call far; call far; xchg [rbx],eax; test eax,eax; jne again; ret
+    assert!(!backs_off(b"\xe8\0\0\x01\0\xe8\0\0\x01\0\x87\x03\x85\xc0\x75\xf0\xc3".as_slice()));
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases(500))]
 

@@ -129,7 +129,7 @@ fn open_software(
     let is_named = !matches!(recorder.session.target.scope, Scope::System);
     let stack_stride =
         (STACK_EVERY.div_duration_f64(period) as u64).max(LEAST_STACK_STRIDE) * u64::from(is_named);
-    let options = clock::Options { period, stack_stride };
+    let options = clock::Options { period, stack_stride, compares_cpus: false };
     recorder.load_probes("rperf c2c", &[&options])?;
     let session = &mut recorder.session;
     let mut clock = Clock::open(session, options)?;

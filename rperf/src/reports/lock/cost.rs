@@ -19,7 +19,8 @@ pub fn remarks(report: &Report, has_all_locks: bool) -> Vec<String> {
     };
     let cores_of = |ns: u64| ns as f64 / duration_ns as f64;
     let (cores, idle) = (cores_of(cpu.total_ns), cores_of(cpu.idle_ns));
-    let waiting: f64 = report.locks.iter().map(|lock| cores_of(lock.figures.lost_time_ns())).sum();
+    let lost = report.locks.iter().map(|lock| lock.figures.lost_time_ns());
+    let waiting = cores_of(lost.fold(0, u64::saturating_add));
     let is_busy = counters::cpu_time_ns(&report.counters).is_some_and(|ns| cores_of(ns) >= BUSY);
     let mut remarks = Vec::new();
     if let Some(throttled) = cpu.throttled_ns.map(cores_of).filter(|it| *it >= LARGE * cores) {

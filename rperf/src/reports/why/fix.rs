@@ -1,6 +1,6 @@
 //! One sentence on what to do about a cause, chosen by its evidence.
 
-use super::report::{Cause, Kind, Loss, PAUSES, SLOWER_CPU};
+use super::report::{Cause, Kind, Loss, PAUSES, SLOWER_CPU, STOPPED};
 use super::sites::{Function, by_function, library_call, own_function};
 
 pub fn fix(cause: &Cause) -> String {
@@ -33,6 +33,7 @@ pub fn fix(cause: &Cause) -> String {
         Kind::Steal => "Use a virtual machine with dedicated cores.".into(),
         Kind::TooFewThreads => "Run more threads; `rperf scale` measures what that gains.".into(),
         Kind::NoDemand => "There is nothing to fix; measure again under more load.".into(),
+        Kind::Unexplained if name == STOPPED => "Continue or thaw the target, and measure again.".into(),
         Kind::Unexplained => "Measure for longer, and read the warnings for what was not seen.".into(),
         Kind::Work | Kind::FalseSharing | Kind::TrueSharing => cause.fix.clone(),
     }

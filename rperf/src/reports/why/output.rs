@@ -80,7 +80,7 @@ impl output::Report for Report {
         let whole = Finding::new(FindingKind::Benchmark, "useful work")
             .with(
                 LOST_CORES,
-                self.causes.iter().filter(|it| !it.minor).map(|it| it.cores).sum::<f64>(),
+                self.causes.iter().filter(|it| !it.minor).fold(0.0, |sum, it| sum + it.cores),
             )
             .with(EFFICIENCY, 100.0 * work / f64::from(self.cores))
             .compared_by([Reading::gain("cores", Unit::Ratio, [work])]);
@@ -89,8 +89,8 @@ impl output::Report for Report {
 
     fn profiles(&self) -> Vec<Profile> {
         vec![
-            profile(&self.causes, |cause| &cause.waiters),
-            profile(&self.causes, |cause| &cause.culprits),
+            profile(["waiters", "lost"], &self.causes, |cause| &cause.waiters),
+            profile(["culprits", "lost_caused"], &self.causes, |cause| &cause.culprits),
         ]
     }
 
@@ -135,7 +135,11 @@ fn csv_row(cause: &Cause) -> Vec<csv::Field> {
 }
 
 /// Each stack starts with its cause.
-pub fn profile(causes: &[Cause], sites: impl Fn(&Cause) -> &Vec<Blame>) -> Profile {
+pub fn profile(
+    names: [&'static str; 2],
+    causes: &[Cause],
+    sites: impl Fn(&Cause) -> &Vec<Blame>,
+) -> Profile {
     let mut stacks = Vec::new();
     for cause in causes {
         let stack = |it: &Blame| Stack {
@@ -144,5 +148,5 @@ pub fn profile(causes: &[Cause], sites: impl Fn(&Cause) -> &Vec<Blame>) -> Profi
         };
         stacks.extend(sites(cause).iter().map(stack));
     }
-    Profile { names: ["sites", "lost"], unit: Unit::Ns, stacks }
+    Profile { names, unit: Unit::Ns, stacks }
 }

@@ -68,7 +68,7 @@ pub fn page(report: &Report, profiles: &[Profile]) -> Page {
         section {
             p.verdict { (Text(&report.verdict)) }
             div.budget { (stack(&report.budget_ns, report.header.duration_ns)) }
-            p.kinds { @for (kind, ns) in report.budget_ns.iter().filter(|(_, ns)| report.in_cores(**ns) >= 0.005) {
+            p.kinds { @for (kind, ns) in report.budget_ns.iter().filter(|(_, ns)| report.in_cores(**ns) >= 0.001) {
                 span { i class={ "kind-" (kind.name()) } {} (kind.name()) " " (cores(report.in_cores(*ns))) }
             } }
             (grid(ranking))

@@ -98,6 +98,11 @@ impl Period {
                 "the run was too short for more than a rough budget; measure for a second or more",
             );
         }
+        if subject.threads.is_empty() {
+            report
+                .header
+                .warn("the target had no thread in this time, so there was nothing to measure");
+        }
         if let Some(grouping) = self.grouping {
             report.ranking = subjects.ranking(grouping, &self.watched_cgroups);
             conclude(&mut report);

@@ -11,6 +11,7 @@ use crate::reports::{c2c, lock};
 pub const SCHEMA: &str = "rperf.why/1";
 /// The name of the cause for a runtime that stops the program's threads.
 pub const PAUSES: &str = "the runtime's pauses";
+pub const STOPPED: &str = "being stopped by a signal, a debugger or a freezer";
 /// The name of the cause for waiting on a thread whose CPU ran slower than the others.
 pub const SLOWER_CPU: &str = "a slower CPU";
 

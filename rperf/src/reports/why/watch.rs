@@ -84,6 +84,7 @@ impl Watch {
         let clock = clock::Options {
             period: clock::PERIOD_WITH_STACKS,
             stack_stride: if stacks { stride as u64 } else { 0 },
+            compares_cpus: stacks,
         };
         let scheduler = scheduler::Options { copies_stacks: stacks };
         let mut configured: Vec<&dyn Configure> = vec![&clock, &scheduler];

@@ -9,15 +9,17 @@ pub mod probe_sites;
 pub mod semaphores;
 #[cfg(test)]
 mod tests;
+mod unwind;
 pub mod waits;
 
 use std::cell::OnceCell;
 
-use rperf_common::user_stack::{UserRegisters, UserStack};
+use rperf_common::user_stack::UserStack;
 use rustc_hash::FxHashMap;
 
 use self::pclntab::{Call, Pclntab};
 use self::probe_sites::ProbeSites;
+use self::unwind::Step;
 use super::native::Native;
 use super::native::frames::symbol_frame;
 use super::native::waits::Use;
@@ -28,7 +30,6 @@ use crate::process::binary::Binary;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
 use crate::report::Frame;
 
-const MOST_FRAMES: usize = 128;
 const MOST_REMEMBERED: usize = 65_536;
 /// The packages that lie between a program and its wait.
 const RUNTIME_PACKAGES: [&str; 5] = ["runtime.", "runtime/", "sync.", "sync/", "internal/"];
@@ -46,7 +47,10 @@ impl Tables {
     pub fn frames(&self, binary: &Binary, offset: u64) -> Option<Vec<NamedFrame>> {
         let address = self.0.image.address_of(offset)?;
         let named = |Call { function, file, line, is_wrapper }| NamedFrame {
-            is_runtime: is_wrapper || RUNTIME_PACKAGES.iter().any(|it| function.starts_with(it)),
+            // Once inlined, the closures of `sync.OnceFunc` are named after their caller.
+            is_runtime: is_wrapper
+                || RUNTIME_PACKAGES.iter().any(|it| function.starts_with(it))
+                || file.as_ref().is_some_and(|it| it.ends_with("sync/oncefunc.go")),
             frame: Frame {
                 function: without_host(&function).into(),
                 source: file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(&file))),
@@ -73,15 +77,6 @@ pub struct Go {
     tables: OnceCell<Option<Tables>>,
     /// By offset in the file.
     steps: FxHashMap<u64, Option<Step>>,
-}
-
-/// How to get from an instruction to its function's caller.
-#[derive(Clone, Copy)]
-struct Step {
-    frame_size: u32,
-    is_outermost: bool,
-    /// It has its caller on this stack only until it calls on.
-    switches_stack: bool,
 }
 
 pub fn detect(pid: u32, processes: &mut Processes, _: &mut Probes) -> Option<Box<dyn Runtime>> {
@@ -131,29 +126,10 @@ impl Go {
 
 impl Runtime for Go {
     fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
-        let UserRegisters { ip, sp, lr, .. } = stack.registers;
-        let word = |at: u64| {
-            let rest = stack.bytes().get(at.wrapping_sub(sp) as usize..)?;
-            rest.first_chunk().map(|word| u64::from_ne_bytes(*word))
-        };
-        let (mut frames, mut address, mut sp) = (Vec::new(), Some(ip), sp);
-        while frames.len() < MOST_FRAMES
-            && let Some(code) = address.map(|at| processes.code_at(stack.pid, stack.time_ns, at))
-            && let Some(step) = self.step(code, processes)
-        {
-            let is_leaf = frames.is_empty();
-            frames.push(code);
-            if step.is_outermost || (step.switches_stack && !is_leaf) {
-                break;
-            }
-            let end = sp.wrapping_add(step.frame_size.into());
-            let (returns_to, callers_sp) = match cfg!(target_arch = "x86_64") {
-                true => (word(end), end.wrapping_add(8)),
-                false if step.frame_size == 0 => (is_leaf.then_some(lr), end),
-                false => (word(sp), end),
-            };
-            (address, sp) = (returns_to.map(|address| address.wrapping_sub(1)), callers_sp);
-        }
+        let frames = unwind::by_frame_sizes(stack.registers, stack.bytes(), |address| {
+            let code = processes.code_at(stack.pid, stack.time_ns, address);
+            Some((code, self.step(code, processes)?))
+        });
         // The thread runs C code.
         if frames.is_empty() { Native.unwind(stack, processes) } else { frames }
     }

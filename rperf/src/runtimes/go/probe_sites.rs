@@ -14,6 +14,14 @@ const ACQUIRE: &str = "runtime.semacquire1";
 const RELEASE: &str = "runtime.semrelease1";
 const QUEUE: &str = "runtime.(*semaRoot).queue";
 const READY: &str = "runtime.readyWithTime";
+/// Where the package `sync` enters the runtime, and what each must call.
+const ENTRIES: [(&str, &str); 5] = [
+    ("sync.runtime_Semacquire", ACQUIRE),
+    ("sync.runtime_SemacquireMutex", ACQUIRE),
+    ("sync.runtime_SemacquireRWMutex", ACQUIRE),
+    ("sync.runtime_SemacquireRWMutexR", ACQUIRE),
+    ("sync.runtime_Semrelease", RELEASE),
+];
 const LARGEST_FUNCTION: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +35,27 @@ pub struct ProbeSites {
 
 pub(super) fn find(tables: &Pclntab) -> Option<ProbeSites> {
     let wanted = [ACQUIRE, RELEASE, QUEUE, READY];
-    let functions = tables.runtime_functions().filter(|(name, _)| wanted.contains(&name.as_str()));
-    let functions: FxHashMap<String, Function> = functions.take(wanted.len()).collect();
-    let code_of = |name: &str| {
-        let Range { start, end } = functions.get(name)?.addresses;
+    let (mut functions, mut entries) = (FxHashMap::<String, Function>::default(), Vec::new());
+    for (name, function) in tables.runtime_functions() {
+        let entry = ENTRIES.iter().find(|(it, _)| *it == name.trim_start_matches("internal/"));
+        entries.extend(entry.map(|(_, callee)| (function.addresses.clone(), *callee)));
+        if wanted.contains(&name.as_str()) {
+            functions.entry(name).or_insert(function);
+        }
+        if functions.len() == wanted.len() {
+            break;
+        }
+    }
+    let code_at = |Range { start, end }: Range<u64>| {
         let size = end.checked_sub(start).filter(|size| *size <= LARGEST_FUNCTION)?;
         Some((tables.image.read(start, size)?, start))
     };
+    let code_of = |name: &str| code_at(functions.get(name)?.addresses.clone());
+    // Profile-guided optimisation may inline what is probed, and leave a copy that never runs.
+    for (addresses, callee) in entries {
+        let (code, start) = code_at(addresses)?;
+        calls_to(&code, start, functions.get(callee)?.addresses.start).first()?;
+    }
     let only_call = |caller: &str, callee: &str| {
         let (code, start) = code_of(caller)?;
         match calls_to(&code, start, functions.get(callee)?.addresses.start)[..] {

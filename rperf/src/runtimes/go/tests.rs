@@ -5,7 +5,8 @@ use proptest::prelude::*;
 use super::image::Image;
 use super::module;
 use super::pclntab::{Call, Pclntab};
-use super::probe_sites;
+use super::{Tables, probe_sites};
+use crate::symbols::tests::{Workshop, hostile};
 
 const BASE: u64 = 0x40_0000;
 const TEXT: u64 = BASE + 0x400;
@@ -92,6 +93,47 @@ fn a_function_keeps_its_package_and_loses_its_host() {
     for whole in ["net/http.Get", "main.F[a.io/b.T]", "k8s.io/pkg/runtime.Decode"] {
         assert_eq!(super::without_host(whole), whole);
     }
+}
+
+/// The same tables in a library whose pointers are left for the loader to fill in.
+fn library() -> Workshop {
+    let workshop = Workshop::new("");
+    std::fs::write(workshop.path("tables"), &binary()[..MODULE]).unwrap();
+    let (_, words) = image_and_words(binary());
+    let pointer =
+        |word: &u64| word.checked_sub(BASE).map_or("0".into(), |it| format!("tables+{it}"));
+    let module = Vec::from_iter(words[MODULE / 8..].iter().map(pointer)).join(",");
+    let source = format!(
+        r#".section .gopclntab,"a"; tables: .incbin "tables"; .section .noptrdata,"aw"; .quad {module}"#
+    );
+    workshop.shell(&format!("echo '{source}' | cc -shared -nostdlib -xassembler - -o library"));
+    let mut file = std::fs::read(workshop.path("library")).unwrap();
+    let (start, size) = section(&workshop, ".noptrdata");
+    file[start as usize..][..size as usize].fill(0);
+    std::fs::write(workshop.path("library"), file).unwrap();
+    workshop
+}
+
+/// Its offset in the library, and its size.
+fn section(workshop: &Workshop, name: &str) -> (u64, u64) {
+    let library = hostile::binary(&workshop.path("library"));
+    let section = library.elf().unwrap().section(name).unwrap();
+    (section.sh_offset.get(object::LittleEndian), section.sh_size.get(object::LittleEndian))
+}
+
+#[test]
+fn a_library_is_relocated_and_its_damage_costs_only_names() {
+    let workshop = library();
+    let offset = section(&workshop, ".gopclntab").0 + TEXT - BASE + 16;
+    let functions = || {
+        let library = hostile::binary(&workshop.path("library"));
+        let frames = Tables::read(&library)?.frames(&library, offset)?;
+        Some(Vec::from_iter(frames.into_iter().map(|named| named.frame.function)))
+    };
+    assert_eq!(functions().unwrap(), ["main.encode", "main.put"]);
+    hostile::fuzz(&workshop, "library", &[".gopclntab", ".noptrdata", ".rela.dyn"], 300, || {
+        assert!(functions().is_none_or(|names| (1..=33).contains(&names.len())));
+    });
 }
 
 proptest! {

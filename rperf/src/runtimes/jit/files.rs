@@ -162,7 +162,39 @@ fn is_anonymous(path: &MMapPath) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(64))]
+
+        #[test]
+        fn each_whole_line_is_read_once_however_the_file_grows(
+            pieces in prop::collection::vec("[ab\n]{1,9}", 2..12),
+        ) {
+            let mut file = tempfile::NamedTempFile::new().unwrap();
+            file.write_all(pieces[0].as_bytes()).unwrap();
+            let mut growing =
+                Growing { file: RegularFile::open(file.path()), ..Growing::new(file.path().into()) };
+            let mut read = Vec::new();
+            let mut take_lines = |bytes: &[u8]| {
+                let length = perf_map::parse(bytes, &mut Functions::default());
+                read.extend_from_slice(&bytes[..length]);
+                Some(length)
+            };
+            for piece in &pieces[1..] {
+                file.write_all(piece.as_bytes()).unwrap();
+                growing.read(&mut take_lines);
+            }
+            file.as_file().set_len(0).unwrap();
+            growing.read(&mut take_lines);
+            let all = pieces.concat();
+            prop_assert_eq!(read, &all.as_bytes()[..all.rfind('\n').map_or(0, |at| at + 1)]);
+        }
+    }
 
     #[test]
     fn memory_with_a_name_is_still_anonymous() {

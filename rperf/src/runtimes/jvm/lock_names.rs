@@ -104,7 +104,12 @@ fn is_locking(frame: &JavaFrame) -> bool {
     match (frame.method.class.as_str(), frame.method.name.as_str()) {
         ("jdk.internal.misc.Unsafe", _) => true,
         // Conditions wait through these.
-        ("java.util.concurrent.ForkJoinPool", "managedBlock" | "unmanagedBlock") => true,
+        ("java.util.concurrent.ForkJoinPool", name) => name.ends_with("Block"),
+        // And a virtual thread that is pinned to its carrier, through these.
+        ("java.lang.VirtualThread" | "jdk.internal.misc.VirtualThreads", name) => {
+            name.starts_with("park")
+        }
+        (class, "parkVirtualThread") => class.starts_with("java.lang.System$"),
         (class, _) => class.starts_with(LOCKS),
     }
 }

@@ -45,7 +45,9 @@ pub fn detect(
     }
     let stacks = Stacks::new(pid, heap, id, binary.name.clone());
     let space = processes.space_of(pid, LATEST);
-    Some(Box::new(Python { pid, space, stacks, is_described: true, has_tasks: false }))
+    let is_on_musl = (processes.binaries_of(pid, LATEST))
+        .any(|id| file_name(&processes.binary(id).name).starts_with("ld-musl-"));
+    Some(Box::new(Python { pid, space, stacks, is_described: true, has_tasks: false, is_on_musl }))
 }
 
 /// A program may embed it under any name. Versions before 3.10 have no such section.
@@ -99,5 +101,23 @@ impl Runtime for Unread {
 
     fn blind_spots(&self) -> Vec<String> {
         vec![self.0.clone()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::symbols::tests::{Workshop, hostile};
+
+    #[test]
+    fn the_version_comes_from_the_file_and_damage_causes_no_panic() {
+        let source = "const long Py_Version = 0x030c01f0; long _PyRuntime[96] = {1};";
+        let workshop =
+            Workshop::new(&format!("echo '{source}' | cc -shared -fPIC -xc - -o python"));
+        let layout = || layout_of(&hostile::binary(&workshop.path("python")));
+        assert_eq!(layout().unwrap().interpreter.thread_id, 144);
+        hostile::fuzz(&workshop, "python", &[".dynsym", ".symtab", ".rodata"], 300, || {
+            assert!(layout().is_none_or(|it| [144, 160].contains(&it.interpreter.thread_id)));
+        });
     }
 }

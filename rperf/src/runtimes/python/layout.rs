@@ -32,6 +32,8 @@ pub struct Objects {
     pub other_text: u32,
     /// The opcode that enters a `with` block, or comes just before the call that does.
     pub with_opcode: u8,
+    /// By how many units it comes before.
+    pub with_lead: u8,
     /// Of the index of a method's name, in the argument of the instruction that loads it.
     pub method_shift: u8,
 }
@@ -41,6 +43,7 @@ const PYTHON_3_11: Layout = Layout {
         runtime: 0,
         pid_namespace: [0; 2],
         has_parking_lot: 0,
+        gil_last_holder: 8,
         runtime_interpreters: 40,
         runtime_gil: 360,
         interpreter_gil: ABSENT,
@@ -69,6 +72,7 @@ const PYTHON_3_11: Layout = Layout {
         ascii_text: 48,
         other_text: 72,
         with_opcode: 53,
+        with_lead: 0,
         method_shift: 0,
     },
 };
@@ -130,6 +134,7 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
     Some(Layout {
         interpreter: Interpreter {
             has_parking_lot: 1,
+            gil_last_holder: at(gil + 4)?.checked_sub(at(gil + 1)?)?,
             runtime_interpreters: at(5)?,
             interpreter_gil: at(gil)?,
             interpreter_next: at(8)?,
@@ -157,6 +162,7 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             ascii_text: at(text + 3)?,
             other_text: at(text + 3)? + 16,
             with_opcode,
+            with_lead: is_3_14.into(),
             method_shift: 1,
         },
     })

@@ -23,6 +23,9 @@ use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId};
 const ASYNC: &str = "the target has loaded asyncio or greenlet, whose own locks block no thread and are not \
     seen; `python -m asyncio pstree` (3.14) and gevent's monitor thread show what tasks wait for";
 
+const MUSL: &str = "the target's Python runs on musl, where waits for the GIL are not told from waits for \
+    the program's own locks; `py-spy record --gil` shows what holds the GIL";
+
 struct Python {
     pid: u32,
     space: SpaceId,
@@ -30,6 +33,7 @@ struct Python {
     /// The probes have its layout.
     is_described: bool,
     has_tasks: bool,
+    is_on_musl: bool,
 }
 
 fn interpreters(
@@ -81,6 +85,7 @@ impl Runtime for Python {
     }
 
     fn blind_spots(&self) -> Vec<String> {
-        self.has_tasks.then(|| ASYNC.into()).into_iter().collect()
+        let spots = [(self.has_tasks, ASYNC), (self.is_on_musl, MUSL)];
+        spots.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
     }
 }

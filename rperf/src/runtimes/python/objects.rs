@@ -66,7 +66,9 @@ impl CodeObject {
     pub fn calls_get(&self, frame: RawFrame, objects: &Objects) -> bool {
         let (Some(get), Some(unit)) = (self.get, Self::unit(frame, objects)) else { return false };
         let instruction = |unit: u32| self.instructions.as_chunks::<2>().0.get(unit as usize);
-        let mut latest = [unit, unit.saturating_sub(1)].into_iter().filter_map(instruction);
+        let mut latest = [unit, unit.saturating_sub(objects.with_lead.into())]
+            .into_iter()
+            .filter_map(instruction);
         if latest.any(|[opcode, _]| *opcode == objects.with_opcode) {
             return false;
         }
@@ -277,6 +279,25 @@ mod tests {
             heap.in_original(frame).map(|frame| frame.instruction)
         };
         assert_eq!([CODE + 210, 0x52, 0x54, 2].map(original), [Some(210), Some(210), None, None]);
+    }
+
+    #[test]
+    fn a_state_without_frames_does_not_hide_the_threads_real_one() {
+        let mut memory = memory();
+        let (interpreter, unused, real, c_frame, frame) = (0x40, 0x200, 0x540, 0x640, 0x680);
+        for (at, word) in [
+            (40, interpreter),
+            (interpreter + 72, unused),
+            (unused + 8, real),
+            (unused + 144, 7),
+            (real + 144, 7),
+            (real + 56, c_frame),
+            (c_frame, frame),
+            (frame, CODE),
+        ] {
+            memory[at as usize..][..8].copy_from_slice(&u64::to_ne_bytes(word));
+        }
+        assert_eq!(Vec::from_iter(heap_of(&memory).frames_of(7).iter().map(|it| it.code)), [CODE]);
     }
 
     proptest! {

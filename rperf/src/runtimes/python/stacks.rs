@@ -225,3 +225,42 @@ fn is_standard_library(file: &str) -> bool {
         ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder));
     file.starts_with("<frozen ") || (is_installed && !file.contains("-packages/"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::runtimes::python::{layout, objects::Types};
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(128))]
+
+        /// No code object can be read here, so each Python frame is there as an unknown one.
+        #[test]
+        fn any_two_stacks_merge_and_lose_no_frame_of_the_program(
+            kinds in prop::collection::vec(0..3u64, 0..12),
+            entries in prop::collection::vec(0..2u64, 0..12),
+            is_on_gil: bool,
+        ) {
+            let (layout, types) = (layout::of(0x030b_01f0, &[0; _]).unwrap(), Types { code: 1, text: 2 });
+            let heap = Heap { memory: tempfile::tempfile().unwrap(), layout, types };
+            let binary = BinaryId::default();
+            let mut stacks = Stacks::new(std::process::id(), heap, binary, "python".into());
+            let own = [InterpreterFrame::Evaluator, InterpreterFrame::Hidden];
+            stacks.interpreter_frames.extend((0..).map(|offset| Code::File { binary, offset }).zip(own));
+            let code = |(at, kind): (u64, u64)| match kind {
+                2 => Code::Kernel(at),
+                offset => Code::File { binary, offset },
+            };
+            let native = Vec::from_iter((0..).zip(kinds).map(code));
+            let python = Vec::from_iter(entries.iter().map(|code| RawFrame { code: *code, ..RawFrame::default() }));
+            let processes = &mut Processes::default();
+            let merged = stacks.merge(&native, &python, is_on_gil, processes);
+            let foreign = |stack: &[Code]| Vec::from_iter(stack.iter().copied().filter(|it| matches!(it, Code::Kernel(_))));
+            prop_assert_eq!(foreign(&merged), foreign(&native));
+            let markers = usize::from(is_on_gil && !native.is_empty());
+            prop_assert_eq!(merged.len(), foreign(&native).len() + python.len() + markers);
+        }
+    }
+}

@@ -135,10 +135,7 @@ impl Scheduler {
         if self.charges_steal {
             let capacity =
                 session.target.cpus.len() as u64 * (schedule.window.end - schedule.window.start);
-            let kept = (1.0 - allowances.steal_ns as f64 / capacity.max(1) as f64).max(0.0);
-            cpu_times
-                .values_mut()
-                .for_each(|time| time.cpu_ns = (kept * time.cpu_ns as f64) as u64);
+            cpu_times.values_mut().for_each(|time| time.discount(allowances.steal_ns, capacity));
         }
         Ok(Period { schedule, cpu_times, switches, allowances })
     }

@@ -70,6 +70,14 @@ pub struct CpuTime {
     pub cpu_ns: u64,
 }
 
+impl CpuTime {
+    /// For a kernel that charges threads for steal time: the CPUs lost `steal_ns` of `capacity_ns`.
+    pub fn discount(&mut self, steal_ns: u64, capacity_ns: u64) {
+        let kept = (1.0 - steal_ns as f64 / capacity_ns.max(1) as f64).max(0.0);
+        self.cpu_ns = (kept * self.cpu_ns as f64) as u64;
+    }
+}
+
 impl<P> Schedule<P> {
     pub fn starting(at: u64, grid_shift: u32) -> Self {
         let (runs, waits, threads) = Default::default();

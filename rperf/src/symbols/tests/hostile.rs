@@ -11,7 +11,7 @@ use crate::process::elf::Elf;
 use crate::process::files::RegularFile;
 use crate::process::{Region, SpaceId, contained_panics};
 
-fn binary(path: &Path) -> Binary {
+pub fn binary(path: &Path) -> Binary {
     Binary::new("names".into(), path.into(), None, Proof::Lost, RegularFile::open(path))
 }
 
@@ -58,7 +58,7 @@ fn an_unwind_rule_that_loops_is_refused() {
 }
 
 /// Damages a file in many ways, and gives `examine` each. A contained panic fails too.
-fn fuzz(workshop: &Workshop, file: &str, sections: &[&str], cases: u32, examine: impl Fn()) {
+pub fn fuzz(workshop: &Workshop, file: &str, sections: &[&str], cases: u32, examine: impl Fn()) {
     let (path, original) = (workshop.path(file), fs::read(workshop.path(file)).unwrap());
     let elf = Elf::parse(RegularFile::open(&path).unwrap().into()).unwrap();
     let bytes_of = |name: &&str| {

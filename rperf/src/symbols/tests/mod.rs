@@ -1,7 +1,7 @@
 //! Real programs, built and run, that print the addresses of things whose names are known.
 
 mod debug_files;
-mod hostile;
+pub mod hostile;
 mod names;
 mod objects;
 mod processes;
@@ -22,22 +22,22 @@ use crate::target::Scope;
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/symbols");
 
 /// A folder to build in, where `$FIXTURES` holds the sources.
-struct Workshop(TempDir);
+pub struct Workshop(TempDir);
 
 impl Workshop {
-    fn new(commands: &str) -> Self {
+    pub fn new(commands: &str) -> Self {
         let workshop = Self(TempDir::new().unwrap());
         workshop.shell(commands);
         workshop
     }
 
-    fn shell(&self, commands: &str) {
+    pub fn shell(&self, commands: &str) {
         let mut shell = Command::new("sh");
         shell.args(["-ec", commands]).env("FIXTURES", FIXTURES).current_dir(&self.0);
         assert!(shell.status().unwrap().success(), "{commands}");
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 

@@ -11,7 +11,7 @@ use super::ledger::{Account, Charges, Culprit, Ledger};
 use super::peers::coverage;
 use super::roots::Roots;
 use crate::process::comm::thread_name;
-use crate::reports::why::report::{Blame, Cause, Kind, Loss, SLOWER_CPU};
+use crate::reports::why::report::{Blame, Cause, Kind, Loss, SLOWER_CPU, STOPPED};
 use crate::reports::why::timeline::{FunctionId, Primitive, ResourceId, Timeline};
 
 /// A phase with less than this share of its kind gets no row of its own.
@@ -77,9 +77,7 @@ pub fn rows<'a>(roots: &'a Roots<'a>, (grid, width): (Grid, usize), ledger: &Led
             Account::Steal => (Kind::Steal, "the hypervisor".into()),
             Account::TooFewThreads => (Kind::TooFewThreads, TOO_FEW_THREADS.into()),
             Account::NoDemand => (Kind::NoDemand, "waiting for requests".into()),
-            Account::Stopped => {
-                (Kind::Unexplained, "being stopped by a signal, a debugger or a freezer".into())
-            }
+            Account::Stopped => (Kind::Unexplained, STOPPED.into()),
             Account::Unexplained => (Kind::Unexplained, "waits of unknown cause".into()),
         };
         rows.add_whole(*account, (kind, &name), charges);

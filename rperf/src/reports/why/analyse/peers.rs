@@ -115,11 +115,18 @@ pub fn take_turns(waits: &Waits, resource: ResourceId, awaited: &[usize]) -> boo
     };
     let is_unfair =
         primitive == Primitive::Semaphore && share_of(inside.clone(), is_waiters_code) > 0.1;
+    // A thread that is slower, or holds on longer, is waited for without waiting much itself.
+    let most_awaited = wakers.iter().max_by_key(|(_, ns)| **ns).map(|(tid, _)| *tid);
+    let is_a_waiters =
+        |it: &&Sample| Some(it.tid) != most_awaited && usage.waiters.contains(&it.tid);
+    let waiters_inside = Vec::from_iter(inside.iter().copied().filter(is_a_waiters));
+    let is_exclusive = 10 * waiters_inside.len() > inside.len()
+        && share_of(waiters_inside, |sample| beside(timeline, sample).any(is_inside)) < 0.15;
     let participants = usage.waiters.len().min(waits.subject.cpus.len());
     let most = (3 * participants).div_ceil(4).max(2);
     let are_most_inside =
         |sample: &&Sample| 1 + beside(timeline, sample).filter(|it| is_inside(it)).count() >= most;
-    (is_mutual || is_unfair) && share_of(inside, are_most_inside) < 0.15
+    (is_mutual || is_unfair || is_exclusive) && share_of(inside, are_most_inside) < 0.15
 }
 
 /// One function may be called both inside a critical section and outside it.

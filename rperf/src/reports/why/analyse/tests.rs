@@ -9,7 +9,8 @@ use super::simulator::Step::{self, *};
 use crate::report::Header;
 use crate::reports::why::report::{Cause, Kind, Report};
 use crate::reports::why::sites::by_function;
-use crate::reports::why::timeline::Primitive;
+use crate::reports::why::timeline::{Primitive, Subject};
+use crate::sources::scheduler::schedule::CpuTime;
 
 fn report(machine: Machine, milliseconds: u64) -> Report {
     let (timeline, subject) = machine.run(milliseconds);
@@ -154,6 +155,26 @@ fn a_slower_cpu_is_told_from_more_work() {
     assert!((even.causes[0].cores - 31.5).abs() < 1.5, "{}", even.causes[0].cores);
     // At the others' speed, half of the time would be left, and they would idle for half of that.
     check(&with_last_thread(16_000).causes[0], (Kind::Imbalance, "row"), 15.75, "row");
+}
+
+#[test]
+fn a_lock_stays_one_when_only_the_faster_thread_waits() {
+    let steps = [Work("prepare", 1500), Take("guard"), Work("update", 3000), Give("guard")];
+    let machine =
+        Machine::new(2, 9).resource("guard", Primitive::Signal, 1).threads(2, "serve", &steps);
+    // In each round of 9 ms, the faster thread works for 4.5.
+    check(&report(machine.slow_down(200), 2000).causes[0], (Kind::Lock, "guard"), 0.5, "update");
+}
+
+#[test]
+fn steal_time_is_found_where_the_kernel_charges_threads_for_it() {
+    let (timeline, subject) = Machine::new(8, 9).threads(8, "serve", &[Work("a", 900)]).run(500);
+    let (capacity, steal_ns) = (4_000_000_000, 1_000_000_000);
+    let mut charged = CpuTime { run_ns: capacity, cpu_ns: capacity };
+    charged.discount(steal_ns, capacity);
+    let subject = Subject { cpu_time: Some(charged), steal_ns, ..subject };
+    let report = analyse(&timeline, &subject, Header::default());
+    assert_eq!([Kind::Steal, Kind::Work].map(|kind| report.cores_of(kind)), [2.0, 6.0]);
 }
 
 #[test]

@@ -14,7 +14,6 @@ use self::resources::Resources;
 use self::sites::{Frames, Sites};
 use super::report::Kind;
 use super::timeline::{Occupation, Sample, SharedLine, Timeline, WaitPoint};
-use crate::decode::spin::Role;
 use crate::process::Stack;
 use crate::process::comm::thread_name;
 use crate::reports::c2c::report::{CostlySite, Verdict};
@@ -136,8 +135,8 @@ fn occupation(
             let resource = resources.of_word(word).or_else(|| resources.of_listed(pid, word));
             resource.map_or(Occupation::Switching, Occupation::Calling)
         }
-        (Instruction::Yielding, _) => {
-            Occupation::Spinning(resources.of_spin(Role::Flag, None, None, function))
+        (Instruction::Yielding(role), _) => {
+            Occupation::Spinning(resources.of_spin(*role, None, None, function))
         }
         (Instruction::Spinning(role, word), _) => {
             let variable = word.as_ref().and_then(|word| {

@@ -112,7 +112,10 @@ impl Goroutines {
             });
             self.warnings.insert(match watch {
                 Some(_) => CHANNELS.into(),
-                None if has_room => unseen(&binary.name, "its version of Go is not known"),
+                None if has_room => unseen(
+                    &binary.name,
+                    "its Go is not known, or PGO has inlined the runtime's semaphores",
+                ),
                 None => unseen(
                     &binary.name,
                     &format!("{MOST_PROCESSES} Go processes are watched already"),

@@ -2,6 +2,8 @@
 //!
 //! Any number of sources may subscribe to it. They come after it in the recorder's list.
 
+mod phase;
+
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -30,6 +32,7 @@ pub const PERIOD_WITH_STACKS: Duration = Duration::from_micros(2003);
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// How long the reader may be kept off the CPU before samples are lost.
 const RING_HOLDS: Duration = Duration::from_millis(500);
+const CANNOT_START: &str = "cannot start the CPU clock";
 const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=1 << 25;
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +40,8 @@ pub struct Options {
     pub period: Duration,
     /// One tick in this many copies the thread's stacks. Zero for none.
     pub stack_stride: u64,
+    /// Has all CPUs tick together, and time a fixed loop with each stack.
+    pub compares_cpus: bool,
 }
 
 /// A tick of the clock, or the hit of a watchpoint that runs [`load_program`]'s program.
@@ -76,6 +81,7 @@ impl Configure for Options {
         let settings = ClockSettings {
             period_ns: self.period.as_nanos() as u64,
             register_words: architecture()?.register_words() as u64,
+            times_reference_loop: self.compares_cpus.into(),
         };
         config.set_global("CLOCK_SETTINGS", &settings);
         let held = RING_HOLDS.div_duration_f64(self.period) as u64 * target.cpus.len() as u64;
@@ -101,8 +107,14 @@ impl Clock {
         session.follow_processes()?;
         let probes = session.probes()?;
         probes.cpus.iter().for_each(|cpu| cpu.stack_stride.set(options.stack_stride));
+        let events = open_events(&cpus, options.period, &load_program(probes, "rperf_clock")?)?;
+        // The probe ignores the ticks before the window opens.
+        if options.compares_cpus {
+            events.iter().try_for_each(PerfEvent::enable).context(CANNOT_START)?;
+            phase::align(&events, options.period).context(CANNOT_START)?;
+        }
         Ok(Self {
-            events: open_events(&cpus, options.period, &load_program(probes, "rperf_clock")?)?,
+            events,
             ring: Ring::take(&mut probes.ebpf, "CLOCK_SAMPLES")?,
             subscribers: Vec::new(),
             next_drain: Instant::now(),
@@ -131,7 +143,7 @@ pub fn kernel_samples(session: &Session) -> u64 {
 
 impl Source for Clock {
     fn start(&mut self, _: &mut Session) -> Result<()> {
-        self.events.iter().try_for_each(PerfEvent::enable).context("cannot start the CPU clock")?;
+        self.events.iter().try_for_each(PerfEvent::enable).context(CANNOT_START)?;
         log::debug!("sampling has started, every {:?}", self.options.period);
         Ok(())
     }
