@@ -54,6 +54,8 @@ pub struct Budget {
     /// A wait at least this long is always taken.
     pub threshold_ns: Shared<u64>,
     pub taken: Shared<u64>,
+    /// In how many windows there was more to take than the allowance.
+    pub full_windows: Shared<u64>,
 }
 
 #[repr(C, align(64))]

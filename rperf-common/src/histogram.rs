@@ -26,14 +26,10 @@ pub fn bounds(bucket: usize) -> (u64, u64) {
     (lowest(bucket as u64), highest)
 }
 
-/// BPF cannot count leading zeros, and each branch would double the verifier's work.
+/// BPF cannot count leading zeros, and each branch would double the verifier's work. So this sets
+/// all bits below the highest, and counts them.
 #[inline(always)]
-fn log2(mut number: u64) -> u64 {
-    let mut log = 0;
-    for half in [32u64, 16, 8, 4, 2, 1] {
-        let shift = (core::hint::black_box((number >> half).wrapping_neg()) >> 63) * half;
-        number >>= shift;
-        log += shift;
-    }
-    log
+fn log2(number: u64) -> u64 {
+    let ones = [1, 2, 4, 8, 16, 32].iter().fold(number, |ones, shift| ones | ones >> shift);
+    u64::from((ones >> 1).count_ones())
 }

@@ -2,17 +2,20 @@
 //!
 //! Each CPU takes every stack until its allowance for the window is used. From then on it takes
 //! every wait of at least a threshold, and a shorter one with a chance in proportion to its
-//! length. The threshold doubles as stacks are taken, and sinks again window by window.
+//! length. The threshold doubles as stacks are taken, and sinks again window by window. After a
+//! few seconds of that, the shares are known well enough to go on at half the rate.
 
 use rperf_common::cpu::{Budget, Cpu, Purpose};
 
 use crate::atomic::Atomic;
-use crate::opaque::hidden;
+use crate::opaque::{hidden, is_zero};
 
 /// About 134 ms.
 const WINDOW_BITS: u32 = 27;
 const FIRST_THRESHOLD_NS: u64 = 4096;
 const LOWEST_THRESHOLD_NS: u64 = 512;
+/// About four seconds.
+const WINDOWS_AT_FULL_RATE: u64 = 32;
 pub const KERNEL_ALLOWANCE: u64 = 64;
 
 /// The waits and the time that a taken stack stands for.
@@ -51,7 +54,9 @@ pub fn sample(
         weight = Weight { waits, ns: threshold, is_exact: 0 };
     }
     budget.taken.add_local(1);
-    if budget.taken.get() >= if threshold == 0 { allowance } else { (allowance / 8).max(4) } {
+    let is_long_run = WINDOWS_AT_FULL_RATE.wrapping_sub(budget.full_windows.get()) >> 63;
+    let until_doubling = (allowance / 8).max(4) >> is_long_run;
+    if budget.taken.get() >= if threshold == 0 { allowance } else { until_doubling } {
         budget.threshold_ns.set(if threshold == 0 { FIRST_THRESHOLD_NS } else { 2 * threshold });
         budget.taken.set(0);
     }
@@ -75,6 +80,7 @@ fn current(cpu: &Cpu, purpose: Purpose, now: u64) -> &Budget {
     let budget = &cpu.budgets[purpose as usize];
     let windows = (now >> WINDOW_BITS).wrapping_sub(budget.window.get());
     if windows != 0 {
+        budget.full_windows.add_local(1 - is_zero(budget.threshold_ns.get()));
         let lower = budget.threshold_ns.get() / 2;
         budget.threshold_ns.set(if windows == 1 && lower >= LOWEST_THRESHOLD_NS {
             lower

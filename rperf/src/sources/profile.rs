@@ -14,6 +14,7 @@ use crate::decode::{self, Architecture};
 use crate::process::{Code, Data, Processes, Stack, is_kernel};
 use crate::recorder::{Session, Source};
 use crate::runtimes::Activity;
+use crate::runtimes::native::frames::symbol_frame;
 
 /// Beyond this, every other sample is dropped and the clock copies half as many stacks.
 const MOST_SAMPLES: usize = 32_768;
@@ -66,6 +67,8 @@ enum Decoding {
     Done {
         spin: Option<Spin>,
         is_streaming: bool,
+        /// In the C library's `sched_yield`, around its system call.
+        is_yielding: bool,
     },
 }
 
@@ -146,6 +149,9 @@ impl Profile {
                         word.map(|at| processes.data_at(pid, time, at)),
                     )
                 }
+                Decoding::Done { is_yielding: true, .. } => {
+                    Instruction::Yielding(self.role_of_yield(&stack, processes))
+                }
                 Decoding::Done { is_streaming: true, .. } => Instruction::Streaming,
                 _ => Instruction::Plain,
             },
@@ -189,6 +195,10 @@ impl Profile {
                 let architecture = self.architecture.of_thread(registers);
                 *decoding = Decoding::Done {
                     spin: architecture.and_then(|it| Spin::at(ip, around, it)),
+                    is_yielding: symbol_frame(processes, code)
+                        .frame
+                        .function
+                        .ends_with("sched_yield"),
                     is_streaming: architecture
                         .is_some_and(|it| follows_streaming_load(ip, around, it)),
                 };

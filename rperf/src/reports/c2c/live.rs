@@ -21,7 +21,7 @@ use crate::target::{Scope, TargetSpec};
 /// On each CPU. A few stacks are enough to tell the callers.
 const STACK_EVERY: Duration = Duration::from_millis(16);
 /// A low rate of samples asks for a low cost.
-const LEAST_STACK_STRIDE: u64 = 16;
+const LEAST_STACK_STRIDE: u64 = 10;
 
 pub struct Request {
     pub target: TargetSpec,

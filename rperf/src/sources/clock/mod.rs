@@ -24,10 +24,10 @@ use crate::process::{Code, Stack, is_kernel};
 use crate::recorder::{Due, Session, Source};
 use crate::target::Target;
 
-/// A tick costs a virtual machine ten microseconds or more. The rate is just off a round number,
+/// A tick costs a virtual machine 10 to 30 microseconds. The rate is just off a round number,
 /// so that it does not keep step with the target's own timers.
-pub const USUAL_FREQUENCY: u32 = 997;
-/// Half of that, where each tick copies a stack.
+pub const USUAL_FREQUENCY: u32 = 599;
+/// A little slower, where each tick copies a stack.
 pub const PERIOD_WITH_STACKS: Duration = Duration::from_micros(2003);
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// How long the reader may be kept off the CPU before samples are lost.

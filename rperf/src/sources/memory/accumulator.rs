@@ -53,26 +53,31 @@ pub struct CellId {
 /// The cells of one line, in order.
 pub type Cells = [(CellId, Box<Cell>)];
 
+/// What each access updates comes first, and takes two cache lines.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Cell {
-    /// These three are of the first access. They stay true after the process has gone.
-    pub code: Code,
-    pub data: Data,
-    pub physical: Option<u64>,
     pub samples: u64,
     pub reads: u64,
     pub writes: u64,
     pub transfers: Transfers,
+    /// A bit for each of the first 64 CPUs, so that most cells allocate nothing for them.
+    low_cpus: u64,
     /// Whether the access is part of an atomic update.
     pub is_locked: bool,
+    /// The newest of `pending`, which would cost each sample one more cache miss.
+    latest_count: u8,
+    latest: [u32; 12],
+    /// These three are of the first access. They stay true after the process has gone.
+    pub code: Code,
+    pub data: Data,
+    pub physical: Option<u64>,
     /// What the instruction waits for, if it is in a spin loop.
     pub spin: Option<Role>,
     /// Those of `samples` in which the thread was waiting in that loop.
     pub spin_samples: u32,
     /// The commonest stacks, and how often each was sampled.
     pub stacks: Vec<(Stack, u32)>,
-    /// A bit for each of the first 64 CPUs, so that most cells allocate nothing for them.
-    low_cpus: u64,
     high_cpus: Vec<u32>,
     /// Each weight, with its class in the top two bits.
     pending: Vec<u32>,
@@ -203,6 +208,8 @@ impl Cell {
             stacks: Vec::new(),
             low_cpus: 0,
             high_cpus: Vec::new(),
+            latest_count: 0,
+            latest: [0; _],
             pending: Vec::new(),
             cycles: None,
         }
@@ -228,11 +235,20 @@ impl Cell {
         self.is_locked |= source.is_locked();
         if let Some(weight) = weight.filter(|_| source.is_load()) {
             let class = if transfers.rmt_hitm > 0 { 0 } else { 2 - transfers.lcl_hitm as u32 };
-            self.pending.push(class << CLASS_SHIFT | weight.min(LARGEST_WEIGHT.into()) as u32);
-            if self.pending.len() >= MOST_PENDING {
-                self.flush();
+            self.latest[usize::from(self.latest_count)] =
+                class << CLASS_SHIFT | weight.min(LARGEST_WEIGHT.into()) as u32;
+            self.latest_count += 1;
+            if usize::from(self.latest_count) == self.latest.len() {
+                self.keep_latest();
+                if self.pending.len() >= MOST_PENDING {
+                    self.flush();
+                }
             }
         }
+    }
+
+    fn keep_latest(&mut self) {
+        self.pending.extend(&self.latest[..std::mem::take(&mut self.latest_count).into()]);
     }
 
     /// When there is no room, each known stack loses a sample instead, as in the Misra-Gries
@@ -269,6 +285,7 @@ impl Cell {
     }
 
     pub fn take_cycles(&mut self) -> Cycles {
+        self.keep_latest();
         self.flush();
         *self.cycles.take().unwrap_or_default()
     }

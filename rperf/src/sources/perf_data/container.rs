@@ -25,7 +25,7 @@ pub const LARGEST_SECTION: u64 = 64 << 20;
 
 pub struct Container {
     /// The records.
-    pub data: Box<dyn Read>,
+    pub data: Box<dyn Read + Send>,
     pub data_offset: u64,
     /// No later than this.
     pub written: SystemTime,

@@ -11,7 +11,7 @@ use crate::kernel::record::{Fields, RawRecord};
 const MOST_EVENTS: usize = 1 << 16;
 const MOST_IDS: usize = 1 << 23;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Events {
     layouts: Vec<Layout>,
     by_id: FxHashMap<u64, usize>,

@@ -8,6 +8,7 @@ mod features;
 mod format;
 mod kernel_names;
 mod order;
+mod read_ahead;
 mod records;
 pub mod sample;
 pub mod tracepoints;
@@ -23,7 +24,6 @@ pub use self::container::InputFile;
 pub use self::events::Events;
 use self::features::Features;
 use self::format::{cut_short, damaged, kind};
-use self::order::Queue;
 use self::sample::Sample;
 use crate::kernel::kallsyms::Kallsyms;
 use crate::kernel::record::{Fields, RawRecord};
@@ -75,26 +75,20 @@ impl Recording {
     ) -> Result<()> {
         let container = Container::open(source, &mut self.events, &mut self.features)?;
         self.processes = Processes::for_recording(container.written);
-        let mut queue = Queue::default();
         self.share_build_ids();
-        let is_torn = records::read(container.data, container.data_offset, |record, payload| {
+        let (data, offset, events) = (container.data, container.data_offset, self.events.clone());
+        let is_torn = read_ahead::visit(data, offset, events, |time, record| {
             match record.kind {
                 kind::ATTR => self.events.add_piped(record.body)?,
                 kind::FEATURE => self.features.add_piped(record.body),
-                kind::TRACING_DATA => self.features.add(features::TRACING_DATA, payload),
+                kind::TRACING_DATA => self.features.add(features::TRACING_DATA, record.body),
                 kind::AUXTRACE => self.has_trace = true,
                 kind::BUILD_ID => {
                     self.features.add_build_id(record);
                     self.share_build_ids();
                 }
-                kind::FINISHED_ROUND => {
-                    queue.end_round(|time, record| self.take(time, record, visit))?
-                }
                 other if other > kind::ATTR => {}
-                _ => {
-                    queue.push(self.events.time_of(record)?, record);
-                    queue.relieve(|time, record| self.take(time, record, visit))?;
-                }
+                _ => self.take(time, record, visit)?,
             }
             Ok(())
         })?;
@@ -102,7 +96,7 @@ impl Recording {
         if self.events.is_empty() {
             return Err(cut_short("it ends before its first event"));
         }
-        queue.finish(|time, record| self.take(time, record, visit))
+        Ok(())
     }
 
     fn share_build_ids(&mut self) {

@@ -82,7 +82,10 @@ fn facts(row: &Lock, report: &Report) -> Vec<String> {
 }
 
 fn outcomes(figures: &Figures) -> Option<String> {
-    let open = format!("still open after {} in all", duration(figures.open.wait_ns));
+    let open = match figures.open.wait_ns {
+        0 => "still open".into(),
+        ns => format!("still open after {} in all", duration(ns)),
+    };
     let outcomes = [
         (figures.returned_at_once, "returned at once, without sleeping"),
         (figures.timed_out, "timed out"),

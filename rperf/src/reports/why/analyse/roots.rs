@@ -30,6 +30,7 @@ pub struct Roots<'a> {
 
 pub struct Behaviour {
     pub is_turn: bool,
+    is_signalled: bool,
     /// Its spinners do nothing else, and so wait for nobody's work in particular.
     pub is_only_polled: bool,
     /// Whether its waiters do a real part of the work, and so could use a core.
@@ -89,7 +90,13 @@ impl<'a> Roots<'a> {
                 has_workers && !usage.waiters.is_empty() && peers::take_turns(&waits, id, awaited)
             };
             let is_turn = !is_only_polled && (primitive == Primitive::Lock || takes_turns());
-            Behaviour { is_turn, is_only_polled, has_workers, spun_for }
+            Behaviour {
+                is_turn,
+                is_signalled: usage.is_signalled(),
+                is_only_polled,
+                has_workers,
+                spun_for,
+            }
         };
         let behaviours = (0..waits.usage.len()).map(behaviour).collect();
         Self { waits, behaviours }
@@ -100,7 +107,7 @@ impl<'a> Roots<'a> {
         use Primitive::*;
         let id = wait.point?.resource;
         let is_woken_by_subject = self.waits.own_waker(wait).is_some();
-        let is_ever_so = !self.waits.usage[id].wakers.is_empty();
+        let is_signalled = self.behaviours[id].is_signalled;
         Some(match (self.waits.timeline.resources[id].primitive, wait.waker) {
             (Lock, _) => Account::Turn(id),
             (Pause, _) => Account::Pause(id),
@@ -111,8 +118,8 @@ impl<'a> Roots<'a> {
             _ if is_woken_by_subject => self.account_of(id),
             (Request, _) => Account::NoDemand,
             (_, Waker::Thread(_) | Waker::Softirq) => Account::Io(id),
-            (Stream, Waker::Nobody) if !is_ever_so => Account::Io(id),
-            (_, _) if is_ever_so => self.account_of(id),
+            (Stream, Waker::Nobody) if !is_signalled => Account::Io(id),
+            (_, _) if is_signalled => self.account_of(id),
             (Pool, _) | (_, Waker::Nobody) => return None,
             (_, Waker::Interrupt) => Account::Sleep(id),
         })

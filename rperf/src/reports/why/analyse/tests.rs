@@ -10,7 +10,7 @@ use crate::report::Header;
 use crate::reports::why::report::{Cause, Kind, Report};
 use crate::reports::why::sites::by_function;
 use crate::reports::why::timeline::{Primitive, Subject};
-use crate::sources::scheduler::schedule::CpuTime;
+use crate::sources::scheduler::schedule::{CpuTime, Waker};
 
 fn report(machine: Machine, milliseconds: u64) -> Report {
     let (timeline, subject) = machine.run(milliseconds);
@@ -175,6 +175,28 @@ fn steal_time_is_found_where_the_kernel_charges_threads_for_it() {
     let subject = Subject { cpu_time: Some(charged), steal_ns, ..subject };
     let report = analyse(&timeline, &subject, Header::default());
     assert_eq!([Kind::Steal, Kind::Work].map(|kind| report.cores_of(kind)), [2.0, 6.0]);
+}
+
+#[test]
+fn one_stray_wake_up_makes_no_producer_of_a_timed_wait() {
+    let machine = Machine::new(2, 9).resource("nap", Primitive::Signal, 0);
+    let (mut timeline, subject) = machine
+        .threads(1, "main", &[Work("step", 1000), Io("nap", 2000)])
+        .threads(1, "helper", &[Work("compile", 100), Io("nap", 900_000)])
+        .run(900);
+    let wait = timeline.schedule.waits.iter_mut().find(|it| it.tid == 0 && it.point.is_some());
+    wait.unwrap().waker = Waker::Thread(1);
+    let report = analyse(&timeline, &subject, Header::default());
+    assert!(report.cores_of(Kind::Sleep) > 0.6 && report.cores_of(Kind::Producer) < 0.02);
+}
+
+#[test]
+fn what_only_one_thread_ever_does_is_no_imbalance() {
+    let machine = Machine::new(2, 9)
+        .resource("jobs", Primitive::Pool, 0)
+        .threads(1, "main", &[Work("step", 1000)])
+        .threads(1, "helper", &[Work("compile", 60_000), Take("jobs")]);
+    check(&report(machine, 600).causes[0], (Kind::Serial, "step"), 0.9, "step");
 }
 
 #[test]

@@ -38,6 +38,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Whether the subject's threads end more than a stray wait. If not, timeouts are what it is for.
+    pub fn is_signalled(&self) -> bool {
+        100 * self.wakers.values().sum::<u64>() > self.waited_ns.values().sum::<u64>()
+    }
+
     /// The thread that ends nearly all of the waiting, if one does.
     pub fn sole_waker(&self) -> Option<u32> {
         let all = self.wakers.values().sum::<u64>() as f64;
