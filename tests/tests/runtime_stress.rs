@@ -57,3 +57,24 @@ fn a_python_program_may_stop_and_die_while_it_is_read() -> Result<()> {
     command.args(arguments);
     interrupted(command, "Python GIL")
 }
+
+e2e!(the_whole_system_keeps_each_runtimes_lock_through_a_stop_and_a_kill, LINUX_6_12);
+fn the_whole_system_keeps_each_runtimes_lock_through_a_stop_and_a_kill() -> Result<()> {
+    needs(which("endless-go").is_some(), "RPERF_TEST_LONG=1, and five minutes")?;
+    for (runtime, lock) in
+        [("go", "main.(*Store).take()"), ("python", "Python GIL"), ("java", "Churn.guard (Object)")]
+    {
+        let watching = crate::lock::attached("-a --user --format json")?;
+        let target = Command::new(format!("endless-{runtime}")).start()?;
+        sleep(Duration::from_secs(45));
+        for signal in [libc::SIGSTOP, libc::SIGCONT, libc::SIGKILL] {
+            sleep(5 * MOMENT);
+            assert_eq!(target.status()?, None, "the target ended by itself");
+            target.signal(signal)?;
+        }
+        let report = watching.finish()?.succeeded()?.json()?;
+        assert!(total(named(&report, lock)?) > 1_000_000_000, "{report:#}");
+        assert_eq!(report["deadlocks"], json!([]));
+    }
+    Ok(())
+}

@@ -59,7 +59,8 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![path.to_owned()]);
     }
     let mut found = Vec::new();
-    for entry in entries(path)? {
+    // A link may lead nowhere.
+    for entry in entries(path)?.into_iter().filter(|entry| entry.exists()) {
         found.extend(files(&entry)?);
     }
     Ok(found)

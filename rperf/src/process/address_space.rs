@@ -91,6 +91,7 @@ impl Mapping {
         }
     }
 
+    #[inline]
     pub fn shared_memory(&self, address: u64) -> Option<SharedMemory> {
         let Backing::File(file) = &self.backing else { return None };
         // A System V segment's inode is its id, which other memory on the same device may have too.
@@ -204,6 +205,7 @@ impl AddressSpace {
         })
     }
 
+    #[inline]
     pub fn find(&self, time: u64, address: u64) -> Option<&Mapping> {
         let (_, current) = self.current.range(..=address).next_back()?;
         if address >= current.end {

@@ -184,6 +184,7 @@ fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
     let (header, stream) = pod::from_bytes::<CompressionHeader64<Le>>(bytes).ok()?;
     let size = header.ch_size.get(Le);
     let mut plain = room_for(size)?;
+    plain.clear();
     match header.ch_type.get(Le) {
         elf::ELFCOMPRESS_ZLIB => {
             flate2::bufread::ZlibDecoder::new(stream).take(size).read_to_end(&mut plain).ok()?

@@ -124,13 +124,12 @@ impl RegularFile {
             return None;
         }
         let mut bytes = room_for(length)?;
-        bytes.resize(length as usize, 0);
         self.file.read_exact_at(&mut bytes, offset).ok()?;
         self.is_unchanged().then_some(bytes)
     }
 }
 
-/// An empty buffer for a part of a target's file, unless that is past a limit. The limits go by
+/// A buffer of zeros for a part of a target's file, unless that is past a limit. The limits go by
 /// all that rperf holds, since a sparse or compressed file can ask for any amount.
 pub fn room_for(length: u64) -> Option<Vec<u8>> {
     if length > SMALL_READ {
@@ -138,8 +137,7 @@ pub fn room_for(length: u64) -> Option<Vec<u8>> {
         let available = Meminfo::current().ok().and_then(|memory| memory.mem_available);
         fits(length, resident, available.unwrap_or(u64::MAX)).then_some(())?;
     }
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(length as usize).ok().map(|()| bytes)
+    bytemuck::try_zeroed_vec(length as usize).ok()
 }
 
 fn fits(length: u64, resident: u64, available: u64) -> bool {

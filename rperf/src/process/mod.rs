@@ -132,6 +132,7 @@ impl Processes {
     }
 
     /// As much of [`Processes::data_at`] as tells whose memory an address is, at a part of the cost.
+    #[inline]
     pub fn owner_at(&mut self, pid: u32, time: u64, address: u64) -> Data {
         if is_kernel(address) {
             return Data::unmapped(SpaceId::KERNEL, address, Region::Kernel);

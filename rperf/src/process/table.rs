@@ -41,6 +41,7 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
+    #[inline]
     pub fn at(&self, pid: u32, time: u64) -> Option<&Space> {
         self.spaces.get(&pid)?.iter().rfind(|space| space.since <= time)
     }

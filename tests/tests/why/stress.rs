@@ -52,6 +52,8 @@ fn a_frozen_target_is_called_stopped() -> Result<()> {
     group.set_frozen(true)?;
     sleep(a_while());
     group.set_frozen(false)?;
+    // Or it would keep an emulated machine from making the report for half a minute.
+    drop(target);
     assert_first(&report_of(watching)?, "unexplained", "freezer", "");
     Ok(())
 }

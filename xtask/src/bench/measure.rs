@@ -22,7 +22,9 @@ pub struct Usage {
 pub fn usage(command: &mut Command) -> Result<Usage> {
     let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    // Forgets xtask's own peak.
+    // A child's peak starts at its parent's, so xtask gives back what it can and forgets its own.
+    // SAFETY: the call only releases memory that is free.
+    unsafe { libc::malloc_trim(0) };
     fs::write("/proc/self/clear_refs", "5")?;
     let start = Instant::now();
     let pid = command.spawn().with_context(|| format!("cannot start {command:?}"))?.id();

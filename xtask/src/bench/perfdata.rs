@@ -24,7 +24,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let report = |mut command: Command, file: &Path| {
         let usage = usage(command.arg(file))?;
         ensure!(usage.stdout.contains("0x5600000"), "no line was reported: {}", usage.stderr);
-        Ok(usage)
+        Ok(Usage { stdout: String::new(), ..usage })
     };
     // By default perf prints nearly every line of this file, and rperf only the worst.
     let arguments = "c2c report --stdio --show-all -i";

@@ -81,7 +81,11 @@ impl<'a> Initramfs<'a> {
         self.add_libraries(program)
     }
 
-    fn add_libraries(&self, program: &Path) -> Result<()> {
+    pub fn add_script(&self, name: &str, body: &str) -> Result<()> {
+        self.write(&format!("{GUEST_PROGRAMS}/{name}"), format!("#!/bin/sh\n{body}\n").as_bytes())
+    }
+
+    pub fn add_libraries(&self, program: &Path) -> Result<()> {
         if self.arch.is_native() {
             // ldd fails for a static program or a script, which need nothing.
             let ldd = cmd!(self.sh, "ldd {program}").ignore_status().ignore_stderr();

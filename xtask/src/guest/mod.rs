@@ -4,6 +4,7 @@ mod console;
 mod emulator;
 mod initramfs;
 mod machine;
+mod runtimes;
 
 use std::path::{self, PathBuf};
 use std::time::Duration;
@@ -109,6 +110,9 @@ impl Args {
         initramfs.add_stripped(&built.rperf, "rperf")?;
         if self.test.is_some() {
             initramfs.add_stripped(&built.tests, "e2e")?;
+            if wants_long_tests() && self.machine.place()? == rperf_tests::LINUX_6_12 {
+                runtimes::add(sh, initramfs)?;
+            }
         }
         for workload in Workload::all(arch.gnu_name())? {
             // The tests that use a broken workload fail, and the others still run.
@@ -137,7 +141,7 @@ impl Args {
 }
 
 fn wants_long_tests() -> bool {
-    std::env::var_os("RPERF_TEST_LONG").is_some()
+    std::env::var("RPERF_TEST_LONG").is_ok_and(|it| it == "1")
 }
 
 fn quote(word: &str) -> String {

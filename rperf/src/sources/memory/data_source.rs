@@ -69,6 +69,7 @@ impl DataSource {
         self.has(sys::PERF_MEM_LOCK_SHIFT, sys::PERF_MEM_LOCK_LOCKED)
     }
 
+    #[inline]
     pub fn transfers(self) -> Transfers {
         if !self.is_load() {
             return Transfers::default();
@@ -119,6 +120,7 @@ impl Transfers {
 
 impl Totals {
     /// One sample's part. Without an address it is a load or a store, and no more.
+    #[inline]
     pub fn of(source: DataSource, has_address: bool) -> Self {
         let (is_load, is_store) = (source.is_load(), source.is_store() && !source.is_load());
         let load = |served: bool| u64::from(is_load && has_address && served);

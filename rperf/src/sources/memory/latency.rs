@@ -80,10 +80,10 @@ impl Latency {
     fn settle(&mut self) {
         // The stable sort merges the runs that are in order already.
         self.distribution.sort_by_key(|(cycles, _)| *cycles);
-        for significant_bits in [32, 10, 8, 6] {
-            self.round_to(significant_bits);
-            if self.distribution.len() <= MOST_VALUES {
-                break;
+        self.join_equals();
+        for significant_bits in [10, 8, 6] {
+            if self.distribution.len() > MOST_VALUES {
+                self.round_to(significant_bits);
             }
         }
         let count = self.count as f64;
@@ -100,6 +100,10 @@ impl Latency {
             let dropped = (u32::BITS - cycles.leading_zeros()).saturating_sub(significant_bits);
             *cycles = (*cycles >> dropped << dropped) | (1 << dropped >> 1);
         }
+        self.join_equals();
+    }
+
+    fn join_equals(&mut self) {
         self.distribution.dedup_by(|next, kept| {
             let same = next.0 == kept.0;
             if same {

@@ -6,6 +6,7 @@ use crate::process::Processes;
 use crate::sources::perf_data::sample::Sample;
 
 /// The access that a PMU sampled, in a recording or just now.
+#[inline]
 pub fn access(sample: &Sample, processes: &mut Processes) -> Access {
     let Sample { time, pid, tid, cpu, ip, address, physical, weight, .. } = *sample;
     let source = DataSource(sample.data_source.unwrap_or(0));

@@ -53,6 +53,7 @@ impl Events {
     }
 
     /// perf keeps the id at the same place in every event's records.
+    #[inline]
     pub(super) fn layout_of(&self, record: RawRecord) -> Result<&Layout> {
         let first = self.layouts.first().ok_or_else(|| damaged("a record precedes the events"))?;
         if !self.layouts_differ {
