@@ -67,6 +67,8 @@ fn for_arm64<'a>(sh: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
     let flags = serde_json::json!(["--sysroot", sysroot]);
     Ok(cargo.args([
         format!("--target={ARM64}"),
+        // A guest gets its programs without it.
+        "--config=profile.dev.debug=false".into(),
         format!("--config=target.{ARM64}.linker='aarch64-linux-gnu-gcc'"),
         format!("--config=target.{ARM64}.rustflags={flags}"),
     ]))

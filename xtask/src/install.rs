@@ -82,4 +82,5 @@ fn from_git(sh: &Shell, outside: &Path) -> Result<PathBuf> {
 fn cargo_install<'a>(sh: &'a Shell, root: &Path) -> Cmd<'a> {
     let target = paths::target();
     cmd!(sh, "cargo install --locked --debug --root {root} --target-dir {target}")
+        .arg("--config=profile.dev.debug=false")
 }
