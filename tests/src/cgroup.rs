@@ -1,4 +1,4 @@
-//! A cgroup of a test's own, with one controller of version 1 or 2.
+//! A cgroup of a test's own, of version 1 or 2.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::{in_guest, needs, needs_root};
+use crate::{in_guest, needs, needs_root, skip};
 
 const ROOT: &str = "/sys/fs/cgroup";
 
@@ -23,9 +23,32 @@ impl Cgroup {
         let is_version_1 = version_1.join("tasks").exists();
         needs(is_version_1 || version_2.join("cgroup.controllers").exists(), "cgroups")?;
         let parent = if is_version_1 { version_1 } else { version_2 };
-        let folder = parent.join(format!("rperf-{controller}-{}", std::process::id()));
+        Self::below(&parent, controller, is_version_1)
+    }
+
+    fn below(parent: &Path, name: &str, is_version_1: bool) -> Result<Self> {
+        let folder = parent.join(format!("rperf-{name}-{}", std::process::id()));
         fs::create_dir(&folder)?;
         Ok(Self { folder, is_version_1 })
+    }
+
+    /// One of version 2, which `-G` can name.
+    pub fn watchable(name: &str) -> Result<Self> {
+        needs_root()?;
+        let mounts = fs::read_to_string("/proc/self/mounts")?;
+        let mount = mounts.lines().find(|line| line.contains(" cgroup2 rw"));
+        match mount.and_then(|line| line.split(' ').nth(1)) {
+            Some(root) => Self::below(Path::new(root), name, false),
+            None => skip("needs a writable cgroup version 2 hierarchy"),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn add(&self, pid: u32) -> Result<()> {
+        Ok(fs::write(self.folder.join("cgroup.procs"), pid.to_string())?)
     }
 
     pub fn with_quota(percent_of_a_cpu: u32) -> Result<Self> {

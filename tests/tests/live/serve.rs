@@ -1,7 +1,7 @@
 //! `rperf serve`, scraped by hand and by Prometheus.
 
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::*;
@@ -217,34 +217,19 @@ impl Prometheus {
 /// A new version 2 cgroup with one process in it. Both go when it is dropped.
 struct Service {
     _process: Running,
-    folder: RemovedOnDrop,
-}
-
-struct RemovedOnDrop(PathBuf);
-
-impl Drop for RemovedOnDrop {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
+    group: Cgroup,
 }
 
 impl Service {
     fn start(name: &str, program: &Path, argument: &str) -> Result<Self> {
-        needs_root()?;
-        let mounts = fs::read_to_string("/proc/self/mounts")?;
-        let mount = mounts.lines().find(|line| line.contains(" cgroup2 rw"));
-        let Some(root) = mount.and_then(|line| line.split(' ').nth(1)) else {
-            return skip("needs a writable cgroup version 2 hierarchy");
-        };
-        let folder = RemovedOnDrop(Path::new(root).join(format!("{name}-{}", std::process::id())));
-        fs::create_dir(&folder.0)?;
+        let group = Cgroup::watchable(name)?;
         let process = Command::new(program).arg(argument).start()?;
-        fs::write(folder.0.join("cgroup.procs"), process.pid().to_string())?;
-        Ok(Self { _process: process, folder })
+        group.add(process.pid())?;
+        Ok(Self { _process: process, group })
     }
 
     fn name(&self) -> String {
-        self.folder.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.group.name()
     }
 }
 
@@ -252,9 +237,9 @@ e2e!(prometheus_finds_the_service_that_wastes_the_most_cores_and_why);
 fn prometheus_finds_the_service_that_wastes_the_most_cores_and_why() -> Result<()> {
     needs_program("prometheus")?;
     needs_cpus(2)?;
-    let shop = Service::start("rperf-shop", &workload("scaling")?, "locked")?;
-    let cache = Service::start("rperf-cache", Path::new("cat"), "-")?;
-    let mail = Service::start("rperf-mail", Path::new("sleep"), "100")?;
+    let shop = Service::start("shop", &workload("scaling")?, "locked")?;
+    let cache = Service::start("cache", Path::new("cat"), "-")?;
+    let mail = Service::start("mail", Path::new("sleep"), "100")?;
     let servers = [
         Server::start(&format!("--causes -G {}", mail.name()))?,
         Server::start(&format!("--causes -G {},{}", cache.name(), shop.name()))?,

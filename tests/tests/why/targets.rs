@@ -54,3 +54,11 @@ fn without_a_target_the_machines_processes_are_ranked() -> Result<()> {
     assert_eq!(first["command"], format!("sudo rperf why -p {} -d 10", target.pid()));
     Ok(())
 }
+
+e2e!(an_empty_cgroup_is_said_to_be_empty);
+fn an_empty_cgroup_is_said_to_be_empty() -> Result<()> {
+    let group = Cgroup::watchable("empty")?;
+    let report = rperf("why -d 0.2 --format json -G").arg(group.name()).succeed()?.json()?;
+    assert!(report["warnings"].to_string().contains("had no thread"), "{report:#}");
+    Ok(())
+}

@@ -65,17 +65,14 @@ pub fn kinds(roots: &Roots, resource: Option<ResourceId>, culprits: &Weighted) -
     let together =
         waiters_work.filter(|(index, it)| !blamed.contains(index) && Some(it.tid) != sole_waker);
     let routine = Routine::of(timeline, together.map(|(_, sample)| sample));
-    let (mut has_peers, mut is_producer) = (FxHashMap::default(), FxHashMap::default());
+    let shared = routine.shared_functions(waits);
+    let mut is_producer = FxHashMap::default();
     let kind = |(index, _): &(usize, f64)| {
         let sample = &timeline.samples[*index];
         let produces =
             || resource.is_some() && peers::works_alongside(waits, sample.tid, (waiters, &routine));
-        let others_do_it = || {
-            waits.work().any(|(_, it)| it.tid != sample.tid && routine.includes(timeline.path(it)))
-        };
-        if routine.includes(timeline.path(sample))
-            && *has_peers.entry(sample.tid).or_insert_with(others_do_it)
-        {
+        let path = timeline.path(sample);
+        if routine.includes(path) && path.iter().any(|call| shared.contains(&call.function)) {
             Kind::Imbalance
         } else if *is_producer.entry(sample.tid).or_insert_with(produces) {
             Kind::Producer

@@ -46,6 +46,20 @@ impl Routine {
         5 * shared.len() >= 3 * self.always.len()
             || path.last().is_some_and(|outermost| shared.contains(&outermost.function))
     }
+
+    /// The functions in which more than one thread does this.
+    pub fn shared_functions(&self, waits: &Waits) -> FxHashSet<FunctionId> {
+        let (mut first_runners, mut shared) = (FxHashMap::default(), FxHashSet::default());
+        for (_, sample) in waits.work() {
+            let path = waits.timeline.path(sample);
+            for call in Some(path).filter(|path| self.includes(path)).unwrap_or_default() {
+                if *first_runners.entry(call.function).or_insert(sample.tid) != sample.tid {
+                    shared.insert(call.function);
+                }
+            }
+        }
+        shared
+    }
 }
 
 /// The weight of the stacks that each function is on, innermost function first.
