@@ -43,7 +43,8 @@ fn the_lines_of_an_array_are_one_finding_with_their_total() -> Result<()> {
 e2e!(sharing_is_found_though_no_line_is_warm);
 fn sharing_is_found_though_no_line_is_warm() -> Result<()> {
     let report = as_command("", &workload("advice")?, &["spread-widely"])?;
-    let [finding] = costly(&report)[..] else { bail!("not one finding: {report:#}") };
+    // What it costs depends on the CPUs, and is a few percent on some. A benchmark measures that.
+    let [finding] = list(&report["findings"]) else { bail!("not one finding: {report:#}") };
     assert_eq!(finding["name"], "many_peers[].received, many_peers[].sent");
     assert!(finding["line_count"].as_u64() > Some(200), "{finding:#}");
     Ok(())
