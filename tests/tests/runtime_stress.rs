@@ -11,6 +11,15 @@ use crate::why::{attached, checked};
 
 const MOMENT: Duration = Duration::from_millis(400);
 
+fn stop_continue_and_kill(target: &Running, pause: Duration) -> Result<()> {
+    for signal in [libc::SIGSTOP, libc::SIGCONT, libc::SIGKILL] {
+        sleep(pause);
+        assert_eq!(target.status()?, None, "the target ended by itself");
+        target.signal(signal)?;
+    }
+    Ok(())
+}
+
 /// Stops and continues the target under `why`, and kills it in mid-work.
 fn interrupted(mut command: Command, lock: &str) -> Result<()> {
     needs_root()?;
@@ -18,11 +27,7 @@ fn interrupted(mut command: Command, lock: &str) -> Result<()> {
     let target = command.start()?;
     let watching = attached(&format!("-p {}", target.pid()))?;
     sleep(3 * MOMENT);
-    for signal in [libc::SIGSTOP, libc::SIGCONT, libc::SIGKILL] {
-        sleep(MOMENT);
-        assert_eq!(target.status()?, None, "the target ended by itself");
-        target.signal(signal)?;
-    }
+    stop_continue_and_kill(&target, MOMENT)?;
     let report = checked(watching.finish()?.succeeded()?.json()?);
     assert!(total(named(&report["lock"], lock)?) > 100_000_000, "{:#}", report["lock"]);
     assert!(
@@ -67,11 +72,7 @@ fn the_whole_system_keeps_each_runtimes_lock_through_a_stop_and_a_kill() -> Resu
         let watching = crate::lock::attached("-a --user --format json")?;
         let target = Command::new(format!("endless-{runtime}")).start()?;
         sleep(Duration::from_secs(45));
-        for signal in [libc::SIGSTOP, libc::SIGCONT, libc::SIGKILL] {
-            sleep(5 * MOMENT);
-            assert_eq!(target.status()?, None, "the target ended by itself");
-            target.signal(signal)?;
-        }
+        stop_continue_and_kill(&target, 5 * MOMENT)?;
         let report = watching.finish()?.succeeded()?.json()?;
         assert!(total(named(&report, lock)?) > 1_000_000_000, "{report:#}");
         assert_eq!(report["deadlocks"], json!([]));

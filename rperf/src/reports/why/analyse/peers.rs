@@ -50,10 +50,10 @@ impl Routine {
     /// The functions in which more than one thread does this.
     pub fn shared_functions(&self, waits: &Waits) -> FxHashSet<FunctionId> {
         let (mut first_runners, mut shared) = (FxHashMap::default(), FxHashSet::default());
-        for (_, sample) in waits.work() {
-            let path = waits.timeline.path(sample);
-            for call in Some(path).filter(|path| self.includes(path)).unwrap_or_default() {
-                if *first_runners.entry(call.function).or_insert(sample.tid) != sample.tid {
+        let paths = waits.work().map(|(_, sample)| (sample.tid, waits.timeline.path(sample)));
+        for (tid, path) in paths.filter(|(_, path)| self.includes(path)) {
+            for call in path {
+                if *first_runners.entry(call.function).or_insert(tid) != tid {
                     shared.insert(call.function);
                 }
             }
