@@ -1,6 +1,9 @@
 //! rperf tells why a program stops scaling across cores. Its interface is the command line and
 //! the reports' JSON; this library only holds the program.
 
+#![allow(dead_code, reason = "while the sources of a trace are being added")]
+
+mod analysis;
 mod cli;
 mod decode;
 mod doctor;
@@ -8,15 +11,18 @@ mod exit;
 mod kernel;
 mod live;
 mod output;
+mod paths;
 mod probes;
 mod process;
 mod recorder;
-mod report;
 mod reports;
 mod runtimes;
+mod schema;
 mod sources;
 mod symbols;
-mod target;
+mod targets;
+mod trace;
+mod tracer;
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> std::process::ExitCode {

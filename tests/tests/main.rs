@@ -2,10 +2,12 @@
 
 mod c2c;
 mod export;
+mod gates;
 mod go;
 mod harness;
 mod install;
 mod jvm;
+mod latency;
 mod live;
 mod lock;
 mod names;
@@ -15,10 +17,14 @@ mod python;
 mod runtime_stress;
 mod saved;
 mod scale;
+mod script_tasks;
 mod servers;
 mod stat;
 mod stress;
 mod sudo;
+mod targets;
+mod tasks;
+mod timeline;
 mod user_lock;
 mod why;
 

@@ -16,7 +16,7 @@ use crate::reports::lock;
 use crate::reports::lock::flags::{ScopeArgs, ViewArgs};
 use crate::reports::lock::report::{Grouping, Scope};
 use crate::reports::lock::{Options, Report, View};
-use crate::target::TargetSpec;
+use crate::targets::TargetSpec;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// How many single locks and threads are kept apart when they are asked for, or may be later.

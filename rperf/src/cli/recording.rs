@@ -1,14 +1,16 @@
 //! Saving a recording, and opening it again.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::output::OutputArgs;
 use crate::exit::{Status, bail_usage};
 use crate::output::document::{self, Document};
 use crate::output::{Format, Report, console};
 use crate::sources::perf_data::InputFile;
+use crate::trace::{self, Trace};
 
 const PERF_RECORDING: &str = "perf.data";
 
@@ -66,7 +68,21 @@ pub fn read<R: Report>(
 
 /// For a command that cannot read perf's recordings.
 pub fn open(path: &Path) -> Result<Document> {
-    let source = InputFile::open(path)?;
+    document_in(path, InputFile::open(path)?)
+}
+
+/// A saved report, or what `analyse` makes of a saved trace.
+pub fn report_or_trace<R: Report>(path: &Path, analyse: impl FnOnce(&Trace) -> R) -> Result<R> {
+    let mut source = InputFile::open(path)?;
+    if !trace::file::is_trace(&source.start) {
+        return document_in(path, source)?.parse();
+    }
+    let cannot_read = || format!("cannot read {}", path.display());
+    source.file.read_to_end(&mut source.start).with_context(cannot_read)?;
+    Ok(analyse(&trace::file::decode(&source.start).with_context(cannot_read)?))
+}
+
+fn document_in(path: &Path, source: InputFile) -> Result<Document> {
     ensure!(
         !source.is_perf_data(),
         "{} is a perf recording; open it with `rperf lock report -i` or `rperf c2c report -i`, \

@@ -12,10 +12,10 @@ use crate::exit::{Status, bail_usage};
 use crate::output::Format;
 use crate::output::destination::Stream;
 use crate::output::values;
-use crate::report::counter::Aggregation;
 use crate::reports::stat;
 use crate::reports::stat::{Layout, LayoutArgs, Report, Request, View};
-use crate::target::{Children, TargetSpec};
+use crate::schema::counter::Aggregation;
+use crate::targets::{Children, TargetSpec};
 
 #[derive(clap::Args)]
 #[command(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::ids::{self, Ids};
 use crate::kernel::id_list::IdList;
 use crate::output::values;
-use crate::target::{Children, TargetSpec};
+use crate::targets::{Children, TargetSpec};
 
 /// A command that has perf's short form of `--duration` or `--tid` adds it with
 /// `#[command(mut_arg("duration", |arg| arg.short('d')))]`.

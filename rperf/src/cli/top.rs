@@ -15,7 +15,7 @@ use crate::output::values;
 use crate::reports::lock::flags::ScopeArgs;
 use crate::reports::lock::report::Kind;
 use crate::reports::lock::{Field, Options, View};
-use crate::target::TargetSpec;
+use crate::targets::TargetSpec;
 
 /// What `top` and `serve` watch.
 #[derive(clap::Args)]

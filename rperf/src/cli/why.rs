@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::output::OutputArgs;
+use super::output::{OutputArgs, caller};
 use super::target::TargetArgs;
 use crate::exit::Status;
 use crate::kernel::bpf;
-use crate::output::destination::Stream;
+use crate::output::destination::{Destination, Stream};
 use crate::output::{document, values};
 use crate::reports::why::table::View;
 use crate::reports::why::{self, Grouping, Report};
+use crate::{analysis, trace};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
@@ -43,6 +44,9 @@ struct Record {
     /// Show what the eBPF loader does
     #[arg(short, long)]
     verbose: bool,
+    /// Also save the trace, which `rperf why report -i` analyses again without root or the binaries
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
@@ -51,7 +55,7 @@ struct Record {
 
 #[derive(clap::Args)]
 struct Input {
-    /// A saved report, or - for standard input; several are merged
+    /// A saved report or trace, or - for standard input; several are merged
     #[arg(short, long, value_name = "FILE", default_value = "rperf-why.json")]
     input: Vec<PathBuf>,
     #[command(flatten)]
@@ -72,9 +76,9 @@ impl Args {
             }
             Some(Step::Report(Input { input, view, output })) => {
                 let mut outlet = output.open::<Report>(Stream::Stdout)?;
-                let reports = input
-                    .iter()
-                    .map(|path| Ok((path.as_path(), super::recording::open(path)?.parse()?)));
+                let reports = input.iter().map(|path| {
+                    Ok((path.as_path(), super::recording::report_or_trace(path, analysis::why)?))
+                });
                 outlet.deliver(&document::merge::<Report>(reports)?, &view)
             }
         }
@@ -87,7 +91,13 @@ impl Record {
             bpf::be_verbose();
         }
         let mut outlet = self.output.open::<Report>(Stream::Stdout)?;
-        let (report, status) = super::block_on(why::measure(self.target.into(), self.by))?;
-        Ok(status.or(outlet.deliver(&report, view)?))
+        let open = |path: PathBuf| Destination::open(Some(&path), Stream::Stdout, caller());
+        let trace_file = self.trace.map(open).transpose()?;
+        let (trace, status) = super::block_on(why::record(self.target.into(), self.by))?;
+        let status = status.or(outlet.deliver(&analysis::why(&trace), view)?);
+        if let Some(mut file) = trace_file {
+            file.write(&trace::file::encode(&trace)?)?;
+        }
+        Ok(status)
     }
 }

@@ -31,7 +31,7 @@ fn example(locks: &[(&str, &[u64])]) -> crate::reports::lock::Report {
         lock
     };
     crate::reports::lock::Report {
-        header: crate::report::Header { duration_ns: 1_000_000_000, ..Default::default() },
+        header: crate::schema::Header { duration_ns: 1_000_000_000, ..Default::default() },
         traced: vec![Scope::Kernel],
         locks: locks.iter().map(lock).collect(),
         ..Default::default()

@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use crate::exit::Status;
 use crate::recorder::Recorder;
-use crate::report::Header;
 use crate::reports::{lock, why};
-use crate::target::{End, Scope};
+use crate::schema::Header;
+use crate::targets::{End, Scope};
 
 pub enum Watch {
     Locks(Box<lock::Watch>),
@@ -34,14 +34,14 @@ impl Watch {
         grouping: Option<why::Grouping>,
     ) -> Result<Self> {
         let stacks = !matches!(recorder.session.target.scope, Scope::System);
-        let options = why::Options { stacks, locks: Some(locks), cache_lines: false, grouping };
+        let options = why::Options { stacks, locks: Some(locks), grouping, ..Default::default() };
         Ok(Self::WithBudget(why::Watch::start(recorder, options)?.into()))
     }
 
     pub fn recorder(&mut self) -> &mut Recorder {
         match self {
             Self::Locks(watch) => &mut watch.recorder,
-            Self::WithBudget(watch) => &mut watch.recorder,
+            Self::WithBudget(watch) => &mut watch.tracer.recorder,
         }
     }
 

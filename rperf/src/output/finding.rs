@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::units::Unit;
-use crate::report::counter::Counter;
+use crate::schema::counter::Counter;
 
 /// Events that count work done: more of them in a second may be good or bad.
 const WORK: [&str; 8] = [

@@ -11,7 +11,7 @@ use super::profile::{Profile, Stack};
 use crate::output::text::printable;
 use crate::output::units::Unit;
 use crate::output::units::losses;
-use crate::report::Header;
+use crate::schema::Header;
 
 /// Texts are indexes into `strings`.
 #[derive(Message)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::output::text::printable;
 use crate::output::units::Unit;
-use crate::report::Site;
+use crate::schema::Site;
 
 pub struct Profile {
     /// What `Stack::count` and `Stack::weight` are, as pprof names them.

@@ -12,7 +12,7 @@ use super::html::Page;
 use super::profile::Profile;
 use super::style::Style;
 use super::units::Unit;
-use crate::report::Header;
+use crate::schema::Header;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

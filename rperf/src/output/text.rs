@@ -33,11 +33,6 @@ pub fn fit(text: &str, columns: usize) -> Cow<'_, str> {
     head.into_iter().chain("..".chars()).chain(tail.into_iter().rev()).collect::<String>().into()
 }
 
-/// `cart.cc:212` for `/src/shop/cart.cc:212`.
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 /// A sentence broken into lines of at most `columns`, each ending in a newline.
 pub fn paragraph(text: &str, columns: usize) -> String {
     let options = textwrap::Options::new(columns).subsequent_indent("  ");

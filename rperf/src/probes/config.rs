@@ -9,7 +9,7 @@ use crate::exit::bail_usage;
 use crate::kernel::bpf;
 use crate::kernel::btf::Btf;
 use crate::kernel::id_list::possible_cpus;
-use crate::target::{Scope, Target};
+use crate::targets::{Scope, Target};
 
 /// The user stacks of one purpose that all CPUs together may copy in a window before they sample.
 const USER_ALLOWANCE: u32 = 512;

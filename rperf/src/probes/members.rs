@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use crate::kernel::bpf::attach_raw;
 use crate::kernel::mapped_array::MappedArray;
-use crate::target::Scope;
+use crate::targets::Scope;
 
 /// A bit for each process; or for each thread, where the target is threads or cgroups.
 pub struct Members(MappedArray<Shared<u64>>);

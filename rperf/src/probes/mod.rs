@@ -20,8 +20,8 @@ use crate::kernel::bpf::{self, with_program};
 use crate::kernel::btf::Btf;
 use crate::kernel::limits;
 use crate::kernel::mapped_array::MappedArray;
-use crate::report::Header;
-use crate::target::Target;
+use crate::schema::Header;
+use crate::targets::Target;
 
 /// For the maps, the programs and the target's binaries. Each CPU takes two more.
 const LEAST_FILES: u64 = 128;

@@ -15,8 +15,8 @@ use crate::kernel::perf_event::PerfTarget;
 use crate::kernel::sideband::{Change, Event, Map, Sideband};
 use crate::kernel::{memory, now};
 use crate::process::Processes;
-use crate::report::Header;
-use crate::target::{Scope, name_of, threads_of};
+use crate::schema::Header;
+use crate::targets::{Scope, name_of, threads_of};
 
 /// How soon a new file is opened. After that, it may be deleted or its container may go.
 const POLL: Duration = Duration::from_millis(25);

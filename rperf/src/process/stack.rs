@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Processes;
 use super::location::{Code, FrameId};
-use crate::report::Frame;
+use crate::schema::Frame;
 
 /// A program can make new names without end, and they are never released.
 const MOST_NAMED_FRAMES: usize = 1 << 18;

@@ -21,8 +21,8 @@ pub use self::source::{Due, Session, Source};
 use crate::kernel::bpf;
 use crate::kernel::id_list::online_cpus;
 use crate::probes::{Configure, Probes};
-use crate::report::{Header, Host};
-use crate::target::{End, Finished, Target, TargetSpec};
+use crate::schema::{Header, Host};
+use crate::targets::{End, Finished, Target, TargetSpec};
 
 /// Reading a binary again is dear, so one that runs now and then is kept for this long.
 const RELEASE_EVERY: Duration = Duration::from_secs(30);

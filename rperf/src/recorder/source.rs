@@ -13,7 +13,7 @@ use crate::probes::Probes;
 use crate::process::{LATEST, Processes, Stack};
 use crate::runtimes::Runtimes;
 use crate::symbols::Symbols;
-use crate::target::Target;
+use crate::targets::Target;
 
 pub type Due<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 

@@ -3,7 +3,7 @@
 use rperf_common::lock::embedded;
 
 use crate::kernel::kallsyms::Kallsyms;
-use crate::report::{Frame, Site};
+use crate::schema::{Frame, Site};
 
 /// How the functions between a tracepoint and its program start.
 const TRACING: &str = "bpf_prog_ bpf_trace_run bpf_trampoline bpf_get_stack __bpf_ __traceiter_ trace_conten \

@@ -24,7 +24,7 @@ pub use self::runtime::Activity;
 use self::runtime::{FutexWait, Runtime};
 use crate::probes::Probes;
 use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId, Stack};
-use crate::report::Header;
+use crate::schema::Header;
 
 /// Looks at a process of the target, at first and whenever it has mapped more code.
 type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runtime>>;

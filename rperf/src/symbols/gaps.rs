@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Symbols;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::process::binary::{Binary, Proof};
 use crate::process::debug_files::hex;
 use crate::process::{BinaryId, Code, NamedFrame, contained};
-use crate::report::Header;
+use crate::schema::Header;
 
 /// A warning names at most this many binaries.
 const MOST_NAMED: usize = 3;

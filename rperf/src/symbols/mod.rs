@@ -23,7 +23,7 @@ use self::debuginfod::Debuginfod;
 use self::dwarf::{DebugInfo, SplitFiles};
 pub use self::variable::{Step, Variable};
 use crate::kernel::kallsyms::Kallsyms;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Snapshot, contained};
 use crate::runtimes::go;
 use crate::runtimes::jit::Jits;

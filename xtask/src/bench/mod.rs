@@ -3,6 +3,7 @@
 mod c2c;
 mod cases;
 mod java;
+mod latency;
 mod lock;
 mod measure;
 mod memcached;
@@ -15,6 +16,7 @@ mod scale;
 mod scoreboard;
 mod stat;
 mod table;
+mod tasks;
 mod user_lock;
 mod why;
 
@@ -42,6 +44,8 @@ enum Benchmark {
     Stat,
     Numa,
     Why,
+    Latency,
+    Tasks,
     Scoreboard,
 }
 
@@ -61,6 +65,8 @@ impl Benchmark {
             Self::Stat => (stat::PACKAGES, stat::run),
             Self::Numa => (numa::PACKAGES, numa::run),
             Self::Why => (why::PACKAGES, why::run),
+            Self::Latency => (latency::PACKAGES, latency::run),
+            Self::Tasks => (tasks::PACKAGES, tasks::run),
             Self::Scoreboard => (scoreboard::PACKAGES, scoreboard::run),
         }
     }

@@ -22,7 +22,7 @@ use crate::output::console;
 use crate::recorder::Recorder;
 use crate::reports::lock::Options;
 use crate::reports::why::Grouping;
-use crate::target::{Scope, TargetSpec};
+use crate::targets::{Scope, TargetSpec};
 
 /// A scrape collects what is new, so that rates come out true, but not more often than this.
 const FRESH_FOR: Duration = Duration::from_millis(500);

@@ -19,7 +19,7 @@ use super::watch::Watch;
 use crate::exit::Status;
 use crate::recorder::Recorder;
 use crate::reports::lock::{Options, Report, View};
-use crate::target::TargetSpec;
+use crate::targets::TargetSpec;
 
 /// Returns the totals, and the status of the command.
 pub async fn run(

@@ -2,10 +2,10 @@
 
 use crate::live::Identity;
 use crate::live::watch::Interval;
-use crate::report::Site;
 use crate::reports::lock::Report;
 use crate::reports::lock::report::{Blame, Lock, Open, Total, merge_blames};
 use crate::reports::why;
+use crate::schema::Site;
 
 const MOST_LOCKS: usize = 500;
 const MOST_SITES: usize = 24;

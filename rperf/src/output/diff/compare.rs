@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::model::{Change, Comparison, DEFAULT_THRESHOLD_PERCENT, Diff, Figure, SCHEMA, Side};
 use crate::output::finding::{Finding, FindingKind, Identity, Per, Reading};
 use crate::output::{Report, statistics};
-use crate::report::Header;
+use crate::schema::Header;
 
 /// The kernel's locks are contended now and then in any run; such chance stays below this.
 const MINOR_SHARE_OF_TIME: f64 = 0.001;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::output::finding::{FindingKind, Per};
 use crate::output::units::Unit;
-use crate::report::Header;
+use crate::schema::Header;
 
 pub const SCHEMA: &str = "rperf.diff/1";
 /// Where the noise is unknown, a smaller change counts as none.

@@ -7,7 +7,7 @@ use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
 use crate::output::style::Style;
 use crate::output::units::Unit;
-use crate::report::Header;
+use crate::schema::Header;
 
 const WORSE: Field = Field::flag("worse");
 const CAME: Field = Field::flag("came");

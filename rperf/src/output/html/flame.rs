@@ -70,7 +70,7 @@ mod tests {
     use super::*;
     use crate::output::profile::Stack;
     use crate::output::units::Unit;
-    use crate::report::Site;
+    use crate::schema::Site;
 
     #[test]
     fn callers_span_their_callees() {

@@ -3,9 +3,9 @@
 use maud::{Markup, html};
 
 use super::Text;
-use crate::output::text::file_name;
 use crate::output::units::Unit;
 use crate::output::units::{NOT_MEASURED, or_dash};
+use crate::paths::file_name;
 
 #[derive(Default)]
 pub struct Cell {

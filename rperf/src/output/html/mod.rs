@@ -7,7 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::output::text::printable;
 use crate::output::units::{counted, duration, losses};
-use crate::report::Header;
+use crate::schema::Header;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 

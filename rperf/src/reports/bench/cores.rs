@@ -15,7 +15,7 @@ use super::{interrupt, placement};
 use crate::kernel::id_list::IdList;
 use crate::output::csv::{Csv, Field};
 use crate::output::style::Style;
-use crate::report::Header;
+use crate::schema::Header;
 
 pub const SCHEMA: &str = "rperf.core-latency/1";
 pub const MOST_CPUS: usize = 2048;

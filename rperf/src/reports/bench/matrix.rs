@@ -18,7 +18,7 @@ use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
 use crate::output::csv::{Csv, Field};
 use crate::output::style::Style;
-use crate::report::Header;
+use crate::schema::Header;
 
 pub const SCHEMA: &str = "rperf.numa-matrix/1";
 pub const MOST_NODES: u32 = 1024;

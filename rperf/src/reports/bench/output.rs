@@ -15,7 +15,7 @@ use crate::output::html::Page;
 use crate::output::style::Style;
 use crate::output::text::printable;
 use crate::output::{self, Format, NoFlags};
-use crate::report::Header;
+use crate::schema::Header;
 
 impl output::Report for Report {
     const SCHEMA: &str = report::SCHEMA;

@@ -6,7 +6,7 @@ use super::convergence::Convergence;
 use super::loops::{Access, Kernel, Stores};
 use super::memory::{Pages, size};
 use super::sweep::Order;
-use crate::report::Header;
+use crate::schema::Header;
 
 pub const SCHEMA: &str = "rperf.numa/1";
 

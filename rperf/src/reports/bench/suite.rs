@@ -19,7 +19,7 @@ use crate::output::csv::{Csv, Field};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
 use crate::output::units::{duration, or_dash};
-use crate::report::Header;
+use crate::schema::Header;
 
 pub const SCHEMA: &str = "rperf.numa-suite/1";
 const TIME_FOR_BANDWIDTH: Duration = Duration::from_secs(2);

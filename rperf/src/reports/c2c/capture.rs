@@ -7,7 +7,7 @@ use super::naming::Namer;
 use super::report::{Conflict, Coverage, Engine, Line, Node, Report, WITHOUT_AN_ACCESS};
 use super::unlisted::Populations;
 use super::verdict::{self, Clashes, Uses};
-use crate::report::Header;
+use crate::schema::Header;
 use crate::sources::memory::access::Bytes;
 use crate::sources::memory::accumulator::{Accumulator, Cell, CellId, Cells};
 use crate::sources::memory::overlap::{FEWEST_BOUNCES, History};

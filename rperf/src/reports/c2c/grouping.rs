@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::advice;
 use super::labels::without_indices;
 use super::report::{CostlySite, Finding, Line, Offset, Report, Role, Verdict, sorted_set};
-use crate::report::Site;
+use crate::schema::Site;
 
 /// A finding is minor if it costs less than this share of the CPU time, and this share of a core.
 /// Without the second, a wide target would hide one that halves the speed of a small process.

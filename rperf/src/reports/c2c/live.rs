@@ -10,13 +10,13 @@ use crate::exit::Status;
 use crate::kernel::topology::Topology;
 use crate::output::console;
 use crate::recorder::{Recorder, Session, Sources};
-use crate::report::Header;
+use crate::schema::Header;
 use crate::sources::clock::{self, Clock};
 use crate::sources::counters::Counters;
 use crate::sources::memory::accumulator::Accumulator;
 use crate::sources::memory::software::{Coverage, Timing};
 use crate::sources::memory::{hardware, software};
-use crate::target::{Scope, TargetSpec};
+use crate::targets::{Scope, TargetSpec};
 
 /// On each CPU. A few stacks are enough to tell the callers.
 const STACK_EVERY: Duration = Duration::from_millis(16);

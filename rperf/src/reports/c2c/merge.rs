@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::report::{Line, Offset, Report, Unlisted};
 use super::verdict;
-use crate::report::Site;
+use crate::schema::Site;
 
 /// Address space randomisation leaves these bits of a code address alone.
 const WITHIN_PAGE: u64 = 0xfff;

@@ -3,7 +3,7 @@
 use super::report::{Offset, Report};
 use crate::output::profile::{Profile, Stack};
 use crate::output::units::Unit;
-use crate::report::Site;
+use crate::schema::Site;
 
 /// Each stack starts with the line and the field that it touched.
 pub fn accesses(report: &Report) -> Profile {

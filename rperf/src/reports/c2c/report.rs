@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::counter::Counter;
-use crate::report::{Address, Header, Site};
+use crate::schema::counter::Counter;
+use crate::schema::{Address, Header, Site};
 use crate::sources::memory::access::Bytes;
 use crate::sources::memory::data_source::{Totals, Transfers};
 use crate::sources::memory::latency::Cycles;

@@ -8,7 +8,7 @@ use super::view::{Coalesce, Display, SortKey, View};
 use crate::output::Report as _;
 use crate::output::style::Style;
 use crate::process::Processes;
-use crate::report::Header;
+use crate::schema::Header;
 use crate::sources::memory::access::{Access, Evidence, Memory};
 use crate::sources::memory::accumulator::Accumulator;
 use crate::sources::memory::data_source::DataSource;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::report::{Engine, Line, Offset, Report, Thread};
-use crate::report::Site;
+use crate::schema::Site;
 use crate::sources::memory::data_source::Transfers;
 use crate::sources::memory::latency::Latency;
 

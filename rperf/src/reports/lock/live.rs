@@ -10,7 +10,7 @@ use super::analyse::Analysis;
 use super::report::{Kind, Lock, Report, SCHEMA, Scope};
 use crate::recorder::{Due, Recorder, Session, Source};
 use crate::sources::locks::{Locks, Options, blind_spots};
-use crate::target;
+use crate::targets;
 
 pub struct LiveLocks {
     source: Locks,
@@ -56,7 +56,7 @@ impl LiveLocks {
         let traced = [(self.options.kernel, Scope::Kernel), (taken.measured.user, Scope::User)];
         let traced =
             traced.into_iter().filter_map(|(is_on, scope)| is_on.then_some(scope)).collect();
-        let is_system_wide = matches!(recorder.session.target.scope, target::Scope::System);
+        let is_system_wide = matches!(recorder.session.target.scope, targets::Scope::System);
         let analysis = self.analysis.clone();
         recorder.session.name(move |symbols| {
             let mut analysis = analysis.lock().expect("no job panics");
@@ -92,7 +92,7 @@ impl Source for LiveLocks {
     fn drain(&mut self, session: &mut Session) {
         self.source.drain(session);
         let scope = &session.target.scope;
-        if self.source.measured.user && !matches!(scope, target::Scope::System) {
+        if self.source.measured.user && !matches!(scope, targets::Scope::System) {
             self.blind_spot.get_or_init(|| blind_spots::of_32_bit_programs(&scope.processes()));
         }
         let is_naming = Arc::strong_count(&self.analysis) > 1;

@@ -1,10 +1,10 @@
 //! What to call a lock, and the site of a stack.
 
 use crate::process::{Code, NamedFrame};
-use crate::report::Site;
 use crate::runtimes::kernel;
 use crate::runtimes::native::library::{is_lock_type, is_private_field};
 use crate::runtimes::native::sites;
+use crate::schema::Site;
 use crate::sources::locks::totals::Futex;
 use crate::symbols::{Symbols, Variable};
 

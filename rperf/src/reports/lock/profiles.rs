@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::report::{Blame, Lock, Report};
 use crate::output::profile::{Profile, Stack};
 use crate::output::units::Unit;
-use crate::report::Site;
+use crate::schema::Site;
 
 /// Each stack starts with its lock.
 pub fn waiters_and_holders(report: &Report) -> [Profile; 2] {

@@ -12,7 +12,7 @@ use crate::output::console;
 use crate::recorder::Recorder;
 use crate::sources::counters::Counters;
 use crate::sources::locks::Options;
-use crate::target::{End, TargetSpec, Ticks};
+use crate::targets::{End, TargetSpec, Ticks};
 
 pub struct Watch {
     pub recorder: Recorder,

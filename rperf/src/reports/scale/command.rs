@@ -21,7 +21,7 @@ use crate::kernel::child::Launch;
 use crate::output::units::counted;
 use crate::recorder::Recorder;
 use crate::reports::why;
-use crate::target::{End, Target, TargetSpec};
+use crate::targets::{End, Target, TargetSpec};
 
 const PLACEHOLDER: &[u8] = b"{n}";
 const VARIABLE: &str = "RPERF_CPUS";

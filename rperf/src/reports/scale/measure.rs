@@ -16,7 +16,7 @@ use crate::kernel::bpf;
 use crate::output::console;
 use crate::output::units::{counted, duration};
 use crate::recorder;
-use crate::target::Interrupts;
+use crate::targets::Interrupts;
 
 /// Below this, starting and ending the process is a large part of a run.
 const SHORT_RUN_NS: u64 = 50_000_000;

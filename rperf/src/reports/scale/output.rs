@@ -9,7 +9,7 @@ use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
 use crate::output::style::Style;
 use crate::output::{self, NoFlags};
-use crate::report::Header;
+use crate::schema::Header;
 
 impl output::Report for Report {
     const SCHEMA: &str = SCHEMA;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::output::units::counted;
-use crate::report::{Header, Site};
 use crate::reports::why;
+use crate::schema::{Header, Site};
 
 pub const SCHEMA: &str = "rperf.scale/1";
 

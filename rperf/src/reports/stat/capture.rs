@@ -14,7 +14,7 @@ use crate::output::{console, units};
 use crate::recorder::{self, Recorder};
 use crate::sources::counters::event::Group;
 use crate::sources::counters::set::CounterSet;
-use crate::target::{End, Scope, Target, Ticks};
+use crate::targets::{End, Scope, Target, Ticks};
 
 /// `on_interval` gets each interval as it ends, and returns whether to go on.
 pub async fn capture(

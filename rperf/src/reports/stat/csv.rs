@@ -2,7 +2,7 @@
 
 use super::report::Report;
 use crate::output::csv::{Csv, Field};
-use crate::report::counter::Counter;
+use crate::schema::counter::Counter;
 
 const COLUMNS: [&str; 14] = [
     "name",

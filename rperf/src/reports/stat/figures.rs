@@ -1,6 +1,6 @@
 //! Counts, times and ratios as perf writes them, in its table and for scripts alike.
 
-use crate::report::counter::{Counter, Metric, MetricUnit};
+use crate::schema::counter::{Counter, Metric, MetricUnit};
 
 /// The value in the unit of [`unit`], or what stands in its place.
 pub fn value(counter: &Counter) -> Result<f64, &'static str> {

@@ -12,8 +12,8 @@ use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
 use crate::output::style::Style;
 use crate::output::units::Unit;
-use crate::report::Header;
-use crate::report::counter::Counter;
+use crate::schema::Header;
+use crate::schema::counter::Counter;
 
 impl output::Report for Report {
     const SCHEMA: &str = SCHEMA;

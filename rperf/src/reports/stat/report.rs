@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::output::statistics::mean_and_error;
-use crate::report::Header;
-use crate::report::counter::Counter;
+use crate::schema::Header;
+use crate::schema::counter::Counter;
 use crate::sources::counters::metrics::derive;
 
 pub const SCHEMA: &str = "rperf.stat/1";

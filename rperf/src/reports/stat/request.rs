@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use crate::exit::bail_usage;
 use crate::kernel::pmu::Pmus;
-use crate::report::counter::Aggregation;
+use crate::schema::counter::Aggregation;
 use crate::sources::counters::catalog::Catalog;
 use crate::sources::counters::event::Group;
-use crate::target::{Scope, Target, TargetSpec};
+use crate::targets::{Scope, Target, TargetSpec};
 
 const DEFAULT: &str = "context-switches,cpu-migrations,page-faults,cycles,\
     stalled-cycles-frontend,stalled-cycles-backend,instructions,branches,branch-misses";

@@ -7,12 +7,12 @@ use anyhow::Result;
 
 use crate::kernel::child::Ended;
 use crate::kernel::topology::Topology;
-use crate::report::counter::{Aggregate, Aggregation, Counter};
+use crate::schema::counter::{Aggregate, Aggregation, Counter};
 use crate::sources::counters::EventScope;
 use crate::sources::counters::event::Event;
 use crate::sources::counters::metrics::derive;
 use crate::sources::counters::tally::{EventReading, tally};
-use crate::target::{Scope, Target, name_of, threads_of};
+use crate::targets::{Scope, Target, name_of, threads_of};
 
 /// A cgroup's index, and the ids that name a part, outermost first.
 type Key = (Option<usize>, Option<[u32; 3]>);

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::figures;
 use crate::output::csv::Field;
 use crate::output::text::printable;
-use crate::report::counter::{Aggregation, Counter, Metric, MetricUnit};
+use crate::schema::counter::{Aggregation, Counter, Metric, MetricUnit};
 
 pub fn separated(
     events: &[Counter],

@@ -8,7 +8,7 @@ use super::view::View;
 use crate::output::style::Style;
 use crate::output::text::printable;
 use crate::output::units;
-use crate::report::counter::{Aggregate, Aggregation, Counter, Metric, MetricUnit};
+use crate::schema::counter::{Aggregate, Aggregation, Counter, Metric, MetricUnit};
 
 const NAME_WIDTH: usize = 32;
 const COMMENT_WIDTH: usize = 36;

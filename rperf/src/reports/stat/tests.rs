@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::output::Report as _;
 use crate::output::style::Style;
-use crate::report::counter::{Aggregate, Aggregation, Counter};
+use crate::schema::counter::{Aggregate, Aggregation, Counter};
 use crate::sources::counters::metrics::{derive, example};
 
 fn run(elapsed_ns: u64, mut events: Vec<Counter>) -> Report {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::conclusion::conclude;
 use super::report::{Blame, Report};
+use crate::analysis::conclusion::conclude;
 use crate::output::Report as _;
 use crate::sources::counters;
 

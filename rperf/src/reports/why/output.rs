@@ -12,9 +12,10 @@ use crate::output::profile::{Profile, Stack};
 use crate::output::style::Style;
 use crate::output::units::Unit;
 use crate::output::{self, Format};
-use crate::report::Header;
+use crate::schema::Header;
 
-const KIND: Field = Field::word("kind", Kind::NAMES.split_at(1).1);
+const KIND: Field =
+    Field::word("kind", Kind::NAMES.split_at(Kind::Queued as usize).0.split_at(1).1);
 const CORES: Field = Field::number("cores", Unit::Ratio);
 const GAIN: Field = Field::number("gain", Unit::Ratio);
 /// Of the whole report: the cores that the causes worth fixing take, and the share that does work.

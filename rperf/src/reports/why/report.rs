@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::counter::Counter;
-use crate::report::{Header, Site};
 use crate::reports::{c2c, lock};
+pub use crate::schema::Kind;
+use crate::schema::counter::Counter;
+use crate::schema::{Header, Site};
 
 pub const SCHEMA: &str = "rperf.why/1";
 /// The name of the cause for a runtime that stops the program's threads.
@@ -45,29 +46,6 @@ pub struct Report {
     pub counters: Vec<Counter>,
     pub lock: Option<lock::Report>,
     pub c2c: Option<c2c::report::Report>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Work,
-    Lock,
-    FalseSharing,
-    TrueSharing,
-    Serial,
-    Imbalance,
-    Producer,
-    Io,
-    Sleep,
-    Kernel,
-    Spin,
-    Scheduling,
-    Quota,
-    OtherProcesses,
-    Steal,
-    TooFewThreads,
-    NoDemand,
-    Unexplained,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -171,34 +149,6 @@ pub struct Hotspot {
     /// The part of `cpu_ns` in spin loops, and that on loads which stream through memory.
     pub spinning_ns: u64,
     pub streaming_ns: u64,
-}
-
-impl Kind {
-    /// As JSON spells them, in the order of the variants.
-    pub const NAMES: [&str; 18] = [
-        "work",
-        "lock",
-        "false-sharing",
-        "true-sharing",
-        "serial",
-        "imbalance",
-        "producer",
-        "io",
-        "sleep",
-        "kernel",
-        "spin",
-        "scheduling",
-        "quota",
-        "other-processes",
-        "steal",
-        "too-few-threads",
-        "no-demand",
-        "unexplained",
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
 }
 
 impl Cause {

@@ -4,9 +4,9 @@
 use std::cmp::Reverse;
 
 use super::report::Blame;
-use crate::output::text::file_name;
-use crate::report::Site;
+use crate::paths::file_name;
 use crate::runtimes::native::library::is_runtime_function;
+use crate::schema::Site;
 
 /// The blames of one function, which the largest of them stands for.
 pub struct Function<'a> {

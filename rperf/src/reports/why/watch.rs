@@ -1,202 +1,47 @@
-//! A recorder with all the sources that a budget needs.
+//! Records a target, and has each period's trace analysed.
 
 use std::ops::ControlFlow;
 
 use anyhow::Result;
 
-use super::period::{Grouping, Period};
-use super::report::{Report, SCHEMA};
+use super::Report;
+use crate::analysis;
 use crate::exit::Status;
-use crate::kernel::topology::cache_line_size;
 use crate::output::console;
-use crate::probes::Configure;
-use crate::recorder::{Recorder, Source};
-use crate::reports::c2c;
-use crate::reports::lock::live::LiveLocks;
-use crate::sources::clock::{self, Clock};
-use crate::sources::counters::{Counters, software_counters};
-use crate::sources::locks;
-use crate::sources::memory::software;
-use crate::sources::profile::Profile;
-use crate::sources::scheduler::{self, Scheduler};
-use crate::target::{End, Scope, TargetSpec};
-
-/// All CPUs together copy about as many stacks as this many would at every tick.
-const CPUS_AT_FULL_RATE: usize = 4;
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Without them, the budget has its kinds but few names.
-    pub stacks: bool,
-    pub locks: Option<locks::Options>,
-    /// They are in the last report only.
-    pub cache_lines: bool,
-    /// Fills the report's ranking.
-    pub grouping: Option<Grouping>,
-}
-
-impl Options {
-    /// What `rperf why` records of a named target.
-    pub fn everything() -> Self {
-        Self {
-            stacks: true,
-            locks: Some(locks::Options::default()),
-            cache_lines: true,
-            grouping: None,
-        }
-    }
-}
+use crate::recorder::Recorder;
+use crate::targets::{End, Scope, TargetSpec};
+use crate::trace::{Grouping, Trace};
+use crate::tracer::{Options, Tracer};
 
 pub struct Watch {
-    pub recorder: Recorder,
-    sources: Sources,
-    grouping: Option<Grouping>,
-}
-
-struct Sources {
-    counters: Option<Counters>,
-    locks: Option<LiveLocks>,
-    clock: Clock,
-    profile: Profile,
-    cache_lines: Option<software::Sampler>,
-    scheduler: Scheduler,
-}
-
-impl Sources {
-    /// The scheduler's window is the report's, so it starts last.
-    fn all(&mut self) -> Vec<&mut dyn Source> {
-        let mut all: Vec<&mut dyn Source> = Vec::new();
-        all.extend(self.counters.as_mut().map(|it| it as &mut dyn Source));
-        all.extend(self.locks.as_mut().map(|it| it as &mut dyn Source));
-        all.extend([&mut self.clock as &mut dyn Source, &mut self.profile]);
-        all.extend(self.cache_lines.as_mut().map(|it| it as &mut dyn Source));
-        all.push(&mut self.scheduler);
-        all
-    }
+    pub tracer: Tracer,
 }
 
 impl Watch {
     /// Attaches the probes, and starts the target.
-    pub fn start(mut recorder: Recorder, options: Options) -> Result<Self> {
-        let Options { stacks, locks, cache_lines, grouping } = options;
-        let stride =
-            recorder.session.target.cpus.len().div_ceil(CPUS_AT_FULL_RATE).next_power_of_two();
-        let clock = clock::Options {
-            period: clock::PERIOD_WITH_STACKS,
-            stack_stride: if stacks { stride as u64 } else { 0 },
-            compares_cpus: stacks,
-        };
-        let scheduler = scheduler::Options { copies_stacks: stacks };
-        let mut configured: Vec<&dyn Configure> = vec![&clock, &scheduler];
-        configured.extend(locks.as_ref().map(|it| it as &dyn Configure));
-        recorder.load_probes("rperf why", &configured)?;
-
-        let session = &mut recorder.session;
-        session.follow_processes_on_cpus()?;
-        let wants_hardware = locks.as_ref().is_some_and(|locks| locks.hardware_counters);
-        let counters = wants_hardware.then(|| Counters::if_hardware(&session.target)).flatten();
-        let mut clock = Clock::open(session, clock)?;
-        let sample_lines = || software::Sampler::open(session, &mut clock, cache_line_size(), true);
-        let mut sources = Sources {
-            counters,
-            cache_lines: cache_lines.then(sample_lines).transpose()?,
-            locks: locks.map(|options| LiveLocks::open(session, options)).transpose()?,
-            profile: Profile::open(&mut clock),
-            clock,
-            scheduler: Scheduler::open(session, scheduler)?,
-        };
-        if !cache_lines {
-            session.processes.forget_ended_threads();
-        }
-        recorder.start(&mut sources.all())?;
-        sources.scheduler.open_window(&recorder.session);
-        Ok(Self { recorder, sources, grouping })
+    pub fn start(recorder: Recorder, options: Options) -> Result<Self> {
+        Ok(Self { tracer: Tracer::start(recorder, options)? })
     }
 
     /// Measures until the window ends, or else until `event` completes.
     pub async fn run_until<T>(&mut self, event: impl Future<Output = T>) -> ControlFlow<End, T> {
-        self.recorder.run_until(&mut self.sources.all(), event).await
+        self.tracer.run_until(event).await
     }
 
     /// What happened since the start or the last report. Measuring goes on.
     pub async fn take_report(&mut self) -> Result<Report> {
-        let period = self.end_period(None).await?;
-        let period = self.recorder.run_beside(&mut self.sources.all(), period).await;
-        let naming = self.recorder.session.name(|symbols| period.into_report(symbols));
-        let report = self.recorder.run_beside(&mut self.sources.all(), naming).await;
-        self.recorder.release_unused();
-        Ok(report)
+        self.tracer.take(|trace| analysis::why(&trace)).await
     }
 
     /// Stops measuring. Returns the last report and the command's status.
-    pub async fn finish(mut self) -> Result<(Report, Status)> {
-        self.recorder.stop(&mut self.sources.all(), End::Interrupted);
-        let cache_lines = self.sources.cache_lines.take();
-        let period = self.end_period(cache_lines).await;
-        // The command goes first, so that nothing it prints lands inside the report.
-        let status = self.recorder.finish().await.status;
-        let period = period?.await;
-        Ok((self.recorder.session.name(|symbols| period.into_report(symbols)).await, status))
-    }
-
-    /// The future gives the period once the other reports in it are named.
-    async fn end_period(
-        &mut self,
-        cache_lines: Option<software::Sampler>,
-    ) -> Result<impl Future<Output = Period> + use<>> {
-        let (recorder, sources) = (&mut self.recorder, &mut self.sources);
-        sources.clock.drain(&mut recorder.session);
-        sources.profile.drain(&mut recorder.session);
-        let scheduled = sources.scheduler.take(&mut recorder.session)?;
-        let samples = sources.profile.take(&recorder.session);
-        let length = recorder.end_period();
-        let counters = match &mut sources.counters {
-            Some(counters) => counters.read(length),
-            None => {
-                let watched = recorder.session.target.cpus.iter();
-                let run_ns =
-                    watched.filter_map(|cpu| scheduled.cpu_times.get(cpu)).map(|it| it.run_ns);
-                software_counters(run_ns.sum(), scheduled.switches, length)
-            }
-        };
-        let lock = match &mut sources.locks {
-            Some(locks) => Some(locks.take_report(recorder, length).await),
-            None => None,
-        };
-        let mut header = recorder.header(SCHEMA, length);
-        sources
-            .counters
-            .iter()
-            .flat_map(Counters::warnings)
-            .for_each(|warning| header.warn(warning));
-        let c2c = cache_lines.map(|sampler| {
-            let header = crate::recorder::header(c2c::report::SCHEMA, &header.target, length);
-            let capture = c2c::live::software_capture(sampler, &recorder.session, header);
-            recorder.session.name(|symbols| capture.into_report(symbols))
-        });
-        let target = &recorder.session.target;
-        let (cpus, watched) = (target.cpus.to_vec(), target.spec.cgroups.clone());
-        let grouping = self.grouping;
-        Ok(async move {
-            let lock = if let Some(naming) = lock { Some(naming.await) } else { None };
-            let c2c = if let Some(naming) = c2c { Some(naming.await) } else { None };
-            Period {
-                header,
-                cpus,
-                scheduled,
-                samples,
-                counters,
-                lock,
-                c2c,
-                grouping,
-                watched_cgroups: watched,
-            }
-        })
+    pub async fn finish(self) -> Result<(Report, Status)> {
+        let (trace, status) = self.tracer.finish().await?;
+        Ok((analysis::why(&trace), status))
     }
 }
 
-/// Records a target until its window ends. The whole system is ranked by `grouping`, without stacks.
-pub async fn measure(spec: TargetSpec, grouping: Option<Grouping>) -> Result<(Report, Status)> {
+/// Records a target until its window ends. The whole system is ranked by process, without stacks.
+pub async fn record(spec: TargetSpec, grouping: Option<Grouping>) -> Result<(Trace, Status)> {
     let recorder = Recorder::prepare(spec)?;
     let options = match recorder.session.target.scope {
         Scope::System => {
@@ -204,14 +49,14 @@ pub async fn measure(spec: TargetSpec, grouping: Option<Grouping>) -> Result<(Re
         }
         _ => Options { grouping, ..Options::everything() },
     };
-    let mut watch = Watch::start(recorder, options)?;
-    let target = &watch.recorder.session.target;
+    let mut tracer = Tracer::start(recorder, options)?;
+    let target = &tracer.recorder.session.target;
     if target.spec.command.is_empty() {
         console::progress(&format!(
             "watching {}; Ctrl-C ends it and prints the report",
             target.description
         ));
     }
-    let _ = watch.run_until(std::future::pending::<()>()).await;
-    watch.finish().await
+    let _ = tracer.run_until(std::future::pending::<()>()).await;
+    tracer.finish().await
 }

@@ -24,11 +24,11 @@ use super::native::Native;
 use super::native::frames::symbol_frame;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
-use crate::report::Frame;
+use crate::schema::Frame;
 
 const MOST_REMEMBERED: usize = 65_536;
 /// The packages that lie between a program and its wait.

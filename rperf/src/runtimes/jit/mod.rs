@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use self::files::Files;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::process::{NamedFrame, SpaceId};
-use crate::report::Frame;
+use crate::schema::Frame;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const MOST_PROCESSES: usize = 128;

@@ -33,7 +33,7 @@ use super::native::library::is_glibc_file;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
 use crate::kernel::mapped_array::MappedArray;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
 

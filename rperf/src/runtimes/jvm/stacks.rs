@@ -11,9 +11,9 @@ use super::vm::Vm;
 use super::waits::{LEAVING_MONITOR, is_one_of};
 use super::walk::{Doing, Frame, Walk};
 use crate::process::{Code, NamedFrame, Processes};
-use crate::report;
 use crate::runtimes::native::frames::symbol_frame;
 use crate::runtimes::native::library::is_runtime_library;
+use crate::schema;
 
 const MOST_FRAMES: usize = 128;
 const MOST_REMEMBERED: usize = 32_768;
@@ -120,7 +120,7 @@ impl Stacks {
 
 /// A frame of the JVM's own that is in no file.
 pub fn own_frame(function: String) -> NamedFrame {
-    let frame = report::Frame { function, source: None, dso: Some(JAVA.into()) };
+    let frame = schema::Frame { function, source: None, dso: Some(JAVA.into()) };
     NamedFrame { frame, is_runtime: true }
 }
 
@@ -129,5 +129,5 @@ fn named(java: &JavaFrame) -> NamedFrame {
     let is_runtime =
         LIBRARIES.iter().any(|package| class.starts_with(package)) || class.ends_with("$$Lambda");
     let (function, source) = (java.function(), java.source());
-    NamedFrame { frame: report::Frame { function, source, dso: Some(JAVA.into()) }, is_runtime }
+    NamedFrame { frame: schema::Frame { function, source, dso: Some(JAVA.into()) }, is_runtime }
 }

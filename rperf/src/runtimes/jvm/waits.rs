@@ -200,7 +200,7 @@ pub fn activity(frames: &[NamedFrame]) -> Activity {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::Frame;
+    use crate::schema::Frame;
 
     /// `AQS` stands for the synchronizers' base class, and the program's frames start with `app`.
     fn frames(stack: &str) -> Vec<NamedFrame> {

@@ -2,11 +2,11 @@
 
 use super::library::{is_runtime_function, is_runtime_library};
 use super::wrappers::is_wrapper_at;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::process::binary::Binary;
 use crate::process::demangle::demangle;
 use crate::process::{Code, NamedFrame, Processes};
-use crate::report::Frame;
+use crate::schema::Frame;
 
 const MOST_REMEMBERED: usize = 16_384;
 

@@ -1,7 +1,7 @@
 //! Tells a language's runtime library from the application's own code.
 
 use super::words::path_of;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 
 /// By [`library_name`].
 const LIBRARIES: [&str; 16] = [

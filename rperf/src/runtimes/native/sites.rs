@@ -3,7 +3,7 @@
 
 use super::words::{Words, path_of};
 use crate::process::NamedFrame;
-use crate::report::Site;
+use crate::schema::Site;
 
 /// The namespaces of libraries that are locking code, though they are not the language's own.
 const LOCKING_LIBRARIES: [&str; 6] =
@@ -101,7 +101,7 @@ fn is_wrapper(function: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::Frame;
+    use crate::schema::Frame;
 
     /// Runtime frames start with two underscores.
     fn site_of(stack: &str) -> String {

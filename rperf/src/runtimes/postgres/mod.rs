@@ -14,7 +14,7 @@ use super::native::Native;
 use super::native::waits::{Class, LockType, Use};
 use super::runtime::{FutexWait, Runtime};
 use crate::kernel::mapped_array::MappedArray;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::{Code, LATEST, Processes, SpaceId};
 

@@ -12,7 +12,7 @@ use super::objects::{Heap, Types};
 use super::stacks::Stacks;
 use super::{Python, interpreters};
 use crate::kernel::memory;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
 use crate::process::{BinaryId, Code, LATEST, Processes};

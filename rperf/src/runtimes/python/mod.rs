@@ -16,7 +16,7 @@ use self::stacks::Stacks;
 use super::native::Native;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId};
 

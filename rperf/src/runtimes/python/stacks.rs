@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::objects::{CodeObject, Heap};
 use crate::kernel::memory;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Processes};
-use crate::report::Frame;
 use crate::runtimes::native::frames::{bare_frame, symbol_frame};
+use crate::schema::Frame;
 
 /// Frames that are added to a stack, so that it alone tells what a wait is for.
 pub const GIL: &str = "[Python GIL]";

@@ -22,7 +22,7 @@ use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::probes::{Config, Configure, Probes, Ring};
 use crate::process::{Code, Stack, is_kernel};
 use crate::recorder::{Due, Session, Source};
-use crate::target::Target;
+use crate::targets::Target;
 
 /// A tick costs a virtual machine 10 to 30 microseconds. The rate is just off a round number,
 /// so that it does not keep step with the target's own timers.

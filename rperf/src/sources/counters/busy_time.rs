@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use procfs::{CpuTime, CurrentSI, KernelStats};
 
-use crate::target::{Scope, Target};
+use crate::targets::{Scope, Target};
 
 #[derive(Debug)]
 pub enum BusyTime {

@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::{
 
 use crate::kernel::id_list::IdList;
 use crate::kernel::pmu::Encoding;
-use crate::report::counter::Counter;
+use crate::schema::counter::Counter;
 
 /// Events that are on the PMU together or not at all. Most groups have one event.
 pub type Group = Vec<Event>;

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::names::Generic;
-use crate::report::counter::MetricUnit::{
+use crate::schema::counter::MetricUnit::{
     InstructionsPerCycle, Other, Percent, StallsPerInstruction,
 };
-use crate::report::counter::{Counter, Metric};
+use crate::schema::counter::{Counter, Metric};
 
 /// An event, the event that it is a share of, and the words for that share.
 const SHARES: [(&str, &str, &str); 9] = [

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use super::event::Reach;
 use crate::kernel::perf_event::PerfTarget;
-use crate::target::{Scope, Target};
+use crate::targets::{Scope, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EventScope {

@@ -11,7 +11,7 @@ use super::scope::EventScope;
 use super::tally::Reading;
 use crate::kernel::perf_event::{PerfEvent, PerfTarget};
 use crate::kernel::pmu::Pmus;
-use crate::target::Scope;
+use crate::targets::Scope;
 
 /// Apple's PMU counts only if guests are left out.
 pub(super) fn open_counter(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::event::Event;
 use super::scope::EventScope;
 use crate::kernel::perf_event::PerfEvent;
-use crate::report::counter::Counter;
+use crate::schema::counter::Counter;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {

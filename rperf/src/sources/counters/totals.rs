@@ -2,7 +2,7 @@
 
 use super::metrics::derive;
 use crate::output::units;
-use crate::report::counter::Counter;
+use crate::schema::counter::Counter;
 
 /// The CPU time that the target used. For the whole system it leaves idle time out.
 pub fn cpu_time_ns(counters: &[Counter]) -> Option<u64> {

@@ -17,8 +17,8 @@ use super::support::can_count;
 use super::tally::{EventReading, tally};
 use crate::kernel::pmu::Pmus;
 use crate::recorder::{Due, Session, Source};
-use crate::report::counter::Counter;
-use crate::target::{Scope, Target};
+use crate::schema::counter::Counter;
+use crate::targets::{Scope, Target};
 
 const SOFTWARE: &str = "task-clock,context-switches";
 const HARDWARE: &str =

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::kernel::cpu_time::{CpuController, Quota};
 use crate::kernel::id_list::online_cpus;
-use crate::target::Target;
+use crate::targets::Target;
 
 /// A command may first choose its CPUs or its cgroup.
 const FIRST_LOOK_AFTER: Duration = Duration::from_millis(100);

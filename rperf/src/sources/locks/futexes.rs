@@ -16,7 +16,7 @@ use crate::process::comm::comm_words;
 use crate::recorder::Session;
 use crate::runtimes::native::library::is_runtime_library;
 use crate::runtimes::native::waits::Use;
-use crate::target::Scope;
+use crate::targets::Scope;
 
 pub struct Futexes {
     pub ring: Ring,

@@ -41,7 +41,7 @@ use crate::kernel;
 use crate::kernel::perf_event::PerfEvent;
 use crate::probes::layout::{layout, tells_interrupts_apart};
 use crate::recorder::{Due, Recorder, Session, Source};
-use crate::target::Scope;
+use crate::targets::Scope;
 
 /// The kernel's tables need room only for the locks of one such period.
 const HARVEST_EVERY: Duration = Duration::from_millis(250);

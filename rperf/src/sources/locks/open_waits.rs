@@ -12,7 +12,7 @@ use crate::kernel;
 use crate::process::comm::comm_words;
 use crate::recorder::Session;
 use crate::runtimes::native::waits::{Class, Use};
-use crate::target::name_of;
+use crate::targets::name_of;
 
 const STUCK_AFTER_NS: u64 = 400_000_000;
 const MOST_STUCK: usize = 256;

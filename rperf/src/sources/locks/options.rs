@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::kernel::btf::Btf;
-use crate::target::{Scope, Target};
+use crate::targets::{Scope, Target};
 
 #[derive(Clone, Debug)]
 pub struct Options {

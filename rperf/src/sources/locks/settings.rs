@@ -7,7 +7,7 @@ use super::options::Options;
 use super::{goroutines, layout};
 use crate::kernel::btf::Btf;
 use crate::probes::{Config, Configure};
-use crate::target::Target;
+use crate::targets::Target;
 
 /// Room for the tracing and locking functions above a caller.
 const FRAMES_OF_LOCKING: u32 = 8;

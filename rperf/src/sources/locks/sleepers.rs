@@ -11,7 +11,7 @@ use crate::process::{LATEST, Processes, Stack};
 use crate::recorder::Session;
 use crate::runtimes::native::frames::bare_frame;
 use crate::runtimes::native::waits::OwnerField;
-use crate::target::{name_of, threads_of};
+use crate::targets::{name_of, threads_of};
 
 /// The target's threads that are asleep on a futex, by thread id. Running this also opens a wait
 /// for each that fell asleep before the measurement.

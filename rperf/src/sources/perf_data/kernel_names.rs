@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::Recording;
 use crate::kernel::kallsyms::Kallsyms;
 use crate::process::{build_id_in_notes, in_perf_cache};
-use crate::report::Header;
+use crate::schema::Header;
 
 const RUNNING: &str = "/proc/kallsyms";
 

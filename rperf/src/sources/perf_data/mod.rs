@@ -29,7 +29,7 @@ use crate::kernel::kallsyms::Kallsyms;
 use crate::kernel::record::{Fields, RawRecord};
 use crate::kernel::sideband::{Change, Event};
 use crate::process::Processes;
-use crate::report::Header;
+use crate::schema::Header;
 use crate::symbols::Symbols;
 
 /// What a file holds beside its samples.

@@ -1,6 +1,5 @@
 //! The CPUs that the target's threads may run on, and when a cgroup's quota stopped them.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,6 +8,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::kernel::cpu_time::{CpuController, Quota, steal_ns};
 use crate::kernel::{self};
+use crate::trace::Throttling;
 
 /// By then a command such as `taskset` has done its work.
 const FIRST_POLL_AFTER: Duration = Duration::from_millis(30);
@@ -16,16 +16,6 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 /// A poll looks at the threads that it has not seen, and at a few of the others in turn.
 const NEW_THREADS_A_POLL: usize = 256;
 const KNOWN_THREADS_A_POLL: usize = 8;
-
-/// A quota, and when it was in force.
-#[derive(Clone, Debug, Default)]
-pub struct Throttling {
-    pub cgroup: String,
-    pub cpus: f64,
-    pub pids: FxHashSet<u32>,
-    /// The cgroup was stopped now and then in each of these, which are in order.
-    pub periods: Vec<Range<u64>>,
-}
 
 #[derive(Default)]
 pub struct Allowances {

@@ -3,7 +3,6 @@
 pub mod allowance;
 mod options;
 mod records;
-pub mod schedule;
 pub mod sleeps;
 pub mod system_calls;
 
@@ -18,14 +17,14 @@ use tokio::time::{Instant, timeout_at};
 use self::allowance::{AllowanceWatch, Allowances};
 pub use self::options::Options;
 use self::records::Records;
-use self::schedule::{CpuTime, Schedule};
 use self::sleeps::{SleepPoint, Sleeps, leaf_alone};
 use super::clock;
 use crate::kernel::{self, bpf};
 use crate::probes::Ring;
 use crate::process::LATEST;
 use crate::recorder::{Due, Session, Source};
-use crate::target::Scope;
+use crate::targets::Scope;
+use crate::trace::schedule::{CpuTime, Schedule};
 
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// About a millisecond, and in step with no timer.
@@ -121,7 +120,8 @@ impl Scheduler {
         }
         let allowances = self.allowances.take(self.records.target_threads());
         let next = Schedule::starting(end, self.first_grid_shift);
-        let schedule = std::mem::replace(&mut self.records.schedule, next);
+        let mut schedule = std::mem::replace(&mut self.records.schedule, next);
+        schedule.complete.push(schedule.window.clone());
         self.records.schedule.window.end = u64::MAX;
         open.iter().for_each(|open| self.records.note_thread(&open.interval));
         self.tell_grid(session);

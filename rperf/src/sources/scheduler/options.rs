@@ -7,7 +7,7 @@ use rperf_common::settings::ABSENT;
 use super::system_calls::POLLING;
 use crate::kernel::btf::Btf;
 use crate::probes::{Config, Configure};
-use crate::target::Target;
+use crate::targets::Target;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rperf_common::scheduler::*;
 use rustc_hash::FxHashMap;
 
-use super::schedule::{CpuTime, Run, Schedule, Thread, Wait, Waker};
 use super::sleeps::{SleepPoint, Sleeps};
 use super::system_calls::SystemCall;
 use crate::process::{Code, Stack, is_kernel};
 use crate::recorder::Session;
+use crate::trace::schedule::{CpuTime, Run, Schedule, Thread, Wait, Waker};
 
 /// What the records of a period add up to.
 pub struct Records {
@@ -84,8 +84,8 @@ impl Records {
             context::TARGET_THREAD => true,
             context::TARGET_SOFTIRQ if is_sending => true,
             context::OTHER_THREAD => false,
-            context::INTERRUPT => return Waker::Interrupt,
-            _ => return Waker::Softirq,
+            context::INTERRUPT => return Waker::Timer,
+            _ => return Waker::Network,
         };
         self.schedule.threads.entry(tid).or_insert(Thread { pid, comm, cgroup: 0, is_target });
         Waker::Thread(tid)

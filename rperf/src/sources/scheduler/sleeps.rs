@@ -9,7 +9,7 @@ use rperf_common::scheduler::{CallDetails, POSTGRES_LOCK, Sleep, task_state};
 use rustc_hash::FxHashMap;
 
 use super::system_calls::SystemCall;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::process::{Data, Stack};
 use crate::recorder::Session;
 use crate::runtimes::Activity;

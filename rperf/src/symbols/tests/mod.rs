@@ -17,7 +17,7 @@ use tokio::runtime::Runtime;
 use super::Symbols;
 use crate::process::{Code, Data, LATEST, Processes};
 use crate::runtimes::native::{frames::symbol_frame, library::is_runtime_library};
-use crate::target::Scope;
+use crate::targets::Scope;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/symbols");
 
@@ -130,11 +130,11 @@ impl Run {
         self.site(&stack).stack
     }
 
-    fn site(&mut self, stack: &[Code]) -> crate::report::Site {
+    fn site(&mut self, stack: &[Code]) -> crate::schema::Site {
         let frames: Vec<_> =
             stack.iter().flat_map(|code| self.symbols().frames(*code).to_vec()).collect();
         let own = frames.iter().position(|named| !named.is_runtime).unwrap_or(0);
-        crate::report::Site::at(
+        crate::schema::Site::at(
             &frames.into_iter().map(|named| named.frame).collect::<Vec<_>>(),
             own,
             None,
@@ -142,7 +142,7 @@ impl Run {
     }
 
     fn warnings(&self) -> String {
-        let mut header = crate::report::Header::default();
+        let mut header = crate::schema::Header::default();
         self.symbols.explain(&mut header);
         header.warnings.join("\n")
     }

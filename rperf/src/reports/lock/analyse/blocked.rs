@@ -1,9 +1,9 @@
 //! Names a thread that was still waiting at the end.
 
-use crate::report::Address;
 use crate::reports::lock::name;
 use crate::reports::lock::report::{Blocked, Kind, Scope, Thread};
 use crate::runtimes::native::waits::{Class, Use, classify};
+use crate::schema::Address;
 use crate::sources::locks::BlockedThread;
 use crate::symbols::Symbols;
 

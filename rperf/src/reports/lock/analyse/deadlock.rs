@@ -102,7 +102,7 @@ mod tests {
         let suspects = |addresses: [u32; 2], is_parked| {
             let blocked = |address: u32| Blocked {
                 tid: address,
-                address: crate::report::Address(address.into()),
+                address: crate::schema::Address(address.into()),
                 scope: Scope::User,
                 waited_ns: SUSPECT_AFTER_NS,
                 is_parked,

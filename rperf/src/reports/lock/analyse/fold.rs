@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use crate::report::Site;
 use crate::reports::lock::report::{
     Blame, Grouping, Lock, class_of, group, merge_blames, parts_of,
 };
+use crate::schema::Site;
 
 const MOST_SITES: usize = 48;
 
@@ -53,8 +53,8 @@ fn fold_sites(blames: &mut Vec<Blame>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::Address;
     use crate::reports::lock::report::Total;
+    use crate::schema::Address;
 
     #[test]
     fn folding_keeps_the_worst_and_every_total() {

@@ -15,13 +15,13 @@ use self::symbolise::{Symboliser, UnnamedLock};
 use super::name;
 use super::report::{Grouping, Lock, Report, group};
 use crate::process::{BinaryId, SharedMemory};
-use crate::report::Header;
 use crate::runtimes::kernel;
 use crate::runtimes::native::waits::Class;
+use crate::schema::Header;
 use crate::sources::locks::totals::{Futex, Identity, Totals};
 use crate::sources::locks::{BlockedThread, Measured, Options, Period};
 use crate::symbols::Symbols;
-use crate::target::cgroup;
+use crate::targets::cgroup;
 
 const MOST_BLOCKED: usize = 1000;
 /// Of idle waits, of which a pool has one for each thread.

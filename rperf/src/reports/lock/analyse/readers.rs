@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::report::Site;
 use crate::reports::lock::report::Blame;
 use crate::runtimes::native::handoff::is_read_unlock;
+use crate::schema::Site;
 
 const MOST_NAMED: usize = 3;
 

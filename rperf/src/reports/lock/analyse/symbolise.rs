@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use super::readers;
 use super::shares::{self, Share};
 use crate::process::comm::thread_name;
-use crate::report::{Address, Site};
 use crate::reports::lock::name;
 use crate::reports::lock::report::{
     Blame, Figures, Kind, Lock, Scope, Thread, Total, merge_blames,
 };
 use crate::runtimes::native::waits::{Class, LockType, Use, classify};
+use crate::schema::{Address, Site};
 use crate::sources::locks::totals::{
     Futex, Identity, LockTotals, Role, StackTotals, Subtotal, ThreadStack, Weight,
 };

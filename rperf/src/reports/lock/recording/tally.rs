@@ -7,12 +7,12 @@ use rperf_common::lock::kind::{MUTEX, SPIN};
 use rustc_hash::FxHashMap;
 
 use crate::process::is_kernel;
-use crate::report::{Address, Header};
 use crate::reports::lock::name::after_function;
 use crate::reports::lock::report::{
     Blame, Figures, Holds, Kind, Lock, Thread, Total, merge_blames,
 };
 use crate::runtimes::kernel::{lock_name, site};
+use crate::schema::{Address, Header};
 use crate::sources::perf_data::sample::Sample;
 use crate::symbols::Symbols;
 

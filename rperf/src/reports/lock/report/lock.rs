@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
-use crate::report::{Address, Site};
+use crate::schema::{Address, Site};
 use crate::sources::locks::figures::Figures;
 
 #[derive(

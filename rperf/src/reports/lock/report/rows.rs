@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::kind::Kind;
 use super::lock::{Blame, Lock};
-use crate::report::Site;
+use crate::schema::Site;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Grouping {
@@ -132,8 +132,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::report::Address;
     use crate::reports::lock::report::{Thread, Total};
+    use crate::schema::Address;
 
     fn part((index, tid, waits): (u64, u32, Vec<u64>)) -> Lock {
         let mut part = Lock {

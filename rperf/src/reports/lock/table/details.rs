@@ -8,9 +8,9 @@ use crate::output::table::{Column, table};
 use crate::output::text::{fit, paragraph, printable};
 use crate::output::units;
 use crate::output::units::{counted, duration, percent};
-use crate::report::Site;
 use crate::reports::lock::report::{Blame, Figures, Lock, Report, merge_blames, parts_of};
 use crate::reports::lock::view::View;
+use crate::schema::Site;
 use crate::sources::counters;
 
 const SITES_SHOWN: usize = 3;

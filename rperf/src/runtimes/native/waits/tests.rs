@@ -1,7 +1,7 @@
 use rperf_common::lock::futex_kind;
 
 use super::*;
-use crate::report::Frame;
+use crate::schema::Frame;
 
 const WAIT: u32 = 128;
 const WAIT_BITSET: u32 = 128 | 9;

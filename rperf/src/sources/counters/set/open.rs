@@ -18,7 +18,7 @@ use crate::sources::counters::scope::EventScope;
 use crate::sources::counters::support::open_counter;
 use crate::sources::counters::tally::Reading;
 use crate::sources::counters::topdown::regroup;
-use crate::target::{Scope, Target};
+use crate::targets::{Scope, Target};
 
 /// How long to keep trying for an attach during which no thread starts.
 const PATIENCE: Duration = Duration::from_millis(100);

@@ -24,7 +24,7 @@ use super::open_waits::BlockedThread;
 use super::options::Options;
 use super::totals::Totals;
 use crate::kernel;
-use crate::output::text::file_name;
+use crate::paths::file_name;
 use crate::probes::Ring;
 use crate::process::SpaceId;
 use crate::recorder::Session;

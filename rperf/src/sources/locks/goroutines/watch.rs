@@ -25,7 +25,7 @@ use crate::sources::locks::options::Options;
 use crate::sources::locks::totals::{
     Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight,
 };
-use crate::target::name_of;
+use crate::targets::name_of;
 
 const MOST_REMEMBERED: usize = 16_384;
 const MOST_BLOCKED: usize = 256;

@@ -22,9 +22,9 @@ use super::sampled::access;
 use crate::kernel::pmu::Pmus;
 use crate::process::is_kernel;
 use crate::recorder::{Due, Session, Source};
-use crate::report::Header;
+use crate::schema::Header;
 use crate::sources::perf_data::sample::Sample;
-use crate::target::Scope;
+use crate::targets::Scope;
 
 /// Samples are taken in while the processes that they fell in are likely still to run.
 const DRAIN_EVERY: Duration = Duration::from_millis(50);

@@ -27,9 +27,9 @@ use super::accumulator::Accumulator;
 use crate::decode::Architecture;
 use crate::process::is_kernel;
 use crate::recorder::{Due, Session, Source};
-use crate::report::Header;
+use crate::schema::Header;
 use crate::sources::clock::{self, Clock, ClockSample, Subscription};
-use crate::target::Scope;
+use crate::targets::Scope;
 
 /// Accesses that are this many sample periods apart, or fewer, count as simultaneous.
 const OVERLAP_PERIODS: u32 = 4;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::candidates::Selection;
 use crate::kernel::now;
 use crate::process::Processes;
-use crate::target::{Scope, threads_of, with_descendants};
+use crate::targets::{Scope, threads_of, with_descendants};
 
 const MOST_THREADS: usize = 16;
 const MOST_PROCESSES: usize = 64;

@@ -1,0 +1,60 @@
+//! Named stacks, and the samples of the CPU clock.
+
+use serde::{Deserialize, Serialize};
+
+use super::ResourceId;
+use super::schedule::ActorId;
+use crate::schema::Site;
+
+/// Indexes of a trace's lists.
+pub type SiteId = usize;
+pub type FunctionId = usize;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CodeSite {
+    pub site: Site,
+    /// The program's own frames, from the site outwards.
+    pub path: Vec<Call>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Call {
+    pub function: FunctionId,
+    /// Zero if it is not known.
+    pub line: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Sample {
+    pub time: u64,
+    pub tid: u32,
+    pub site: SiteId,
+    pub state: CpuState,
+    /// It was taken in the kernel.
+    pub in_kernel: bool,
+    /// Just after a load that streams through memory.
+    pub is_streaming: bool,
+    /// How long a fixed loop took on its CPU. Zero if that was not measured.
+    pub reference_ns: u32,
+    /// A hash of the registers, which is equal where a thread has made no progress. Zero if unknown.
+    pub registers: u32,
+    /// The task that the thread ran, if it is known.
+    pub task: Option<ActorId>,
+}
+
+/// What a running thread's time went to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CpuState {
+    #[default]
+    Work,
+    Spinning(ResourceId),
+    /// In the kernel, to sleep on it or to wake its waiters.
+    Calling(ResourceId),
+    Switching,
+    /// Making other CPUs flush their TLBs.
+    Shootdown,
+    /// Collecting garbage.
+    Collecting,
+    /// A runtime's compiler.
+    Compiling,
+}

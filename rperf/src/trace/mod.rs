@@ -1,0 +1,95 @@
+//! The trace: all that was recorded of one period, with every name resolved.
+//!
+//! Sources add to it, and analyses are pure functions of it. It holds no memory of the target and
+//! refers to no file, so it can be saved, and analysed again on another machine without root.
+
+mod code;
+pub mod file;
+mod machine;
+mod processes;
+pub mod requests;
+mod resources;
+pub mod schedule;
+mod tasks;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::code::*;
+pub use self::machine::*;
+pub use self::processes::*;
+use self::requests::Requests;
+pub use self::resources::*;
+use self::schedule::Schedule;
+pub use self::tasks::*;
+use crate::reports::{c2c, lock};
+use crate::schema::Header;
+use crate::schema::counter::Counter;
+
+pub type Wait = schedule::Wait<WaitPoint>;
+
+/// Times are those of `CLOCK_MONOTONIC`, in nanoseconds.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trace {
+    pub header: Header,
+    /// When the window opened, in nanoseconds since 1970.
+    pub wall_clock_ns: u64,
+    pub machine: Machine,
+    pub schedule: Schedule<WaitPoint>,
+    /// In order of time. All CPUs are sampled at nearly the same moments.
+    #[serde(skip)]
+    pub samples: Vec<Sample>,
+    /// The time between two samples of a CPU.
+    pub sample_ns: u64,
+    /// Whether the samples have stacks, and so cover the time in the kernel too.
+    pub has_stacks: bool,
+    pub resources: Vec<Resource>,
+    pub sites: Vec<CodeSite>,
+    pub functions: Vec<String>,
+    pub tasks: Vec<Task>,
+    /// Those of the target, in order of their start.
+    pub processes: Vec<Process>,
+    pub requests: Requests,
+    pub shared_lines: Vec<SharedLine>,
+    /// Worst first.
+    pub goroutine_locks: Vec<GoroutineLock>,
+    /// If parts of the target are to be ranked.
+    pub ranking: Option<Ranking>,
+    pub attachments: Attachments,
+}
+
+/// What other sources made of the same period. Reports pass these on, and no analysis reads them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attachments {
+    pub counters: Vec<Counter>,
+    pub lock: Option<lock::Report>,
+    pub c2c: Option<c2c::report::Report>,
+}
+
+/// A lock whose waiters block no thread, and so are not in the schedule.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GoroutineLock {
+    pub resource: ResourceId,
+    pub waited_ns: u64,
+    pub waiter: SiteId,
+    /// The functions that release it. A thread that runs in one is taken to hold it.
+    pub holders: Vec<FunctionId>,
+}
+
+impl Trace {
+    pub fn runs_in_holder(&self, sample: &Sample, lock: &GoroutineLock) -> bool {
+        self.path(sample).iter().any(|call| lock.holders.contains(&call.function))
+    }
+
+    pub fn path(&self, sample: &Sample) -> &[Call] {
+        &self.sites[sample.site].path
+    }
+
+    /// The samples that were taken at the same moment as one at `time`, on any CPU.
+    pub fn samples_around(&self, time: u64) -> &[Sample] {
+        let before = |limit: u64| self.samples.partition_point(|sample| sample.time < limit);
+        &self.samples
+            [before(time.saturating_sub(self.sample_ns / 2))..before(time + self.sample_ns / 2)]
+    }
+}

@@ -1,0 +1,66 @@
+//! What actors wait on, and the memory that cores fight over.
+
+use serde::{Deserialize, Serialize};
+
+use super::SiteId;
+use crate::schema::Kind;
+
+/// An index of a trace's list.
+pub type ResourceId = usize;
+
+/// Where an actor waited, and on what.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct WaitPoint {
+    pub resource: ResourceId,
+    pub site: SiteId,
+    /// Equal for the actors that wait on one object. A resource may stand for many objects.
+    pub queue: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: String,
+    pub primitive: Primitive,
+    /// Such as `mutex`.
+    pub type_name: String,
+}
+
+/// What is known of a wait before its behaviour is looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Primitive {
+    Lock,
+    Semaphore,
+    Barrier,
+    /// A known thread pool or runtime, out of work.
+    Pool,
+    /// A condition variable, a channel's receiving end or an unknown futex.
+    Signal,
+    /// The end of a thread or a process, or a signal.
+    Join,
+    Timer,
+    /// Where work comes in from outside: a listening or accepted socket, or a terminal.
+    Request,
+    /// Input from a pipe, or from a connection that the program opened.
+    Stream,
+    /// Room in a pipe, a socket or a bounded channel.
+    Room,
+    /// Several files at once, as in `epoll_wait`. What ended the wait tells what it was for.
+    Poll,
+    /// A disk or a page.
+    Device,
+    /// A runtime has stopped the program's threads.
+    Pause,
+    Stopped,
+}
+
+/// Cache lines that cores fight over, with what `c2c` says that costs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SharedLine {
+    pub kind: Kind,
+    pub name: String,
+    pub cost_ns: u64,
+    /// The lock or barrier that lies in it.
+    pub resource: Option<ResourceId>,
+    pub sites: Vec<(SiteId, u64)>,
+    pub fix: String,
+}

@@ -1,0 +1,181 @@
+//! Turns a period's raw schedule and samples into a trace. It runs on the naming thread.
+
+mod goroutines;
+mod kernel;
+pub mod resources;
+pub mod sites;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use self::kernel::OnCpu;
+use self::resources::Resources;
+use self::sites::{Frames, Sites};
+use super::source::Addition;
+use crate::process::comm::thread_name;
+use crate::process::{Code, Stack};
+use crate::reports::c2c::report::{CostlySite, Verdict};
+use crate::reports::{c2c, lock};
+use crate::runtimes::Activity;
+use crate::schema::Kind;
+use crate::sources::profile::{Doing, Instruction, Samples};
+use crate::sources::scheduler::sleeps::{Awaited, SleepPoint};
+use crate::symbols::Symbols;
+use crate::trace::schedule::Schedule;
+use crate::trace::{CpuState, Sample, SharedLine, Trace, WaitPoint};
+
+/// What the other sources found in the same run.
+#[derive(Clone, Copy)]
+pub struct Others<'a> {
+    pub lock: Option<&'a lock::Report>,
+    pub c2c: Option<&'a c2c::report::Report>,
+}
+
+/// A trace in the making. Its sites and resources are kept apart until the end.
+pub struct Builder<'a> {
+    pub trace: Trace,
+    pub symbols: &'a mut Symbols,
+    pub sites: Sites,
+    pub resources: Resources,
+}
+
+pub fn trace(
+    schedule: Schedule<Arc<SleepPoint>>,
+    samples: &Samples,
+    (others, additions): (Others, Vec<Addition>),
+    symbols: &mut Symbols,
+) -> Trace {
+    let mut frames = FxHashMap::<Stack, (Frames, u64)>::default();
+    let slept_at =
+        schedule.waits.iter().filter_map(|wait| wait.point.as_ref()).map(|it| (&it.stack, 0));
+    for (stack, count) in slept_at.chain(samples.all.iter().map(|sample| (&sample.doing.stack, 1)))
+    {
+        frames.entry(stack.clone()).or_insert_with(|| (Frames::of(stack, symbols), 0)).1 += count;
+    }
+    let mut sites = Sites::new(frames.values().map(|(frames, count)| (frames, *count)));
+    let mut resources = Resources::new(others.lock);
+    let comms =
+        FxHashMap::from_iter(schedule.threads.iter().map(|(tid, thread)| (*tid, thread.comm)));
+    let comm = |tid: u32| comms.get(&tid).copied().filter(|comm| *comm != [0; 2]);
+
+    let mut points = FxHashMap::default();
+    let schedule = schedule.map_points(|tid, point| {
+        *points.entry((Arc::as_ptr(point), comm(tid))).or_insert_with(|| {
+            let frames = &frames[&point.stack].0;
+            let (resource, queue) = resources.of_sleep(point, frames, symbols);
+            let keeps_kernel = matches!(point.awaited, Awaited::Kernel);
+            WaitPoint {
+                resource,
+                queue,
+                site: sites.intern(frames, keeps_kernel, comm(tid).map(thread_name)),
+            }
+        })
+    });
+    let mut doings = FxHashMap::default();
+    let named = |sample: &crate::sources::profile::Sample| {
+        let (doing, time, tid) = (&sample.doing, sample.time, sample.tid);
+        let (site, state) = *doings.entry((Arc::as_ptr(doing), comm(tid))).or_insert_with(|| {
+            let frames = &frames[&doing.stack].0;
+            if doing.activity == Activity::Scheduler
+                && let Some(row) = goroutines::busiest(others.lock, sample.pid)
+            {
+                return (
+                    sites.adopt(&row.waiters[0].site),
+                    CpuState::Calling(resources.of_row(row)),
+                );
+            }
+            let state = state((sample.pid, doing), frames, &mut resources, symbols);
+            (sites.intern(frames, state == CpuState::Shootdown, comm(tid).map(thread_name)), state)
+        });
+        Sample {
+            time,
+            tid,
+            site,
+            state,
+            is_streaming: doing.instruction == Instruction::Streaming,
+            reference_ns: sample.reference_ns,
+            in_kernel: matches!(doing.stack.first(), Some(Code::Kernel(_))),
+            ..Sample::default()
+        }
+    };
+    let named_samples =
+        samples.all.iter().filter(|it| schedule.window.contains(&it.time)).map(named).collect();
+    let lines = others.c2c.map(|report| shared_lines(report, &resources, &mut sites));
+    let trace = Trace {
+        goroutine_locks: goroutines::locks(others.lock, &mut resources, &mut sites),
+        schedule,
+        samples: named_samples,
+        sample_ns: samples.each_ns,
+        has_stacks: samples.has_stacks,
+        shared_lines: lines.unwrap_or_default(),
+        ..Trace::default()
+    };
+    let mut builder = Builder { trace, symbols, sites, resources };
+    additions.into_iter().for_each(|add| add(&mut builder));
+    let Builder { trace, sites, resources, .. } = builder;
+    Trace { resources: resources.all, sites: sites.all, functions: sites.functions, ..trace }
+}
+
+fn state(
+    (pid, doing): (u32, &Doing),
+    frames: &Frames,
+    resources: &mut Resources,
+    symbols: &Symbols,
+) -> CpuState {
+    let function = frames.site_function();
+    if let Some(id) = resources.of_activity(doing.activity, function) {
+        return if frames.kernel.is_empty() {
+            CpuState::Spinning(id)
+        } else {
+            CpuState::Calling(id)
+        };
+    }
+    match (&doing.instruction, kernel::on_cpu(&frames.kernel)) {
+        _ if doing.activity == Activity::Scheduler => CpuState::Switching,
+        _ if doing.activity == Activity::Collector => CpuState::Collecting,
+        _ if doing.activity == Activity::Compiler => CpuState::Compiling,
+        (Instruction::Futex(word), _) => {
+            let resource = resources.of_word(word).or_else(|| resources.of_listed(pid, word));
+            resource.map_or(CpuState::Switching, CpuState::Calling)
+        }
+        (Instruction::Yielding(role), _) => {
+            CpuState::Spinning(resources.of_spin(*role, None, None, function))
+        }
+        (Instruction::Spinning(role, word), _) => {
+            let variable = word.as_ref().and_then(|word| {
+                symbols.variable(word).or_else(|| symbols.accessed_object(&doing.stack))
+            });
+            CpuState::Spinning(resources.of_spin(*role, word.as_ref(), variable, function))
+        }
+        (_, OnCpu::Spinning(taker)) => CpuState::Spinning(resources.kernel_lock(&taker)),
+        (_, OnCpu::Shootdown) => CpuState::Shootdown,
+        (_, OnCpu::Switching) => CpuState::Switching,
+        (_, OnCpu::Work) => CpuState::Work,
+    }
+}
+
+fn shared_lines(
+    report: &c2c::report::Report,
+    resources: &Resources,
+    sites: &mut Sites,
+) -> Vec<SharedLine> {
+    let line = |finding: &c2c::report::Finding| {
+        let is_false = matches!(finding.verdict?, Verdict::FalseSharing | Verdict::Both);
+        let holds = |word: u64| {
+            finding.addresses.iter().any(|line| word.wrapping_sub(line.0) < report.line_size.into())
+        };
+        let awaited = resources.addresses.iter().find(|(word, _)| holds(*word));
+        let weighted = |it: &CostlySite| (sites.adopt(&it.site), it.cost_ns.unwrap_or(it.samples));
+        Some(SharedLine {
+            kind: if is_false { Kind::FalseSharing } else { Kind::TrueSharing },
+            name: finding.name.clone(),
+            // The samples that spin are charged as such.
+            cost_ns: finding.cost_ns?.checked_sub(finding.spin_ns).filter(|_| !finding.minor)?,
+            resource: awaited.map(|(_, id)| *id).filter(|_| finding.is_lock || !is_false),
+            sites: finding.sites.iter().map(weighted).collect(),
+            fix: finding.fix.clone(),
+        })
+    };
+    report.findings.iter().filter_map(line).collect()
+}

@@ -1,0 +1,11 @@
+//! The cost of latency.
+
+use anyhow::Result;
+
+use super::Bench;
+
+pub const PACKAGES: &[&str] = &[];
+
+pub fn run(_: &mut Bench) -> Result<()> {
+    Ok(())
+}
