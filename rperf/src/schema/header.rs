@@ -13,6 +13,9 @@ pub struct Header {
     pub target: String,
     pub duration_ns: u64,
     pub warnings: Vec<String>,
+    /// The warnings that keep this run from clearing the target: no gate passes while there is one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blind_spots: Vec<String>,
     /// Cause to count. A cause with nothing lost is absent.
     pub lost: BTreeMap<String, u64>,
 }
@@ -35,6 +38,22 @@ impl Header {
         }
     }
 
+    /// Warns that something was not seen which could be what the user is looking for.
+    pub fn cannot_judge(&mut self, reason: impl Into<String>) {
+        let reason = reason.into();
+        self.warn(&reason);
+        if !self.blind_spots.contains(&reason) {
+            self.blind_spots.push(reason);
+        }
+    }
+
+    /// Takes over what a part of the same run lost or could not see.
+    pub fn add_gaps(&mut self, other: &Self) {
+        other.warnings.iter().for_each(|warning| self.warn(warning));
+        other.blind_spots.iter().for_each(|reason| self.cannot_judge(reason));
+        other.lost.iter().for_each(|(cause, count)| self.lose(cause, *count));
+    }
+
     /// `cause` is a short snake_case key, which scripts may rely on.
     pub fn lose(&mut self, cause: &str, count: u64) {
         if count > 0 {
@@ -48,6 +67,7 @@ impl Header {
         fn keep_if_same<T: PartialEq>(ours: &mut Option<T>, theirs: Option<T>) {
             ours.take_if(|ours| Some(&*ours) != theirs.as_ref());
         }
+        self.add_gaps(&other);
         keep_if_same(&mut self.host.name, other.host.name);
         keep_if_same(&mut self.host.kernel, other.host.kernel);
         keep_if_same(&mut self.host.arch, other.host.arch);
@@ -56,7 +76,5 @@ impl Header {
             self.target = "several targets".into();
         }
         self.duration_ns = self.duration_ns.saturating_add(other.duration_ns);
-        other.warnings.into_iter().for_each(|warning| self.warn(warning));
-        other.lost.iter().for_each(|(cause, count)| self.lose(cause, *count));
     }
 }

@@ -40,13 +40,11 @@ impl Period {
         let scheduler::Period { schedule, cpu_times, allowances, .. } = scheduled;
         let others = Others { lock: lock.as_ref(), c2c: c2c.as_ref() };
         let trace = naming::trace(schedule, &samples, (others, self.additions), symbols);
-        trace.header.warnings.iter().for_each(|warning| header.warn(warning));
-        trace.header.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
+        header.add_gaps(&trace.header);
 
         // What one source lost or could not see, the trace lacks too.
         for part in lock.iter().map(|it| &it.header).chain(c2c.iter().map(|it| &it.header)) {
-            part.warnings.iter().for_each(|warning| header.warn(warning));
-            part.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
+            header.add_gaps(part);
         }
         match samples.has_stacks {
             true => symbols.explain(&mut header),

@@ -26,10 +26,28 @@ pub struct Report {
     /// The CPUs that the target may run on.
     pub cores: u32,
     pub verdict: String,
+    /// `None` in a report that was saved before there were outcomes.
+    #[serde(default)]
+    pub outcome: Option<Outcome>,
     /// It sums to `cores` × `duration_ns`.
     pub budget_ns: Budget,
     /// Worst first, and the minor ones last.
     pub causes: Vec<Cause>,
+    /// What the CPU time went to, rolled up to a few functions. Largest first.
+    #[serde(default)]
+    pub work: Vec<Work>,
+    /// The processes on the critical path, in order.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    /// What fills up first as cores are added.
+    #[serde(default)]
+    pub limits: Vec<Limit>,
+    /// Up to how many cores this run could have shown a limit.
+    #[serde(default)]
+    pub limit_horizon: Option<f64>,
+    /// Sentences on what is no cause and may still matter, such as a thread that was blocked throughout.
+    #[serde(default)]
+    pub notes: Vec<String>,
     /// The budget of each of some equal parts of the run, in order.
     pub timeline: Vec<Slice>,
     pub threads: Vec<ThreadShare>,
@@ -66,7 +84,57 @@ pub struct Cause {
     pub culprits: Vec<Blame>,
     /// Where they lost it.
     pub waiters: Vec<Blame>,
+    /// Empty where the evidence supports no advice.
     pub fix: String,
+    /// The observations that it rests on, as sentences with figures.
+    #[serde(default)]
+    pub evidence: Vec<String>,
+    /// The waits that lead to it, from the first waiter to the root.
+    #[serde(default)]
+    pub chain: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// There is a cause to fix.
+    Limited,
+    /// The cores are full of the program's own work.
+    Busy,
+    /// No work waits.
+    Headroom,
+    /// This run cannot tell.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    #[serde(flatten)]
+    pub site: Site,
+    pub cpu_ns: u64,
+    /// The part of `cpu_ns` in the kernel.
+    pub kernel_ns: u64,
+}
+
+/// Times count from the start of the run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub pid: u32,
+    pub command: String,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// For how long it was on the critical path.
+    pub critical_ns: u64,
+}
+
+/// A resource that only one core can use at a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub kind: Kind,
+    pub name: String,
+    pub culprits: Vec<Blame>,
+    /// How many cores it lets the program keep at work.
+    pub max_cores: Gain,
 }
 
 /// A way to lose a core.
@@ -165,6 +233,8 @@ impl Cause {
             culprits: Vec::new(),
             waiters: Vec::new(),
             fix: String::new(),
+            evidence: Vec::new(),
+            chain: Vec::new(),
         }
     }
 
