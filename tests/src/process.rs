@@ -80,6 +80,8 @@ pub trait Run {
 impl Run for Command {
     fn start(&mut self) -> Result<Running> {
         let (stdout, stderr) = (capture()?, capture()?);
+        // SAFETY: between the fork and the exec, this makes only system calls.
+        unsafe { self.pre_exec(restore_signals) };
         let child = self
             .process_group(0)
             .stdin(Stdio::piped())
@@ -89,6 +91,15 @@ impl Run for Command {
             .with_context(|| format!("cannot start {self:?}"))?;
         Ok(Running { command: format!("{self:?}"), child, stdout, stderr })
     }
+}
+
+/// Tests that start in the background, or under `nohup`, would pass these on as ignored.
+fn restore_signals() -> std::io::Result<()> {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(())
 }
 
 /// Unlike a pipe, a file never fills up and blocks the program.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::ids::{self, Ids};
 use crate::kernel::id_list::IdList;
 use crate::output::values;
-use crate::targets::{Children, TargetSpec};
+use crate::targets::{Arguments, Children, TargetSpec};
 
 /// A command that has perf's short form of `--duration` or `--tid` adds it with
 /// `#[command(mut_arg("duration", |arg| arg.short('d')))]`.
@@ -44,15 +44,32 @@ pub struct TargetArgs {
     /// Under sudo, run the command as the user who called sudo
     #[arg(long, requires = "command")]
     as_user: bool,
+    #[command(flatten)]
+    saved_arguments: SavedArguments,
     /// A command to run and watch, with its children
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+#[derive(clap::Args, Default)]
+pub struct SavedArguments {
+    /// Show and save whole command lines, with any passwords in them [default: the program and the
+    /// arguments that name files]
+    #[arg(long)]
+    save_arguments: bool,
+}
+
+impl From<SavedArguments> for Arguments {
+    fn from(flag: SavedArguments) -> Self {
+        if flag.save_arguments { Self::All } else { Self::Files }
+    }
 }
 
 impl From<TargetArgs> for TargetSpec {
     fn from(args: TargetArgs) -> Self {
         Self {
             command: args.command,
+            saved_arguments: args.saved_arguments.into(),
             all: args.all,
             pids: args.pid.into_iter().flat_map(|ids| ids.0).collect(),
             children: if args.no_children { Children::None } else { Children::All },

@@ -20,6 +20,7 @@ pub mod user;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::LazyLock;
 
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -32,6 +33,16 @@ pub fn readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 
 /// The clock of perf events, and of BPF's `ktime`, in nanoseconds.
 pub fn now() -> u64 {
+    // A time namespace shifts rperf's own clock, and not those.
+    static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| monotonic_offset_ns().unwrap_or(0));
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    (time.tv_sec * 1_000_000_000 + time.tv_nsec - *OFFSET_NS) as u64
+}
+
+/// How far rperf's time namespace puts `CLOCK_MONOTONIC` ahead.
+fn monotonic_offset_ns() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().ok());
+    Some(numbers.next()?? * 1_000_000_000 + numbers.next()??)
 }

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::PerfTarget;
+use crate::kernel::process::exists;
 use crate::kernel::sideband::{Change, Event, Map, Sideband};
 use crate::kernel::{memory, now};
 use crate::process::Processes;
@@ -36,6 +36,8 @@ pub struct Live {
     /// Those that have a ring.
     cpus: IdList,
     pub with_new_code: FxHashSet<u32>,
+    /// Forks, execs and exits, if a source takes them.
+    life_events: Option<Vec<Event>>,
 }
 
 impl Processes {
@@ -58,6 +60,7 @@ impl Processes {
             last_record: Instant::now(),
             cpus,
             with_new_code: FxHashSet::default(),
+            life_events: None,
         };
         let mut processes = Self { live: Some(live), ..Self::default() };
         match scope {
@@ -94,6 +97,17 @@ impl Processes {
         self.live.as_mut().map(|live| std::mem::take(&mut live.with_new_code)).unwrap_or_default()
     }
 
+    /// From now on, [`Processes::take_life_events`] must be called at each drain.
+    pub fn keep_life_events(&mut self) {
+        self.live.iter_mut().for_each(|live| live.life_events = Some(Vec::new()));
+    }
+
+    /// The forks, execs and exits since the last call, oldest first. Some are not the target's.
+    pub fn take_life_events(&mut self) -> Vec<Event> {
+        let events = self.live.as_mut().and_then(|live| live.life_events.as_mut());
+        events.map(std::mem::take).unwrap_or_default()
+    }
+
     /// Adds what could not be followed.
     pub fn explain(&self, header: &mut Header) {
         let Some(live) = &self.live else { return };
@@ -125,6 +139,10 @@ impl Processes {
         let (lost_before, follows_all) = (live.sideband.lost, live.follows_all);
         let events = live.sideband.drain();
         let has_lost = live.sideband.lost > lost_before;
+        if let Some(kept) = &mut live.life_events {
+            let is_of_life = |it: &&Event| !matches!(it.change, Change::Map(_) | Change::Rename(_));
+            kept.extend(events.iter().filter(is_of_life).cloned());
+        }
         if follows_all {
             self.adopt_parents(&events);
         }
@@ -144,7 +162,7 @@ impl Processes {
             live.next_poll = Instant::now() + if is_quiet { QUIET_POLL } else { POLL };
         }
         if has_lost {
-            self.table.doubt_all(is_running);
+            self.table.doubt_all(exists);
         }
     }
 
@@ -231,10 +249,6 @@ fn open_sideband(scope: &Scope, cpus: &[u32], prefers_cpus: bool) -> io::Result<
         _ if prefers_cpus => on_cpus().or_else(|_| on_threads()),
         _ => on_threads(),
     }
-}
-
-pub fn is_running(id: u32) -> bool {
-    Path::new(&format!("/proc/{id}")).exists()
 }
 
 fn read_maps(pid: u32) -> Option<Vec<Map>> {

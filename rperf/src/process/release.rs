@@ -3,14 +3,14 @@
 
 use rustc_hash::FxHashSet;
 
-use super::live::is_running;
 use super::{Code, LATEST, Processes, SpaceId};
+use crate::kernel::process::exists;
 
 impl Processes {
     /// Whether `space` is that of a process that still runs.
     pub fn is_current(&self, pid: u32, space: SpaceId) -> bool {
         let latest = self.table.at(pid, LATEST);
-        latest.is_some_and(|latest| latest.id == space && (!latest.ended || is_running(pid)))
+        latest.is_some_and(|latest| latest.id == space && (!latest.ended || exists(pid)))
     }
 
     /// Releases what no process has mapped since the last call, so call it after a report: all
@@ -21,7 +21,7 @@ impl Processes {
         for (pid, spaces) in self.table.spaces_mut() {
             for (age, space) in spaces.iter_mut().rev().enumerate() {
                 // A space counts as ended with its first thread, though others may run on.
-                if age == 0 && (!space.ended || is_running(pid)) {
+                if age == 0 && (!space.ended || exists(pid)) {
                     mapped.extend(space.memory.binaries());
                 } else {
                     space.root = None;

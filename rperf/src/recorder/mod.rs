@@ -93,7 +93,7 @@ impl Recorder {
                 end = self.session.target.ended() => self.stop(sources, end),
                 value = &mut event => return ControlFlow::Continue(value),
                 () = any_due(sources) => self.drain(sources),
-                () = self.session.processes.due() => self.session.update_processes(),
+                () = self.session.processes.due() => self.drain(sources),
             }
             // In a storm there is always more to do, and signals must get their turn.
             tokio::task::yield_now().await;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::scope::Scope;
-use crate::kernel::process::{ENDING_SIGNALS, ProcessHandle, ends_a_run};
+use crate::kernel::process::{ENDING_SIGNALS, ProcessHandle, ends_a_run, is_alive};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
@@ -107,10 +107,4 @@ async fn all_exited(processes: &[ProcessHandle], threads: &[u32]) {
     while threads.iter().any(|tid| is_alive(*tid)) {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-}
-
-fn is_alive(tid: u32) -> bool {
-    let stat = std::fs::read(format!("/proc/{tid}/stat")).unwrap_or_default();
-    let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-    after_name.get(1).is_some_and(|state| !b"ZX".contains(state))
 }

@@ -1,6 +1,7 @@
 //! What is watched (a command, processes, threads, cgroups or the system), and when that ends.
 
 pub mod cgroup;
+mod command_line;
 mod ending;
 mod family;
 mod scope;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+pub use self::command_line::{Arguments, command_line, command_line_of};
 use self::ending::Ending;
 pub use self::ending::{End, Interrupts};
 pub use self::family::{Children, threads_of, with_descendants};
@@ -23,6 +25,7 @@ use crate::exit::{Failure, Status, bail_usage};
 use crate::kernel::child::{Ended, HeldChild};
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::PerfTarget;
+use crate::kernel::process::affinity_of;
 use crate::kernel::{limits, user::SudoUser};
 use crate::output::console;
 
@@ -34,6 +37,8 @@ pub struct Target {
     pub scope: Scope,
     /// Those of `-C`, else all that are online.
     pub cpus: IdList,
+    /// Those that a command was started on: rperf's own, unless a program like `taskset` ran it.
+    pub given_cpus: Option<IdList>,
     /// In words, for a report's title.
     pub description: String,
     child: Option<HeldChild>,
@@ -61,7 +66,11 @@ impl Target {
         };
         let ending = Ending::new(&scope)?;
         let description = scope.describe(&spec);
-        Ok(Self { spec, scope, cpus, description, child, ending })
+        let given_cpus = match scope {
+            Scope::Command(pid) => affinity_of(pid),
+            _ => None,
+        };
+        Ok(Self { spec, scope, cpus, given_cpus, description, child, ending })
     }
 
     /// Forks the command anew after `finish`, for another run.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use super::command_line::Arguments;
 use super::family::Children;
 use crate::kernel::child::Launch;
 use crate::kernel::id_list::IdList;
@@ -10,6 +11,7 @@ use crate::kernel::id_list::IdList;
 #[derive(Clone, Debug, Default)]
 pub struct TargetSpec {
     pub command: Vec<OsString>,
+    pub saved_arguments: Arguments,
     pub launch: Launch,
     pub all: bool,
     pub pids: Vec<u32>,

@@ -14,7 +14,7 @@ use crate::output::{console, units};
 use crate::recorder::{self, Recorder};
 use crate::sources::counters::event::Group;
 use crate::sources::counters::set::CounterSet;
-use crate::targets::{End, Scope, Target, Ticks};
+use crate::targets::{End, Scope, Target, Ticks, command_line};
 
 /// `on_interval` gets each interval as it ends, and returns whether to go on.
 pub async fn capture(
@@ -121,8 +121,9 @@ fn title(target: &Target) -> String {
     let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     match (&target.scope, &target.spec.cpus) {
         (Scope::Command(_), _) => {
-            let words = target.spec.command.iter().map(|word| word.to_string_lossy());
-            format!("'{}'", words.collect::<Vec<_>>().join(" "))
+            let words = command_line(&target.spec.command, target.spec.saved_arguments);
+            let rest = if words.len() < target.spec.command.len() { " ..." } else { "" };
+            format!("'{}{rest}'", words.join(" "))
         }
         (Scope::Processes(family), _) => format!("process id '{}'", list(&family.named)),
         (Scope::Threads(tids), _) => format!("thread id '{}'", list(tids)),
