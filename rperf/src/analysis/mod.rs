@@ -12,12 +12,14 @@ pub mod conclusion;
 mod culprits;
 mod delays;
 mod goroutines;
+pub mod graph;
 mod grid;
 mod idle;
 pub mod latency;
 mod ledger;
 pub mod locks;
 mod peers;
+pub mod rollup;
 mod roots;
 #[cfg(test)]
 mod simulator;
