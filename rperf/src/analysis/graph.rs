@@ -82,7 +82,8 @@ impl<'a> Graph<'a> {
         }
         let queue = self.queue(point);
         let next = queue.get(queue.partition_point(|wait| wait.woken < time))?;
-        self.waker(next).filter(|it| *it != wait.tid && next.woken <= wait.woken + RENEWED_WITHIN_NS)
+        self.waker(next)
+            .filter(|it| *it != wait.tid && next.woken <= wait.woken + RENEWED_WITHIN_NS)
     }
 
     /// The actors that last stopped waiting on a queue before `time`, latest first. Where no wake-up

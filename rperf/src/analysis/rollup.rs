@@ -32,7 +32,8 @@ pub fn parts(trace: &Trace, sites: impl IntoIterator<Item = Weighted>) -> Vec<Pa
     left.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
     let mut parts = Vec::new();
     while parts.len() < MOST_PARTS
-        && let Some(function) = deepest(trace, &left, MOST * total(&left)).or_else(|| heaviest(trace, &left))
+        && let Some(function) =
+            deepest(trace, &left, MOST * total(&left)).or_else(|| heaviest(trace, &left))
     {
         let whole = take(trace, &mut left, function);
         match callees(trace, &whole) {
@@ -41,7 +42,11 @@ pub fn parts(trace: &Trace, sites: impl IntoIterator<Item = Weighted>) -> Vec<Pa
         }
     }
     parts.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-    parts.extend((!left.is_empty()).then(|| Part { function: None, weight: total(&left), sites: left }));
+    parts.extend((!left.is_empty()).then(|| Part {
+        function: None,
+        weight: total(&left),
+        sites: left,
+    }));
     parts
 }
 

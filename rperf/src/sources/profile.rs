@@ -1,9 +1,12 @@
 //! Keeps the CPU clock's samples, each with what its thread was doing: working, spinning, or in a
 //! system call.
 
+use std::hash::BuildHasher;
+use std::num::NonZero;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::clock::{self, Clock, ClockSample, Subscription};
 use super::scheduler::system_calls::SystemCall;
@@ -20,6 +23,7 @@ use crate::runtimes::native::frames::symbol_frame;
 const MOST_SAMPLES: usize = 32_768;
 /// Decoding is dear, and a spin loop is short, so it soon has this many samples at one place.
 const SAMPLES_BEFORE_DECODING: u32 = 2;
+const STATES_REMEMBERED: NonZero<usize> = NonZero::new(4096).unwrap();
 const MOST_REMEMBERED: usize = 1 << 16;
 
 pub struct Sample {
@@ -28,6 +32,8 @@ pub struct Sample {
     pub tid: u32,
     /// How long a fixed loop took on its CPU. Zero without stacks.
     pub reference_ns: u32,
+    /// As in the trace.
+    pub repeats: Option<bool>,
     pub doing: Arc<Doing>,
 }
 
@@ -85,6 +91,8 @@ pub struct Profile {
     decodings: FxHashMap<(Code, u64), Decoding>,
     /// By the call of `sched_yield`.
     yield_roles: FxHashMap<Code, Role>,
+    /// A hash of the registers, by thread and instruction.
+    states: LruCache<(u32, u64), u64>,
 }
 
 impl Profile {
@@ -100,6 +108,7 @@ impl Profile {
             interned: FxHashSet::default(),
             decodings: FxHashMap::default(),
             yield_roles: FxHashMap::default(),
+            states: LruCache::new(STATES_REMEMBERED),
         }
     }
 
@@ -158,6 +167,14 @@ impl Profile {
         };
         let activity = runtimes.activity(processes.space_of(pid, time), &stack, processes);
         Doing { stack, instruction, activity }
+    }
+
+    fn repeats(&mut self, ClockSample { registers: sample, .. }: &ClockSample) -> Option<bool> {
+        let registers = &sample.registers[..self.architecture.register_words()];
+        let ip =
+            Some(self.architecture.instruction_pointer(registers)).filter(|ip| !is_kernel(*ip))?;
+        let state = FxBuildHasher.hash_one(registers);
+        self.states.put((sample.tid, ip), state).map(|last| last == state)
     }
 
     /// The innermost user frame is the C library's, and the next has the loop.
@@ -221,11 +238,13 @@ impl Source for Profile {
                     let known = self.interned.get(&doing).cloned();
                     self.interned.insert(doing.clone());
                     let reference_ns = sample.context.as_ref().map_or(0, |it| it.reference_ns);
+                    let repeats = self.repeats(sample);
                     self.samples.push(Sample {
                         time,
                         pid,
                         tid,
                         reference_ns,
+                        repeats,
                         doing: known.unwrap_or(doing),
                     });
                 }

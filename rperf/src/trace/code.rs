@@ -36,8 +36,9 @@ pub struct Sample {
     pub is_streaming: bool,
     /// How long a fixed loop took on its CPU. Zero if that was not measured.
     pub reference_ns: u32,
-    /// A hash of the registers, which is equal where a thread has made no progress. Zero if unknown.
-    pub registers: u32,
+    /// Whether all registers were as at the thread's last sample of this instruction, as they are in
+    /// a loop that gets nowhere. `None` for the first such sample.
+    pub repeats: Option<bool>,
     /// The task that the thread ran, if it is known.
     pub task: Option<ActorId>,
 }

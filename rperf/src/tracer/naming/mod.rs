@@ -95,6 +95,7 @@ pub fn trace(
             state,
             is_streaming: doing.instruction == Instruction::Streaming,
             reference_ns: sample.reference_ns,
+            repeats: sample.repeats,
             in_kernel: matches!(doing.stack.first(), Some(Code::Kernel(_))),
             ..Sample::default()
         }
