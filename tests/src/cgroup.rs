@@ -17,13 +17,13 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    fn new(controller: &str) -> Result<Self> {
+    fn new(controller: &str, name: &str) -> Result<Self> {
         needs_root()?;
         let (version_1, version_2) = (Path::new(ROOT).join(controller), PathBuf::from(ROOT));
         let is_version_1 = version_1.join("tasks").exists();
         needs(is_version_1 || version_2.join("cgroup.controllers").exists(), "cgroups")?;
         let parent = if is_version_1 { version_1 } else { version_2 };
-        Self::below(&parent, controller, is_version_1)
+        Self::below(&parent, name, is_version_1)
     }
 
     fn below(parent: &Path, name: &str, is_version_1: bool) -> Result<Self> {
@@ -55,7 +55,7 @@ impl Cgroup {
         if in_guest() {
             fs::write(Path::new(ROOT).join("cgroup.subtree_control"), "+cpu")?;
         }
-        let group = Self::new("cpu")?;
+        let group = Self::new("cpu", &format!("cpu{percent_of_a_cpu}"))?;
         let limit = group.file("cpu.cfs_quota_us", "cpu.max");
         needs(limit.exists(), "the CPU controller of cgroups")?;
         fs::write(limit, (1000 * percent_of_a_cpu).to_string())?;
@@ -63,7 +63,7 @@ impl Cgroup {
     }
 
     pub fn with_freezer() -> Result<Self> {
-        Self::new("freezer")
+        Self::new("freezer", "freezer")
     }
 
     pub fn set_frozen(&self, is_frozen: bool) -> Result<()> {

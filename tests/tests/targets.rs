@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rperf_tests::*;
 
-use crate::why::{assert_first, checked};
+use crate::why::{assert_first, checked, summary};
 
 e2e!(only_the_files_of_a_command_line_are_saved_unless_all_is_asked_for);
 fn only_the_files_of_a_command_line_are_saved_unless_all_is_asked_for() -> Result<()> {
@@ -52,5 +52,148 @@ fn a_time_namespace_changes_no_figure() -> Result<()> {
         let report = command.arg(workload("causes")?).args(["lender", "1000"]).succeed()?.json()?;
         assert_first(&checked(report), "lock", "lender", "write_ledger");
     }
+    Ok(())
+}
+
+e2e!(a_quota_is_found_from_a_private_cgroup_namespace, HOST | LINUX_6_12);
+fn a_quota_is_found_from_a_private_cgroup_namespace() -> Result<()> {
+    needs_cpus(2)?;
+    // rperf's own cgroup becomes the namespace's root, so the target's is above it and aside.
+    let (own, limited) = (Cgroup::with_quota(400)?, Cgroup::with_quota(40)?);
+    let inner = unshared("--cgroup", "why --format json --")?;
+    let mut words = own.running(inner.get_program());
+    words.extend(inner.get_args().map(Into::into).chain(limited.running(workload("causes")?)));
+    let milliseconds = if in_guest() { "8000" } else { "1000" };
+    let mut command = Command::new(&words[0]);
+    let report = command.args(&words[1..]).args(["independent", milliseconds]).succeed()?.json()?;
+    assert_first(&checked(report), "quota", &format!("/{} (40% of a CPU)", limited.name()), "");
+    Ok(())
+}
+
+e2e!(a_cgroup_is_named_as_a_private_namespace_shows_it);
+fn a_cgroup_is_named_as_a_private_namespace_shows_it() -> Result<()> {
+    let (own, other) = (Cgroup::watchable("own")?, Cgroup::watchable("other")?);
+    let target = Command::new(workload("causes")?).args(["mutex", "60000"]).start()?;
+    other.add(target.pid())?;
+    let flags = format!("lock --user --format json -d 0.5 -G /../{}", other.name());
+    let inner = unshared("--cgroup", &flags)?;
+    let words = own.running(inner.get_program());
+    let done = Command::new(&words[0]).args(&words[1..]).args(inner.get_args()).succeed()?;
+    assert_eq!(done.json()?["locks"][0]["pid"], target.pid(), "{done}");
+    Ok(())
+}
+
+fn blind_spots(report: &Value) -> String {
+    report.get("blind_spots").map(Value::to_string).unwrap_or_default()
+}
+
+e2e!(a_daemon_is_followed_while_it_works);
+fn a_daemon_is_followed_while_it_works() -> Result<()> {
+    needs_cpus(2)?;
+    needs_root()?;
+    let mut command = rperf("why --format json -- sh -c");
+    command.arg(r#"(setsid "$0" lender 1000 &)"#).arg(workload("causes")?);
+    let report = checked(command.succeed()?.json()?);
+    assert_first(&report, "lock", "lender", "write_ledger");
+    assert_eq!(blind_spots(&report), "", "{}", summary(&report));
+    Ok(())
+}
+
+e2e!(a_daemon_that_outlives_the_run_is_named_and_left_alone);
+fn a_daemon_that_outlives_the_run_is_named_and_left_alone() -> Result<()> {
+    needs_root()?;
+    let folder = temp_dir()?;
+    for (index, (flags, is_judged)) in
+        [("why", false), ("stat -e task-clock", false), ("lock -d 0.5", true)]
+            .into_iter()
+            .enumerate()
+    {
+        let (saved, pid_file) =
+            (folder.path().join("report"), folder.path().join(index.to_string()));
+        let mut command = rperf(&format!("{flags} --format json --output"));
+        command.arg(&saved).args(["--", "sh", "-c", r#"sleep 60 & echo $! > "$0""#]).arg(&pid_file);
+        // It stays in rperf's process group, which is killed when this is dropped.
+        let running = command.start()?;
+        wait_until("rperf's end", || Ok(running.status()?.is_some()))?;
+        let pid = std::fs::read_to_string(pid_file)?.trim().to_owned();
+        assert!(std::fs::read_to_string(format!("/proc/{pid}/stat"))?.contains("(sleep) S"));
+        let report: Value = serde_json::from_slice(&std::fs::read(saved)?)?;
+        assert!(report["warnings"].to_string().contains(&format!("(pid {pid})")), "{report:#}");
+        assert_eq!(blind_spots(&report).is_empty(), is_judged, "{report:#}");
+    }
+    Ok(())
+}
+
+e2e!(orphans_that_exit_during_the_run_are_reaped);
+fn orphans_that_exit_during_the_run_are_reaped() -> Result<()> {
+    needs_root()?;
+    // The signal finds a zombie too, so this loops for ever unless somebody reaps the orphan.
+    let script = "pid=$(sleep 0.05 >&2 & echo $!); while kill -0 $pid 2>&-; do sleep 0.01; done";
+    let report = rperf("lock --format json -- sh -c").arg(script).succeed()?.json()?;
+    assert_eq!(blind_spots(&report), "");
+    Ok(())
+}
+
+#[cfg(target_arch = "x86_64")]
+e2e!(a_32_bit_program_is_not_cleared);
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_is_not_cleared() -> Result<()> {
+    needs_root()?;
+    let program = Workload::new("foreign/pause32")?.build()?;
+    let Ok(running) = Command::new(&program).start() else { return skip("needs 32-bit support") };
+    let blind_spots_of = |flags: &str| {
+        let mut command = rperf(&format!("{flags} --format json --duration 0.2"));
+        if !flags.contains("-p") {
+            command.arg("--").arg(&program);
+        }
+        anyhow::Ok(blind_spots(&command.succeed()?.json()?))
+    };
+    for flags in ["why".into(), format!("lock -p {}", running.pid())] {
+        assert!(blind_spots_of(&flags)?.contains("32-bit"), "{flags}");
+    }
+    assert_eq!(blind_spots_of("c2c")?, "");
+    Ok(())
+}
+
+e2e!(a_cgroup_that_is_made_again_is_followed_or_said_to_be_lost);
+fn a_cgroup_that_is_made_again_is_followed_or_said_to_be_lost() -> Result<()> {
+    needs_cpus(2)?;
+    let first = Cgroup::watchable("service")?;
+    let flags = format!("-G {}", first.name());
+    let watching = crate::why::attached(&flags)?;
+    let mut counting = rperf(&format!("stat -e task-clock --format json {flags} -- sh -c"));
+    let counting = counting.arg("echo attached >&2; exec cat").start()?;
+    counting.wait_for("attached")?;
+    drop(first);
+    let second = Cgroup::watchable("service")?;
+    let words = second.running(workload("causes")?);
+    Command::new(&words[0]).args(&words[1..]).args(["lender", "1500"]).succeed()?;
+
+    let report = watching.finish()?.succeeded()?.json()?;
+    let is_lender = |cause: &Value| cause["kind"] == "lock" && cause["minor"] == false;
+    assert!(
+        report["causes"].as_array().into_iter().flatten().any(is_lender),
+        "{}",
+        summary(&report)
+    );
+    assert!(report["warnings"].to_string().contains("made again"), "{:#}", report["warnings"]);
+    let counted = counting.finish()?.succeeded()?;
+    assert!(
+        format!("{}{}", counted.stdout, counted.stderr).contains("was not measured"),
+        "{counted}"
+    );
+    Ok(())
+}
+
+e2e!(a_process_that_ends_before_it_is_read_keeps_its_names, LINUX_6_12);
+fn a_process_that_ends_before_it_is_read_keeps_its_names() -> Result<()> {
+    let mut target = crate::lock::held("holders", "queue 0")?;
+    let watching = crate::lock::attached("--format json -a --user")?;
+    watching.signal(libc::SIGSTOP)?;
+    target.send("go\n")?;
+    drop(target.finish()?.succeeded()?);
+    watching.signal(libc::SIGCONT)?;
+    let report = watching.finish()?.succeeded()?.json()?;
+    assert!(report["locks"].to_string().contains("registry.guard"), "{report:#}");
     Ok(())
 }

@@ -1,19 +1,49 @@
-//! What keeps a thread that is ready from getting a CPU: the hypervisor, and its cgroup's quota.
+//! What keeps a thread that is ready from getting a CPU: the hypervisor, and its cgroups.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use procfs::process::Process;
 use procfs::{CurrentSI, KernelStats};
 
-use super::id_list::online_cpus;
+use super::cgroup::Hierarchy;
+use super::id_list::{IdList, online_cpus};
 
-/// The time that the hypervisor has taken from these CPUs since boot, to the nearest tick.
-pub fn steal_ns(cpus: &[u32]) -> Option<u64> {
-    let times = KernelStats::current().ok()?.cpu_time;
-    let online = online_cpus().ok()?;
-    let chosen = online.iter().zip(&times).filter(|(cpu, _)| cpus.contains(cpu));
-    chosen.map(|(_, time)| Some(time.steal_ms()? * 1_000_000)).sum()
+/// Time that went to no task, to the nearest tick.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unused {
+    pub idle_ns: u64,
+    /// Taken by the hypervisor.
+    pub steal_ns: u64,
+}
+
+/// Each CPU's totals since boot, when they were read.
+#[derive(Default)]
+pub struct CpuTotals(BTreeMap<u32, Unused>);
+
+impl CpuTotals {
+    pub fn read() -> Self {
+        let (Ok(stats), Ok(online)) = (KernelStats::current(), online_cpus()) else {
+            return Self::default();
+        };
+        let times = stats.cpu_time.iter().map(|time| Unused {
+            idle_ns: (time.idle_ms() + time.iowait_ms().unwrap_or(0)) * 1_000_000,
+            steal_ns: time.steal_ms().unwrap_or(0) * 1_000_000,
+        });
+        Self(online.iter().copied().zip(times).collect())
+    }
+
+    /// Reads them again, and sums their growth over `cpus`. `None` if one of those was offline.
+    pub fn advance(&mut self, cpus: &[u32]) -> Option<Unused> {
+        let before = std::mem::replace(self, Self::read());
+        cpus.iter().try_fold(Unused::default(), |sum, cpu| {
+            let (before, after) = (before.0.get(cpu)?, self.0.get(cpu)?);
+            Some(Unused {
+                idle_ns: sum.idle_ns + after.idle_ns.saturating_sub(before.idle_ns),
+                steal_ns: sum.steal_ns + after.steal_ns.saturating_sub(before.steal_ns),
+            })
+        })
+    }
 }
 
 /// A cgroup's limit on CPU time, of version 1 or 2.
@@ -24,44 +54,63 @@ pub struct Quota {
     /// How many CPUs it pays for.
     pub cpus: f64,
     folder: PathBuf,
+    /// At the last reading.
+    throttled_ns: u64,
 }
 
-/// Where the CPU controller is mounted.
-pub struct CpuController {
-    folder: PathBuf,
-    /// The cgroup that `folder` stands for.
-    root: String,
-    is_version_1: bool,
+/// The quotas that have been found over some threads.
+pub struct Quotas {
+    hierarchy: Option<Hierarchy>,
+    pub known: Vec<Quota>,
+    /// Whether a thread was in a cgroup that no mount shows, so that its quota is unknown.
+    pub is_any_hidden: bool,
 }
 
-impl CpuController {
-    pub fn find() -> Option<Self> {
-        let mounts = Process::myself().ok()?.mountinfo().ok()?.0;
-        let version_1 = (mounts.iter())
-            .find(|mount| mount.fs_type == "cgroup" && mount.super_options.contains_key("cpu"));
-        let mount = version_1.or_else(|| mounts.iter().find(|it| it.fs_type == "cgroup2"))?;
-        let (folder, root) = (mount.mount_point.clone(), mount.root.clone());
-        Some(Self { folder, root, is_version_1: version_1.is_some() })
+impl Quotas {
+    pub fn none_yet() -> Self {
+        let hierarchy = Hierarchy::with_controller("cpu");
+        Self { hierarchy, known: Vec::new(), is_any_hidden: false }
     }
 
-    /// The quotas of a thread's cgroup and of those above it.
-    pub fn quotas_of(&self, tid: u32) -> Vec<Quota> {
-        let groups = Process::new(tid as i32).and_then(|thread| thread.cgroups());
-        let own = groups.into_iter().flatten().find(|group| match self.is_version_1 {
-            true => group.controllers.iter().any(|name| name == "cpu"),
-            false => group.hierarchy == 0,
-        });
-        let path = own.map(|group| group.pathname).unwrap_or_default();
-        let quota = |cgroup: &Path| {
-            let folder = self.folder.join(cgroup.strip_prefix(&self.root).ok()?);
-            let read = |file| fs::read_to_string(folder.join(file)).ok();
-            let limit = match self.is_version_1 {
-                true => read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?,
-                false => read("cpu.max")?,
-            };
-            Some(Quota { cgroup: cgroup.display().to_string(), cpus: cpus_of(&limit)?, folder })
+    /// Adds the quotas of a thread's cgroup and of those above it. Returns their indices.
+    pub fn find(&mut self, tid: u32) -> Vec<usize> {
+        let Some(hierarchy) = &self.hierarchy else { return Vec::new() };
+        let place = hierarchy.path_of(tid).map(|path| hierarchy.place_of(&path));
+        self.is_any_hidden |= place == Some(None);
+        let index_of = |(folder, name): (&Path, &Path)| {
+            self.known.iter().position(|known| known.folder == folder).or_else(|| {
+                self.known.push(Quota::read(folder, name, hierarchy.is_version_1())?);
+                Some(self.known.len() - 1)
+            })
         };
-        Path::new(&path).ancestors().filter_map(quota).collect()
+        place.iter().flatten().flat_map(|place| place.ancestors()).filter_map(index_of).collect()
+    }
+}
+
+impl Quota {
+    fn read(folder: &Path, name: &Path, is_version_1: bool) -> Option<Self> {
+        let read = |file| fs::read_to_string(folder.join(file)).ok();
+        let cpus = cpus_of(&match is_version_1 {
+            true => read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?,
+            false => read("cpu.max")?,
+        })?;
+        let cgroup = name.display().to_string();
+        let mut quota = Self { cgroup, cpus, folder: folder.into(), throttled_ns: 0 };
+        quota.newly_throttled_ns();
+        Some(quota)
+    }
+
+    /// For how long the cgroup was stopped since it was found or the last call, summed over CPUs.
+    /// `None` once it is gone.
+    pub fn newly_throttled_ns(&mut self) -> Option<u64> {
+        let text = fs::read_to_string(self.folder.join("cpu.stat")).ok()?;
+        let total = text.lines().find_map(|line| match line.split_once(' ')? {
+            ("throttled_time", ns) => ns.parse().ok(),
+            ("throttled_usec", us) => us.parse::<u64>().ok()?.checked_mul(1000),
+            _ => None,
+        })?;
+        // A cgroup that was made again counts from zero.
+        Some(total.checked_sub(std::mem::replace(&mut self.throttled_ns, total)).unwrap_or(total))
     }
 }
 
@@ -71,16 +120,23 @@ fn cpus_of(limit: &str) -> Option<f64> {
     Some(numbers.next()?? as f64 / numbers.next()?.filter(|period| *period > 0)? as f64)
 }
 
-impl Quota {
-    /// For how long the cgroup has been stopped since it was made, summed over CPUs. `None` once
-    /// it is gone.
-    pub fn throttled_ns(&self) -> Option<u64> {
-        let text = fs::read_to_string(self.folder.join("cpu.stat")).ok()?;
-        text.lines().find_map(|line| match line.split_once(' ')? {
-            ("throttled_time", ns) => ns.parse().ok(),
-            ("throttled_usec", us) => us.parse::<u64>().ok()?.checked_mul(1000),
-            _ => None,
-        })
+pub struct Cpusets(Option<Hierarchy>);
+
+impl Cpusets {
+    pub fn find() -> Self {
+        Self(Hierarchy::with_controller("cpuset"))
+    }
+
+    /// The CPUs that a thread's cpuset allows. `None` without one in sight.
+    pub fn of(&self, tid: u32) -> Option<IdList> {
+        let hierarchy = self.0.as_ref()?;
+        let file = match hierarchy.is_version_1() {
+            true => "cpuset.effective_cpus",
+            false => "cpuset.cpus.effective",
+        };
+        // In version 2, a cgroup that lacks the controller has no such file and goes by its parent.
+        let read = |(folder, _): (&Path, _)| fs::read_to_string(folder.join(file)).ok();
+        hierarchy.place_of(&hierarchy.path_of(tid)?)?.ancestors().find_map(read)?.parse().ok()
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod btf;
+pub mod cgroup;
 pub mod child;
 pub mod cpu_time;
 pub mod id_list;

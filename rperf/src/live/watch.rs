@@ -8,7 +8,7 @@ use crate::exit::Status;
 use crate::recorder::Recorder;
 use crate::reports::{lock, why};
 use crate::schema::Header;
-use crate::targets::{End, Scope};
+use crate::targets::{End, Following, Scope};
 
 pub enum Watch {
     Locks(Box<lock::Watch>),
@@ -23,18 +23,24 @@ pub struct Interval {
 }
 
 impl Watch {
-    pub fn of_locks(recorder: Recorder, options: lock::Options) -> Result<Self> {
+    pub fn of_locks(mut recorder: Recorder, options: lock::Options) -> Result<Self> {
+        recorder.session.target.follow_orphans(Following::ToTheirEnd);
         Ok(Self::Locks(lock::Watch::start(recorder, options)?.into()))
     }
 
     /// The whole system's user stacks are never copied.
     pub fn with_budget(
-        recorder: Recorder,
+        mut recorder: Recorder,
         locks: lock::Options,
         grouping: Option<why::Grouping>,
     ) -> Result<Self> {
+        recorder.session.target.follow_orphans(Following::ToTheirEnd);
         let stacks = !matches!(recorder.session.target.scope, Scope::System);
-        let options = why::Options { stacks, locks: Some(locks), grouping, ..Default::default() };
+        // Their source also knows which CPUs a command was given.
+        let commands =
+            matches!(recorder.session.target.scope, Scope::Command(_)).then(Default::default);
+        let options =
+            why::Options { stacks, locks: Some(locks), commands, grouping, ..Default::default() };
         Ok(Self::WithBudget(why::Watch::start(recorder, options)?.into()))
     }
 

@@ -21,13 +21,7 @@ impl Members {
         let members = Self(MappedArray::open(ebpf, "MEMBERS")?);
         match scope {
             Scope::System => return Ok(members),
-            Scope::Cgroups(cgroups) => {
-                let map = ebpf.map_mut("CGROUPS").context("no map of cgroups")?;
-                let mut array = CgroupArray::try_from(map)?;
-                for (cgroup, index) in cgroups.iter().zip(0..) {
-                    array.set(index, cgroup.folder.as_raw_fd(), 0)?;
-                }
-            }
+            Scope::Cgroups(_) => members.watch_cgroups(ebpf, scope)?,
             _ if scope.excludes_children() => {}
             _ => attach_raw(ebpf, "rperf_fork", "sched_process_fork")?,
         }
@@ -41,6 +35,16 @@ impl Members {
             members.add(&list());
         }
         Ok(members)
+    }
+
+    /// Gives the probes the scope's cgroups, in place of any that they had.
+    pub fn watch_cgroups(&self, ebpf: &mut Ebpf, scope: &Scope) -> Result<()> {
+        let map = ebpf.map_mut("CGROUPS").context("no map of cgroups")?;
+        let mut array = CgroupArray::try_from(map)?;
+        for (cgroup, index) in scope.cgroups().iter().zip(0..) {
+            array.set(index, cgroup.folder.as_raw_fd(), 0)?;
+        }
+        Ok(())
     }
 
     /// Lists the threads of cgroups anew. No program follows them, as they may be moved at will.

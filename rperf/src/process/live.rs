@@ -1,14 +1,14 @@
 //! Follows running processes through the kernel's sideband events and `/proc`.
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use tokio::time::{Instant, timeout_at};
 
+use super::proc_maps::{read_maps, read_youngest};
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::PerfTarget;
 use crate::kernel::process::exists;
@@ -16,7 +16,7 @@ use crate::kernel::sideband::{Change, Event, Map, Sideband};
 use crate::kernel::{memory, now};
 use crate::process::Processes;
 use crate::schema::Header;
-use crate::targets::{Scope, name_of, threads_of};
+use crate::targets::{Scope, name_of};
 
 /// How soon a new file is opened. After that, it may be deleted or its container may go.
 const POLL: Duration = Duration::from_millis(25);
@@ -36,8 +36,24 @@ pub struct Live {
     /// Those that have a ring.
     cpus: IdList,
     pub with_new_code: FxHashSet<u32>,
+    /// Those that have started a 32-bit program since a source last asked.
+    with_32_bit_code: FxHashSet<u32>,
+    /// For processes that have not been asked for yet, and may be gone when they are.
+    maps_read_ahead: FxHashMap<u32, Vec<Map>>,
+    read_ahead_at: u64,
+    /// Whether an address was asked for in a process that had gone before it was read.
+    was_too_late: bool,
     /// Forks, execs and exits, if a source takes them.
     life_events: Option<Vec<Event>>,
+}
+
+impl Live {
+    pub fn note_map(&mut self, pid: u32, map: &Map) {
+        // The kernel puts these at the top of the address space.
+        if map.end <= 1 << 32 && matches!(map.path.to_str(), Some("[stack]" | "[vdso]")) {
+            self.with_32_bit_code.insert(pid);
+        }
+    }
 }
 
 impl Processes {
@@ -60,6 +76,13 @@ impl Processes {
             last_record: Instant::now(),
             cpus,
             with_new_code: FxHashSet::default(),
+            with_32_bit_code: FxHashSet::default(),
+            read_ahead_at: now(),
+            maps_read_ahead: match scope {
+                Scope::System => read_youngest(scope.processes()),
+                _ => FxHashMap::default(),
+            },
+            was_too_late: false,
             life_events: None,
         };
         let mut processes = Self { live: Some(live), ..Self::default() };
@@ -97,6 +120,12 @@ impl Processes {
         self.live.as_mut().map(|live| std::mem::take(&mut live.with_new_code)).unwrap_or_default()
     }
 
+    /// The processes that have started a 32-bit program since the last call.
+    pub fn take_32_bit(&mut self) -> FxHashSet<u32> {
+        let live = self.live.as_mut();
+        live.map(|live| std::mem::take(&mut live.with_32_bit_code)).unwrap_or_default()
+    }
+
     /// From now on, [`Processes::take_life_events`] must be called at each drain.
     pub fn keep_life_events(&mut self) {
         self.live.iter_mut().for_each(|live| live.life_events = Some(Vec::new()));
@@ -109,8 +138,11 @@ impl Processes {
     }
 
     /// Adds what could not be followed.
-    pub fn explain(&self, header: &mut Header) {
-        let Some(live) = &self.live else { return };
+    pub fn explain(&mut self, header: &mut Header) {
+        let Some(live) = &mut self.live else { return };
+        if std::mem::take(&mut live.was_too_late) {
+            header.warn("a process ended before rperf could read its mappings, so its code and locks show as raw addresses; name it with -p, or run it as the command");
+        }
         header.lose("process_events", live.sideband.lost_in_all());
         if online_cpus().is_ok_and(|online| online.iter().any(|cpu| !live.cpus.contains(cpu))) {
             header.warn("a CPU came online after rperf started, so programs that started on it may lack names");
@@ -147,6 +179,7 @@ impl Processes {
             self.adopt_parents(&events);
         }
         for event in events {
+            self.keep_read_ahead_true(&event);
             let is_child = matches!(event.change, Change::Fork { parent_pid, .. }
                 if self.table.knows(parent_pid));
             // Any other process is read from `/proc` when it is asked for.
@@ -163,6 +196,34 @@ impl Processes {
         }
         if has_lost {
             self.table.doubt_all(exists);
+        }
+    }
+
+    fn keep_read_ahead_true(&mut self, Event { pid, tid, change, .. }: &Event) {
+        let Some(maps) = self.live.as_mut().and_then(|live| live.maps_read_ahead.get_mut(pid))
+        else {
+            return;
+        };
+        match change {
+            Change::Map(new) if new.executable => {
+                maps.retain(|old| old.end <= new.start || new.end <= old.start);
+                maps.push(new.clone());
+            }
+            Change::Exec(_) => self.use_read_ahead(*pid),
+            Change::Exit if pid == tid => self.use_read_ahead(*pid),
+            _ => {}
+        }
+    }
+
+    /// For a process whose mappings can no longer be read.
+    fn use_read_ahead(&mut self, pid: u32) {
+        let Some(live) = &mut self.live else { return };
+        let (maps, time) = (live.maps_read_ahead.remove(&pid), live.read_ahead_at);
+        if let Some(maps) = maps {
+            self.table.adopt(pid);
+            if self.table.latest_mut(pid).is_some_and(|space| !space.complete) {
+                self.fill(pid, maps, time);
+            }
         }
     }
 
@@ -199,6 +260,14 @@ impl Processes {
         if wants_reading {
             self.read_process(pid);
         }
+        let is_unread = |address| {
+            self.table.at(pid, time).is_none_or(|space| {
+                space.ended && !space.complete && space.memory.find(time, address).is_none()
+            })
+        };
+        if address.is_some_and(|address| pid != 0 && address != 0 && is_unread(address)) {
+            self.live.iter_mut().for_each(|live| live.was_too_late = true);
+        }
     }
 
     fn read_process(&mut self, pid: u32) {
@@ -212,7 +281,10 @@ impl Processes {
         let is_same = self.table.latest_mut(pid).map(|space| space.id) == before;
         match maps {
             Some(maps) if is_same => self.fill(pid, maps, started),
-            None if is_same => self.table.end(pid),
+            None if is_same => {
+                self.use_read_ahead(pid);
+                self.table.end(pid);
+            }
             _ => {}
         }
         let finished = now();
@@ -249,34 +321,4 @@ fn open_sideband(scope: &Scope, cpus: &[u32], prefers_cpus: bool) -> io::Result<
         _ if prefers_cpus => on_cpus().or_else(|_| on_threads()),
         _ => on_threads(),
     }
-}
-
-fn read_maps(pid: u32) -> Option<Vec<Map>> {
-    let read =
-        |tid| std::fs::read(format!("/proc/{tid}/maps")).ok().filter(|maps| !maps.is_empty());
-    // The first thread shows no mappings once it has exited, though the others run on.
-    let read_any = move || read(pid).or_else(|| threads_of(pid).into_iter().take(2).find_map(read));
-    let maps = memory::guarded(pid, read_any)?;
-    Some(maps.split(|byte| *byte == b'\n').filter_map(parse_map).collect())
-}
-
-/// Works on bytes, since a path need not be UTF-8.
-fn parse_map(line: &[u8]) -> Option<Map> {
-    let mut words = line.splitn(6, |byte| *byte == b' ');
-    let mut word = || str::from_utf8(words.next()?).ok();
-    let (range, permissions, offset, device, inode) = (word()?, word()?, word()?, word()?, word()?);
-    let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    Some(Map {
-        start: hex(start)?,
-        end: hex(end)?,
-        offset: hex(offset)?,
-        executable: permissions.contains('x'),
-        writable: permissions.contains('w'),
-        shared: permissions.contains('s'),
-        path: OsStr::from_bytes(words.next().unwrap_or_default().trim_ascii_start()).into(),
-        device: rustix::fs::makedev(hex(major)? as u32, hex(minor)? as u32),
-        inode: inode.parse().ok()?,
-        build_id: None,
-    })
 }

@@ -18,6 +18,7 @@ mod live;
 mod location;
 pub mod machine;
 mod moved_code;
+mod proc_maps;
 mod release;
 mod slots;
 mod snapshot;
@@ -85,6 +86,7 @@ impl Processes {
         match change {
             Change::Map(map) => {
                 self.table.adopt(pid);
+                self.live.iter_mut().for_each(|live| live.note_map(pid, &map));
                 let moved = self.moved_code(pid, time, &map);
                 if let Some(space) = self.table.latest_mut(pid) {
                     let origin = self.live.is_some().then_some((pid, time));

@@ -3,6 +3,7 @@
 //! A command prepares a [`Recorder`], loads the probes, opens its sources on the [`Session`], and
 //! calls `start`, `run` and `finish`.
 
+mod gaps;
 mod namer;
 mod source;
 
@@ -22,7 +23,7 @@ use crate::kernel::bpf;
 use crate::kernel::id_list::online_cpus;
 use crate::probes::{Configure, Probes};
 use crate::schema::{Header, Host};
-use crate::targets::{End, Finished, Target, TargetSpec};
+use crate::targets::{End, Finished, Following, Target, TargetSpec};
 
 /// Reading a binary again is dear, so one that runs now and then is kept for this long.
 const RELEASE_EVERY: Duration = Duration::from_secs(30);
@@ -41,11 +42,19 @@ pub struct Recorder {
 impl Recorder {
     /// Needs a tokio runtime. A command is forked, and held until [`Recorder::start`].
     pub fn prepare(spec: TargetSpec) -> Result<Self> {
-        let target = Target::prepare(spec)?;
+        let mut target = Target::prepare(spec)?;
+        target.follow_orphans(Following::WhileBusy);
         let namer = Namer::start().context("cannot start a thread")?;
         let (processes, runtimes, now) = (Default::default(), Default::default(), Instant::now());
         Ok(Self {
-            session: Session { target, processes, runtimes, probes: None, namer },
+            session: Session {
+                target,
+                processes,
+                runtimes,
+                probes: None,
+                gaps: Default::default(),
+                namer,
+            },
             started: now,
             period_start: now,
             ended: None,
@@ -150,8 +159,10 @@ impl Recorder {
     /// The header of a period's report, with what the shared parts have lost and could not see.
     /// Take the sources' totals first.
     pub fn header(&mut self, schema: &str, period: Duration) -> Header {
-        let Session { target, processes, runtimes, probes, .. } = &mut self.session;
+        let Session { target, processes, runtimes, probes, gaps, .. } = &mut self.session;
         let mut header = header(schema, &target.description, period);
+        target.explain(&mut header);
+        gaps.explain(&target.scope, &mut header);
         probes.iter_mut().for_each(|probes| probes.explain(&mut header));
         processes.explain(&mut header);
         runtimes.explain(&mut header);

@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 use rperf_common::lock::FutexCall;
 use rperf_common::user_stack::{UserRegisters, UserStack};
 
+use super::gaps::Gaps;
 use super::namer::Namer;
 use crate::kernel::memory;
 use crate::probes::Probes;
@@ -43,6 +44,7 @@ pub struct Session {
     pub processes: Processes,
     pub runtimes: Runtimes,
     pub probes: Option<Probes>,
+    pub gaps: Gaps,
     pub(super) namer: Namer,
 }
 
@@ -66,6 +68,7 @@ impl Session {
     }
 
     pub(super) fn update_processes(&mut self) {
+        self.follow_new_cgroups();
         self.processes.update();
         self.detect_runtimes();
         if let Some(probes) = &mut self.probes {
@@ -73,10 +76,26 @@ impl Session {
         }
     }
 
+    /// Only the probes can: a perf event stays with the cgroup that it was opened on.
+    fn follow_new_cgroups(&mut self) {
+        let Some(probes) = &mut self.probes else { return };
+        let paths = self.target.scope.move_to_successors();
+        if !paths.is_empty() {
+            let followed = probes.members.watch_cgroups(&mut probes.ebpf, &self.target.scope);
+            probes.members.refresh(&self.target.scope);
+            self.gaps.note_new_cgroups(&paths, followed);
+        }
+    }
+
     fn detect_runtimes(&mut self) {
-        let mut pids = self.processes.take_with_new_code();
+        let (mut pids, narrow) =
+            (self.processes.take_with_new_code(), self.processes.take_32_bit());
+        pids.extend(&narrow);
         let Some(probes) = &mut self.probes else { return };
         probes.members.keep_processes(&mut pids, &self.target.scope);
+        for pid in narrow.intersection(&pids) {
+            self.gaps.note_32_bit(*pid, self.processes.thread_name(*pid).unwrap_or_default());
+        }
         pids.into_iter().for_each(|pid| self.runtimes.detect(pid, &mut self.processes, probes));
     }
 

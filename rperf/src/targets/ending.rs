@@ -73,13 +73,8 @@ impl Ending {
         self.deadline = deadline;
     }
 
-    pub async fn wait(&mut self, command: Option<&ProcessHandle>) -> End {
-        let command = async {
-            match command {
-                Some(command) => command.exited().await,
-                None => pending().await,
-            }
-        };
+    /// `command` completes when that has ended.
+    pub async fn wait(&mut self, command: impl Future<Output = ()>) -> End {
         let time_up = async {
             match self.deadline {
                 Some(deadline) => tokio::time::sleep_until(deadline.into()).await,

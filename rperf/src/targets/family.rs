@@ -46,9 +46,12 @@ pub fn with_descendants(pids: &[u32]) -> Vec<u32> {
 }
 
 fn children_of(pid: u32) -> impl Iterator<Item = u32> {
-    let read = move |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children"));
-    let lists = threads_of(pid).into_iter().flat_map(read);
-    lists.flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<_>>())
+    threads_of(pid).into_iter().flat_map(move |tid| children_of_thread(pid, tid))
+}
+
+pub(super) fn children_of_thread(pid: u32, tid: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
+    list.split_whitespace().flat_map(str::parse).collect()
 }
 
 pub fn threads_of(pid: u32) -> Vec<u32> {

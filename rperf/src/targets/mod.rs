@@ -4,10 +4,12 @@ pub mod cgroup;
 mod command_line;
 mod ending;
 mod family;
+mod orphans;
 mod scope;
 mod spec;
 mod ticks;
 
+use std::future::pending;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
@@ -18,6 +20,8 @@ pub use self::command_line::{Arguments, command_line, command_line_of};
 use self::ending::Ending;
 pub use self::ending::{End, Interrupts};
 pub use self::family::{Children, threads_of, with_descendants};
+pub use self::orphans::Following;
+use self::orphans::Orphans;
 pub use self::scope::{Scope, name_of};
 pub use self::spec::TargetSpec;
 pub use self::ticks::Ticks;
@@ -25,9 +29,9 @@ use crate::exit::{Failure, Status, bail_usage};
 use crate::kernel::child::{Ended, HeldChild};
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::PerfTarget;
-use crate::kernel::process::affinity_of;
 use crate::kernel::{limits, user::SudoUser};
 use crate::output::console;
+use crate::schema::Header;
 
 /// How long a command that was told to stop is waited for.
 const GRACE: Duration = Duration::from_secs(5);
@@ -37,12 +41,12 @@ pub struct Target {
     pub scope: Scope,
     /// Those of `-C`, else all that are online.
     pub cpus: IdList,
-    /// Those that a command was started on: rperf's own, unless a program like `taskset` ran it.
-    pub given_cpus: Option<IdList>,
     /// In words, for a report's title.
     pub description: String,
     child: Option<HeldChild>,
     ending: Ending,
+    /// Set if the command is what is watched.
+    orphans: Option<Orphans>,
 }
 
 /// How the watched command ended. Without a command, it is done and has no times.
@@ -58,6 +62,8 @@ impl Target {
         limits::raise_open_files();
         let cpus = chosen_cpus(spec.cpus.as_ref())?;
         let named = Scope::named_in(&spec)?;
+        let is_command = named.is_none() && !spec.command.is_empty();
+        let orphans = is_command.then(Orphans::adopt).transpose()?;
         let child = fork(&spec)?;
         let scope = match (named, &child) {
             (Some(scope), _) => scope,
@@ -66,16 +72,33 @@ impl Target {
         };
         let ending = Ending::new(&scope)?;
         let description = scope.describe(&spec);
-        let given_cpus = match scope {
-            Scope::Command(pid) => affinity_of(pid),
-            _ => None,
-        };
-        Ok(Self { spec, scope, cpus, given_cpus, description, child, ending })
+        Ok(Self { spec, scope, cpus, description, child, ending, orphans })
+    }
+
+    /// Has the run go on for the processes that a command leaves behind. With a duration, they are
+    /// followed for all of it.
+    pub fn follow_orphans(&mut self, following: Following) {
+        let has_duration = following == Following::WhileBusy && self.spec.duration.is_some();
+        let following = if has_duration { Following::ToTheirEnd } else { following };
+        self.orphans.iter_mut().for_each(|orphans| orphans.following = following);
+    }
+
+    /// Adds what has become of the target that the run did not see.
+    pub fn explain(&self, header: &mut Header) {
+        let command = self.child.as_ref().map(|child| child.pid);
+        self.orphans.iter().for_each(|orphans| orphans.explain(command, header));
+        for cgroup in self.scope.cgroups().iter().filter(|it| it.successor().is_some()) {
+            header.cannot_judge(format!(
+                "{} was removed and made again, and the new cgroup was not measured; name its parent",
+                cgroup.path.display()
+            ));
+        }
     }
 
     /// Forks the command anew after `finish`, for another run.
     pub fn again(&mut self) -> Result<()> {
         self.child = fork(&self.spec)?;
+        self.orphans.iter_mut().for_each(Orphans::start_again);
         if let (Scope::Command(pid), Some(child)) = (&mut self.scope, &self.child) {
             *pid = child.pid;
         }
@@ -109,7 +132,17 @@ impl Target {
 
     /// Waits for the end of the measurement. Safe to cancel, as in a `select!` loop.
     pub async fn ended(&mut self) -> End {
-        self.ending.wait(self.child.as_ref().map(|child| &child.handle)).await
+        let command = async {
+            let Some(child) = &self.child else { return pending().await };
+            let Some(orphans) = &mut self.orphans else { return child.handle.exited().await };
+            tokio::select! {
+                biased;
+                () = child.handle.exited() => {}
+                () = orphans.reap(child.pid) => {}
+            }
+            orphans.follow(child.pid).await;
+        };
+        self.ending.wait(command).await
     }
 
     /// Collects the command, after asking it to stop if it still runs.
@@ -118,6 +151,9 @@ impl Target {
             return Finished { status: Status::DONE, command: None };
         };
         if let Some(ended) = child.try_reap() {
+            if let Some(orphans) = &mut self.orphans {
+                orphans.let_the_dying_go().await;
+            }
             let code = ended.status.code().or(ended.status.signal().map(|signal| 128 + signal));
             return Finished { status: Status(code.unwrap_or(1) as u8), command: Some(ended) };
         }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
@@ -68,6 +69,20 @@ impl Scope {
     /// Inherited perf events then need `inherit_thread`.
     pub fn excludes_children(&self) -> bool {
         matches!(self, Self::Processes(family) if family.children == Children::None)
+    }
+
+    pub fn cgroups(&self) -> &[Cgroup] {
+        if let Self::Cgroups(cgroups) = self { cgroups } else { &[] }
+    }
+
+    /// Moves on to each cgroup that has taken the name of a watched one. Returns their paths.
+    pub fn move_to_successors(&mut self) -> Vec<PathBuf> {
+        let Self::Cgroups(cgroups) = self else { return Vec::new() };
+        let move_on = |cgroup: &mut Cgroup| {
+            cgroup.folder = cgroup.successor()?;
+            Some(cgroup.path.clone())
+        };
+        cgroups.iter_mut().filter_map(move_on).collect()
     }
 
     /// The threads that are in the scope now. The system's are not listed.

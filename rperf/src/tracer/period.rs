@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
-use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::naming::{self, Others};
 use super::source::Addition;
@@ -18,7 +17,7 @@ use crate::symbols::Symbols;
 use crate::targets::cgroup::{self, Cgroup};
 use crate::trace::Grouping;
 use crate::trace::schedule::Thread;
-use crate::trace::{Affinity, Attachments, Machine, Ranking, Trace};
+use crate::trace::{Attachments, Machine, Ranking, Trace};
 
 pub struct Period {
     pub header: Header,
@@ -52,21 +51,10 @@ impl Period {
         }
         lock.iter_mut().for_each(|report| report.counters = counters.clone());
         c2c.iter_mut().for_each(|report| report.counters = counters.clone());
-        let members = |set: &CpuSet| {
-            let is_member =
-                |cpu: &u32| (*cpu as usize) < CpuSet::MAX_CPU && set.is_set(*cpu as usize);
-            Vec::from_iter(cpus.iter().copied().filter(is_member))
-        };
-        let mut affinities = BTreeMap::<_, Vec<u32>>::new();
-        for (tid, set) in allowances.affinities.iter().filter(|(_, set)| set.count() > 0) {
-            affinities.entry(members(set)).or_default().push(*tid);
-        }
+        allowances.explain(&mut header);
         let machine = Machine {
-            offered_cpus: sched_getaffinity(None).as_ref().map(members).unwrap_or_default(),
-            affinities: affinities
-                .into_iter()
-                .map(|(cpus, tids)| Affinity { cpus, tids })
-                .collect(),
+            offered_cpus: allowances.offered_cpus(&cpus, &trace.machine.offered_cpus),
+            affinities: allowances.affinities(&cpus),
             cpu_times: cpu_times.into_iter().collect(),
             throttlings: allowances.throttlings,
             steal_ns: allowances.steal_ns,

@@ -40,6 +40,7 @@ pub struct Request {
 /// The report, and the status of the command if there was one.
 pub async fn measure(request: &Request) -> Result<(Report, Status)> {
     let mut recorder = Recorder::prepare(request.target.clone())?;
+    recorder.session.gaps.understands_32_bit = true;
     let mut warnings = Vec::new();
     let mut sampler = open(&mut recorder, request, &mut warnings)?;
     let target = &recorder.session.target;

@@ -14,7 +14,7 @@ use crate::output::{console, units};
 use crate::recorder::{self, Recorder};
 use crate::sources::counters::event::Group;
 use crate::sources::counters::set::CounterSet;
-use crate::targets::{End, Scope, Target, Ticks, command_line};
+use crate::targets::{End, Following, Scope, Target, Ticks, command_line};
 
 /// `on_interval` gets each interval as it ends, and returns whether to go on.
 pub async fn capture(
@@ -22,6 +22,8 @@ pub async fn capture(
     mut on_interval: impl FnMut(Interval) -> Result<bool>,
 ) -> Result<(Report, Status)> {
     let mut recorder = Recorder::prepare(request.target.clone())?;
+    // As in perf, counting ends with the command.
+    recorder.session.target.follow_orphans(Following::Never);
     let target = &recorder.session.target;
     let groups = request.groups(target)?;
     let mut rows = Rows::new(request.per, target)?;
@@ -112,6 +114,7 @@ async fn run(
         events: rows.counters(&set.events, samples, elapsed, finished.command.as_ref()),
         ..Report::default()
     };
+    target.explain(&mut report.header);
     set.warnings().into_iter().for_each(|warning| report.header.warn(warning));
     Ok((report, finished.status, end))
 }

@@ -39,7 +39,9 @@ struct Commands {
     /// Oldest first.
     unread: VecDeque<Started>,
     reader: SyncSender<(u32, Arc<Program>)>,
-    /// The CPUs that programs such as `taskset` have chosen.
+    /// The CPUs that rperf gave a command. They are none for another target.
+    given: IdList,
+    /// Those that programs such as `taskset` have chosen.
     bound_to: IdList,
     has_started_any: bool,
     next_poll: Instant,
@@ -51,6 +53,7 @@ pub fn open(session: &mut Session, _: &Options) -> Opened {
         lives: Lives::default(),
         unread: VecDeque::new(),
         reader: start_reader(spec.saved_arguments).context("cannot start a thread")?,
+        given: IdList::default(),
         bound_to: IdList::default(),
         has_started_any: false,
         next_poll: Instant::now(),
@@ -59,7 +62,8 @@ pub fn open(session: &mut Session, _: &Options) -> Opened {
         !matches!(scope, Scope::Threads(_)) && !scope.excludes_children();
     session.processes.keep_life_events();
     commands.adopt(scope);
-    if let Scope::Command(_) = scope {
+    if let Scope::Command(pid) = scope {
+        commands.given = affinity_of(*pid).unwrap_or_default();
         // It is still a copy of rperf.
         commands.unread.clear();
     }
@@ -94,14 +98,13 @@ impl Commands {
         }
     }
 
-    fn request_reads(&mut self, session: &mut Session) {
+    fn request_reads(&mut self) {
         self.unread.retain(|started| self.lives.is_current(started));
         let old_enough = kernel::now().saturating_sub(LEAST_AGE_NS);
         for _ in 0..READS_A_POLL {
             let Some(started) = self.unread.pop_front_if(|it| it.time <= old_enough) else { break };
             if let Some(cpus) = started.was_bound.then(|| affinity_of(started.pid)).flatten() {
                 self.bound_to = self.bound_to.iter().chain(cpus.iter()).copied().collect();
-                session.target.given_cpus = Some(self.bound_to.clone());
             }
             if self.reader.try_send((started.pid, started.program.clone())).is_err() {
                 return self.unread.push_front(started);
@@ -131,7 +134,7 @@ impl Source for Commands {
         }
         if Instant::now() >= self.next_poll {
             self.next_poll = Instant::now() + POLL_EVERY;
-            self.request_reads(session);
+            self.request_reads();
         }
     }
 }
@@ -146,7 +149,10 @@ impl TraceSource for Commands {
         }
         let (lives, dropped) = (self.lives.take(), std::mem::take(&mut self.lives.dropped));
         self.lives.retain_running(exists);
+        let is_bound = !self.given.is_empty() && !self.bound_to.is_empty();
+        let given = if is_bound { &self.bound_to } else { &self.given }.to_vec();
         Ok(Box::new(move |builder| {
+            builder.trace.machine.offered_cpus = given;
             let window = builder.trace.schedule.window.clone();
             let process = |Life { pid, parent_tid, span, program }| {
                 let (start, end) = (span.start.max(window.start), span.end.min(window.end));

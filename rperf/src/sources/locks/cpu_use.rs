@@ -1,15 +1,12 @@
 //! What became of the CPUs that the target may run on. A wait costs only the cores it leaves idle.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use procfs::{CurrentSI, KernelStats};
-use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::cpu_time::{CpuController, Quota};
-use crate::kernel::id_list::online_cpus;
+use crate::kernel::cpu_time::{CpuTotals, Quotas};
+use crate::kernel::id_list::IdList;
+use crate::kernel::process::affinity_of;
 use crate::targets::Target;
 
 /// A command may first choose its CPUs or its cgroup.
@@ -28,19 +25,11 @@ pub struct CpuUse {
     pub throttled_ns: Option<u64>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct CpuTimes {
-    idle_ms: u64,
-    steal_ms: u64,
-}
-
 pub struct CpuMeter {
-    controller: Option<CpuController>,
-    allowed: BTreeSet<u32>,
+    allowed: Vec<u32>,
     /// At the start of the period.
-    times: BTreeMap<u32, CpuTimes>,
-    /// With how long each had throttled when it was last read.
-    quotas: Vec<(Quota, u64)>,
+    totals: CpuTotals,
+    quotas: Quotas,
     next_look: Instant,
 }
 
@@ -58,9 +47,9 @@ impl CpuUse {
 
 impl CpuMeter {
     pub fn start(target: &Target) -> Self {
-        let (allowed, quotas) = Default::default();
-        let (controller, next_look) = (CpuController::find(), Instant::now() + FIRST_LOOK_AFTER);
-        let mut meter = Self { controller, allowed, times: cpu_times(), quotas, next_look };
+        let (totals, quotas) = (CpuTotals::read(), Quotas::none_yet());
+        let next_look = Instant::now() + FIRST_LOOK_AFTER;
+        let mut meter = Self { allowed: Vec::new(), totals, quotas, next_look };
         meter.look(target);
         meter
     }
@@ -75,53 +64,31 @@ impl CpuMeter {
     fn look(&mut self, target: &Target) {
         let threads = target.scope.threads();
         let some = threads.iter().step_by(threads.len().div_ceil(MOST_THREADS).max(1));
-        let masks: Vec<_> =
-            some.filter_map(|tid| sched_getaffinity(Pid::from_raw(*tid as i32)).ok()).collect();
-        if !masks.is_empty() {
-            let is_allowed = |cpu: &u32| {
-                masks
-                    .iter()
-                    .any(|mask| (*cpu as usize) < CpuSet::MAX_CPU && mask.is_set(*cpu as usize))
-            };
-            self.allowed = target.cpus.iter().copied().filter(is_allowed).collect();
+        let cpus =
+            IdList::from_iter(some.filter_map(|tid| affinity_of(*tid)).flat_map(|it| it.to_vec()));
+        if !cpus.is_empty() {
+            self.allowed = target.cpus.iter().copied().filter(|cpu| cpus.contains(cpu)).collect();
         }
-        let quotas = self.controller.iter().zip(threads.last());
-        for quota in quotas.flat_map(|(controller, tid)| controller.quotas_of(*tid)) {
-            if self.quotas.iter().all(|(known, _)| known.cgroup != quota.cgroup) {
-                self.quotas.extend(quota.throttled_ns().map(|ns| (quota, ns)));
-            }
-        }
+        threads.last().into_iter().for_each(|tid| drop(self.quotas.find(*tid)));
     }
 
     /// Of the `period` that has just ended.
     pub fn take(&mut self, period: Duration) -> Option<CpuUse> {
-        let before = std::mem::replace(&mut self.times, cpu_times());
-        let mut sum = CpuUse::default();
-        for cpu in &self.allowed {
-            let (before, after) = (before.get(cpu)?, self.times.get(cpu)?);
-            sum.total_ns += period.as_nanos() as u64;
-            sum.idle_ns += after.idle_ms.saturating_sub(before.idle_ms) * 1_000_000;
-            sum.steal_ns += after.steal_ms.saturating_sub(before.steal_ms) * 1_000_000;
-        }
-        // The kernel counts in ticks.
-        sum.idle_ns = sum.idle_ns.min(sum.total_ns);
-        self.quotas.retain_mut(|(quota, before)| {
-            let Some(now) = quota.throttled_ns() else { return false };
-            let throttled_ns = now.saturating_sub(std::mem::replace(before, now));
-            sum.throttled_ns = sum.throttled_ns.max(Some(throttled_ns));
-            true
+        let unused = self.totals.advance(&self.allowed)?;
+        let total_ns = self.allowed.len() as u64 * period.as_nanos() as u64;
+        let mut throttled_ns = None;
+        self.quotas.known.retain_mut(|quota| {
+            let ns = quota.newly_throttled_ns();
+            throttled_ns = throttled_ns.max(ns);
+            ns.is_some()
         });
-        (sum.total_ns > 0).then_some(sum)
+        // The kernel counts in ticks.
+        let idle_ns = unused.idle_ns.min(total_ns);
+        (total_ns > 0).then_some(CpuUse {
+            total_ns,
+            idle_ns,
+            steal_ns: unused.steal_ns,
+            throttled_ns,
+        })
     }
-}
-
-fn cpu_times() -> BTreeMap<u32, CpuTimes> {
-    let (Ok(stats), Ok(online)) = (KernelStats::current(), online_cpus()) else {
-        return BTreeMap::new();
-    };
-    let times = stats.cpu_time.iter().map(|time| CpuTimes {
-        idle_ms: time.idle_ms() + time.iowait_ms().unwrap_or(0),
-        steal_ms: time.steal_ms().unwrap_or(0),
-    });
-    online.iter().copied().zip(times).collect()
 }
