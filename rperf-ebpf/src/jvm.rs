@@ -44,7 +44,7 @@ pub fn translate(call: &mut FutexCall, is_wait: bool) -> bool {
 }
 
 #[inline(always)]
-fn layout_of(pid: u32) -> Option<&'static JvmLayout> {
+pub fn layout_of(pid: u32) -> Option<&'static JvmLayout> {
     let slots = (0..JVM_PROBES).filter_map(|step| JVMS.get(pid.wrapping_add(step) % JVM_SLOTS));
     let slot = slots
         .take_while(|slot| slot.pid.get() != 0)
@@ -56,7 +56,7 @@ fn layout_of(pid: u32) -> Option<&'static JvmLayout> {
 /// Whether this is the wait of a condition variable. On its way to a lock, a thread may also stop
 /// at a safepoint, whose futex all threads share.
 #[inline(always)]
-fn is_parking(call: &FutexCall) -> bool {
+pub fn is_parking(call: &FutexCall) -> bool {
     let operation = call.kind >> kind::COMMAND_SHIFT;
     operation == command::WAIT_BITSET
         // Before glibc 2.33, without a timeout. A safepoint's futex never holds zero while it is awaited.
@@ -65,7 +65,7 @@ fn is_parking(call: &FutexCall) -> bool {
 }
 
 #[inline(never)]
-fn replace_by_lock(layout: &JvmLayout, call: &mut FutexCall) -> bool {
+pub fn replace_by_lock(layout: &JvmLayout, call: &mut FutexCall) -> bool {
     let thread_pointer = pointer(task::current(), setting!(SETTINGS.layout.task_thread_pointer));
     let thread = user_word(thread_pointer.wrapping_add(layout.thread_pointer_thread));
     layout.awaited(thread, user_word).map(|lock| *call = lock).is_some()

@@ -1,6 +1,7 @@
 //! The probes on locks.
 
 mod acquisition;
+pub mod awaited;
 mod burn;
 mod contention;
 mod embedded;

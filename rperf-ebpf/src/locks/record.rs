@@ -125,8 +125,9 @@ pub fn wait<const IS_KERNELS: bool>(
     let hot = &probe.cpu.locks.hot[core::hint::black_box(probe.generation as usize) & 1];
     let place = (hot.keys.iter().zip(1..))
         .fold(0, |place, (key, n)| place | (n * is_zero(key.get() ^ subject.key)));
-    if let Some(tally) = hot.tallies.get(place.wrapping_sub(1) as usize).filter(|_| probe.is_alone)
-    {
+    // Or the compiler may fold the subtraction into the address, which older verifiers refuse.
+    let index = core::hint::black_box(place.wrapping_sub(1)) as usize;
+    if let Some(tally) = hot.tallies.get(index).filter(|_| probe.is_alone) {
         count::<true>(tally, ended);
         return true;
     }

@@ -49,8 +49,9 @@ const FEW_INSTANTS: u64 = 100;
 pub fn why(trace: &Trace) -> Report {
     let subjects = Subjects { trace };
     let subject = subjects.whole();
-    let Attachments { counters, lock, c2c } = trace.attachments.clone();
-    let mut report = Report { counters, lock, c2c, ..analyse(trace, &subject) };
+    let Attachments { counters, c2c, .. } = trace.attachments.clone();
+    let mut report =
+        Report { counters, lock: locks::report(trace), c2c, ..analyse(trace, &subject) };
     if report.instants < FEW_INSTANTS {
         let short =
             "the run was too short for more than a rough budget; measure for a second or more";

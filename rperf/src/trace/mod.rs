@@ -12,6 +12,8 @@ mod resources;
 pub mod schedule;
 mod tasks;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::code::*;
@@ -44,9 +46,13 @@ pub struct Trace {
     /// Whether the samples have stacks, and so cover the time in the kernel too.
     pub has_stacks: bool,
     pub resources: Vec<Resource>,
+    pub lock_instances: Vec<LockInstance>,
     pub sites: Vec<CodeSite>,
     pub functions: Vec<String>,
     pub tasks: Vec<Task>,
+    /// The sites at which a thread was inside a task's poll, where a wait or a long run holds up
+    /// other tasks.
+    pub polling_sites: BTreeSet<SiteId>,
     /// Those of the target, in order of their start.
     pub processes: Vec<Process>,
     pub requests: Requests,

@@ -25,6 +25,32 @@ pub struct Resource {
     pub type_name: String,
 }
 
+/// The `type_name` of a lock of `flock` or `fcntl`.
+pub const FILE_LOCK: &str = "file lock";
+
+/// One lock or other futex of user space's. A resource that is a class has several.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LockInstance {
+    pub resource: ResourceId,
+    /// As in the points of its waits.
+    pub queue: u64,
+    /// Its own, such as `buckets[17].lock`.
+    pub name: String,
+    pub pid: Option<u32>,
+    pub address: Option<u64>,
+    /// Only if it records its owner, and threads seemed stuck on it.
+    pub owners: Vec<Owner>,
+}
+
+/// The thread that held a lock when that was last read for the sake of `waiter`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Owner {
+    pub waiter: u32,
+    pub tid: u32,
+    pub read_at: u64,
+}
+
 /// What is known of a wait before its behaviour is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Primitive {

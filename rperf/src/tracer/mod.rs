@@ -50,7 +50,7 @@ impl Options {
     pub fn everything() -> Self {
         Self {
             stacks: true,
-            locks: Some(locks::Options::default()),
+            locks: Some(locks::Options { system_calls: false, ..Default::default() }),
             cache_lines: true,
             sockets: Some(Default::default()),
             holdings: Some(Default::default()),

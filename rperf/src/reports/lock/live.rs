@@ -1,6 +1,5 @@
 //! The lock source, with the analysis that turns its totals into reports on the naming thread.
 
-use std::cell::OnceCell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,8 +16,6 @@ pub struct LiveLocks {
     /// Locked only on the naming thread. Each job that is waiting or running there holds it too.
     analysis: Arc<Mutex<Analysis>>,
     options: Options,
-    /// Known once the command has started.
-    blind_spot: OnceCell<Option<String>>,
 }
 
 impl LiveLocks {
@@ -28,7 +25,6 @@ impl LiveLocks {
             source: Locks::open(session, options.clone())?,
             analysis: Mutex::new(Analysis::new(options.clone())).into(),
             options,
-            blind_spot: OnceCell::new(),
         })
     }
 
@@ -42,8 +38,7 @@ impl LiveLocks {
         let taken = self.source.take(&mut recorder.session, period).await;
         let mut header = recorder.header(SCHEMA, period);
         taken.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
-        let blind_spot = self.blind_spot.get().into_iter().flatten();
-        taken.warnings.iter().chain(blind_spot).for_each(|warning| header.warn(warning));
+        taken.warnings.iter().for_each(|warning| header.warn(warning));
         if ["waits_lock_table_full", "acquisitions"]
             .iter()
             .any(|cause| header.lost.contains_key(*cause))
@@ -91,10 +86,6 @@ impl Source for LiveLocks {
 
     fn drain(&mut self, session: &mut Session) {
         self.source.drain(session);
-        let scope = &session.target.scope;
-        if self.source.measured.user && !matches!(scope, targets::Scope::System) {
-            self.blind_spot.get_or_init(|| blind_spots::of_32_bit_programs(&scope.processes()));
-        }
         let is_naming = Arc::strong_count(&self.analysis) > 1;
         if !is_naming && self.source.totals.is_full() {
             let (totals, measured) = (self.source.take_totals(session), self.source.measured);

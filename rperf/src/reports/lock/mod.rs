@@ -1,9 +1,10 @@
 //! `rperf lock`: what threads wait for, and who made them wait.
 
-mod analyse;
+pub mod analyse;
 mod cost;
 mod findings;
 pub mod flags;
+pub mod identity;
 pub mod live;
 pub mod name;
 mod output;

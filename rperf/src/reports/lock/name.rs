@@ -5,7 +5,6 @@ use crate::runtimes::kernel;
 use crate::runtimes::native::library::{is_lock_type, is_private_field};
 use crate::runtimes::native::sites;
 use crate::schema::Site;
-use crate::sources::locks::totals::Futex;
 use crate::symbols::{Symbols, Variable};
 
 /// A symbol without a type that is no larger than this is taken to be the lock itself.
@@ -25,6 +24,11 @@ pub fn after_function(taker: Option<&Site>, kind: &str) -> String {
         Some(function) => format!("{function}()"),
         None => format!("(unnamed {kind})"),
     }
+}
+
+/// Whether a runtime has only called a lock after one of the functions that take it.
+pub fn is_after_function(name: &str) -> bool {
+    name.contains("()")
 }
 
 /// The way into a variable stops at the lock, since what is inside that is the library's.
@@ -47,9 +51,8 @@ pub fn after_variable(variable: &Variable) -> String {
 }
 
 /// The type and field of a lock on the heap or on a stack, such as `Cache.guard`.
-pub fn after_type(futex: &Futex, symbols: &mut Symbols) -> Option<String> {
-    let stack = &futex.waiter.stack;
-    let object = if futex.used_as.is_parker {
+pub fn after_type(stack: &[Code], is_parker: bool, symbols: &mut Symbols) -> Option<String> {
+    let object = if is_parker {
         // The futex is the thread's, and the lock is what the program passed to the library.
         let is_programs =
             |code: &Code| !symbols.stack_frames(&[*code]).iter().all(sites::is_locking_library);

@@ -1,8 +1,5 @@
 //! The waits and holds that the probes cannot see.
 
-use std::fs::File;
-use std::io::Read;
-
 use crate::kernel::btf::Btf;
 
 pub const SILENT_SPINLOCKS: &str = "this virtual machine has no paravirtual spinlocks, so its spinlocks emit no events \
@@ -10,18 +7,6 @@ pub const SILENT_SPINLOCKS: &str = "this virtual machine has no paravirtual spin
 
 pub const SHARED_LOCK: &str = "a lock is in shared memory; if a process outside the target held it, the next \
     holder inside has the blame, so name all of its processes with -p or -G";
-
-/// The system call tracepoints skip their calls.
-pub fn of_32_bit_programs(pids: &[u32]) -> Option<String> {
-    let is_32_bit = |pid: &&u32| {
-        let mut start = [0; 5];
-        let read =
-            File::open(format!("/proc/{pid}/exe")).and_then(|mut file| file.read_exact(&mut start));
-        read.is_ok() && &start == b"\x7fELF\x01"
-    };
-    let pid = pids.iter().find(is_32_bit)?;
-    Some(format!("process {pid} is a 32-bit program, so its user-space locks are not seen"))
-}
 
 /// Under a hypervisor without paravirtual spinlocks, an x86 kernel spins in a plain loop that has
 /// no tracepoints.

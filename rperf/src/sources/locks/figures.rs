@@ -11,11 +11,11 @@ pub struct Figures {
     pub contended: u64,
     pub wait_ns: Times,
     /// Of `contended`: ended without the lock, by a signal or an error.
-    pub failed: u64,
+    pub failed: Option<u64>,
     /// Of `contended`: futex waits that reached their time limit.
     pub timed_out: u64,
     /// Of `contended`: futex waits that never slept, because the lock had changed meanwhile.
-    pub returned_at_once: u64,
+    pub returned_at_once: Option<u64>,
     /// Waits that had not ended. They are in neither `contended` nor `wait_ns`.
     pub open: Open,
     /// The part of the total wait that was spent spinning, and what the CPU did meanwhile.
@@ -81,9 +81,9 @@ impl Figures {
         };
         self.add_times(other.contended, other.wait_ns);
         self.histogram.merge(&other.histogram);
-        sum(&mut self.failed, other.failed);
+        known(&mut self.failed, other.failed);
         sum(&mut self.timed_out, other.timed_out);
-        sum(&mut self.returned_at_once, other.returned_at_once);
+        known(&mut self.returned_at_once, other.returned_at_once);
         sum(&mut self.open.count, other.open.count);
         sum(&mut self.open.wait_ns, other.open.wait_ns);
         known(&mut self.acquired, other.acquired);

@@ -9,7 +9,7 @@ use super::aliases::Aliases;
 use super::classified::{Classified, Waiter};
 use super::parkers::Parkers;
 use super::totals::{Futex, Identity, Role, StackSample, ThreadStack, Totals, Weight};
-use super::turns::Turns;
+use super::turns::{Turns, WakeCall};
 use crate::probes::Ring;
 use crate::process::LATEST;
 use crate::process::comm::comm_words;
@@ -71,15 +71,13 @@ impl Futexes {
                 _ => {}
             }
             if raw.role == role::HOLDER {
-                match classified.get(raw.lock) {
-                    Some(known) if known.futex.used_as.is_parker => {
+                if let Some(known) = classified.get(raw.lock) {
+                    let wake = WakeCall { wakes_several: call.value > 1, awake_ns: raw.awake_ns };
+                    let wakers_own = classified.get(raw.last_lock);
+                    turns.add_wake(known, wakers_own, &sample, wake, &session.processes);
+                    if known.futex.used_as.is_parker {
                         return parkers.add_waker(known, sample, time, &session.processes, totals);
                     }
-                    Some(known) => {
-                        let wakers_own = classified.get(raw.last_lock);
-                        turns.add_wake(known, wakers_own, &sample, raw, &session.processes);
-                    }
-                    None => {}
                 }
                 return totals.add_stack(raw.lock, Role::Holder, &sample);
             }
@@ -87,6 +85,7 @@ impl Futexes {
             match classified.learn(&waiter, session, totals) {
                 _ if raw.role == role::INTRODUCTION => {}
                 known if known.futex.used_as.is_parker => {
+                    turns.add_wait(known, &sample, raw.awake_ns, &session.processes);
                     parkers.add_waiter(known, &sample, time, totals);
                 }
                 known => {

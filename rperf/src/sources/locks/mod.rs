@@ -15,7 +15,7 @@ mod parkers;
 mod postgres;
 mod programs;
 mod settings;
-mod sleepers;
+pub mod sleepers;
 mod spin_counters;
 mod tables;
 pub mod totals;
@@ -101,7 +101,10 @@ impl Locks {
             "--acquired needs fentry and fexit, and has nothing to show",
             &mut warnings,
         );
-        let user = wants_user.then(|| {
+        if wants_user && !options.system_calls {
+            futexes::read_program(session);
+        }
+        let user = (wants_user && options.system_calls).then(|| {
             session.follow_processes()?;
             futexes::read_program(session);
             let tracepoints = programs::attach_user(session.probes()?, cpus[0])?;
@@ -129,8 +132,7 @@ impl Locks {
         };
         Ok(Self {
             totals: Totals::new(options.by_thread),
-            goroutines: measured
-                .user
+            goroutines: (measured.user || wants_user && !options.system_calls)
                 .then(|| Goroutines::open(&mut probes.ebpf, options.clone()))
                 .transpose()?,
             options,
@@ -254,14 +256,17 @@ impl Source for Locks {
     fn due(&self) -> Due<'_> {
         let due =
             if self.tables.has_retired() { Instant::now() + GRACE } else { self.next_harvest };
-        match self.futexes.as_ref().zip(self.goroutines.as_ref()) {
-            Some((futexes, goroutines)) => Box::pin(async move {
+        match (&self.futexes, &self.goroutines) {
+            (Some(futexes), Some(goroutines)) => Box::pin(async move {
                 tokio::select! {
                     _ = timeout_at(due, futexes.ring.wanted()) => {}
                     () = goroutines.due() => {}
                 }
             }),
-            None => Box::pin(sleep_until(due)),
+            (_, Some(goroutines)) => {
+                Box::pin(async move { drop(timeout_at(due, goroutines.due()).await) })
+            }
+            _ => Box::pin(sleep_until(due)),
         }
     }
 

@@ -123,7 +123,8 @@ impl Examiner<'_> {
         let has_failed = |wait: &&OpenWait| {
             let mut subtotals = self.totals.lock(wait.identity).subtotals.values();
             // PostgreSQL's own timers interrupt its waits, which then go on.
-            wait.identity.kind & kind::POSTGRES == 0 && subtotals.any(|it| it.counted.failed > 0)
+            wait.identity.kind & kind::POSTGRES == 0
+                && subtotals.any(|it| it.counted.failed > Some(0))
         };
         let waits = self.stuck.iter().map(|stuck| &stuck.wait);
         let killed: FxHashSet<_> = waits.filter(has_failed).map(|wait| wait.pid).collect();

@@ -10,6 +10,9 @@ pub struct Options {
     pub kernel: bool,
     /// By default, user-space locks are watched in a named target but not in the whole system.
     pub user: Option<bool>,
+    /// Probe the system calls that user-space locks wait in, which slows every call of every
+    /// process. Without that, only Go's are counted here, and the scheduler's probes see the rest.
+    pub system_calls: bool,
     pub holders: bool,
     pub by_thread: bool,
     pub by_cgroup: bool,
@@ -29,6 +32,7 @@ impl Default for Options {
         Self {
             kernel: true,
             user: None,
+            system_calls: true,
             holders: true,
             by_thread: false,
             by_cgroup: false,

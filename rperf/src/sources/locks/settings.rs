@@ -43,15 +43,17 @@ impl Configure for Options {
         config.set_length("WAITS", WAIT_SLOTS);
         config.set_length("QUEUES", QUEUE_SLOTS);
         if self.wants_user(target) {
+            goroutines::configure(config, btf)?;
+            config.set_length("BACKENDS", postgres::BACKEND_SLOTS);
+        }
+        if self.wants_user(target) && self.system_calls {
             let mebibytes = 4 * (target.cpus.len() as u32 / 8).clamp(1, 4).next_power_of_two();
             config.set_length("FUTEX_SAMPLES", mebibytes << 20);
-            goroutines::configure(config, btf)?;
             config.set_length("KNOWN", KNOWN_SLOTS);
             config.set_length("JAVA_PARKED", rperf_common::jvm::PARKED_SLOTS);
             config.set_length("ALIASES", ALIAS_SLOTS);
             config.set_length("WAKEUPS", WAKEUP_SLOTS);
             config.set_length("REQUEUES", REQUEUE_SLOTS);
-            config.set_length("BACKENDS", postgres::BACKEND_SLOTS);
         }
         Ok(())
     }

@@ -209,9 +209,9 @@ fn figures(tally: &Tally) -> (Figures, u64) {
             max: tally.longest_ns.get(),
             ..Times::default()
         },
-        failed: tally.failed.get(),
+        failed: Some(tally.failed.get()),
         timed_out: tally.timed_out.get(),
-        returned_at_once: tally.at_once.get(),
+        returned_at_once: Some(tally.at_once.get()),
         spin_ns: Some(tally.spin_ns.get()),
         spin_cycles: Some(tally.burnt[0].get()),
         spin_instructions: Some(tally.burnt[1].get()),

@@ -89,6 +89,8 @@ pub struct Futex {
     pub value: u32,
     /// No stack was seen, only the function that made the system call.
     pub is_guess: bool,
+    /// Why it is taken for a lock, if its primitive is none.
+    pub evidence: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -151,7 +153,7 @@ impl ThreadStack {
 
 impl Futex {
     pub fn new(used_as: Use, data: Data, waiter: ThreadStack) -> Self {
-        Self { used_as, data, waiter, name: None, value: 0, is_guess: false }
+        Self { used_as, data, waiter, name: None, value: 0, is_guess: false, evidence: None }
     }
 }
 

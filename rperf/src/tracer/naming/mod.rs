@@ -54,7 +54,7 @@ pub fn trace(
         frames.entry(stack.clone()).or_insert_with(|| (Frames::of(stack, symbols), 0)).1 += count;
     }
     let mut sites = Sites::new(frames.values().map(|(frames, count)| (frames, *count)));
-    let mut resources = Resources::new(others.lock);
+    let mut resources = Resources::new(&schedule, samples, |stack| &frames[stack].0, symbols);
     let comms =
         FxHashMap::from_iter(schedule.threads.iter().map(|(tid, thread)| (*tid, thread.comm)));
     let comm = |tid: u32| comms.get(&tid).copied().filter(|comm| *comm != [0; 2]);
@@ -63,7 +63,7 @@ pub fn trace(
     let schedule = schedule.map_points(|tid, point| {
         *points.entry((Arc::as_ptr(point), comm(tid))).or_insert_with(|| {
             let frames = &frames[&point.stack].0;
-            let (resource, queue) = resources.of_sleep(point, frames, symbols);
+            let (resource, queue) = resources.of_sleep(point, frames);
             let keeps_kernel = matches!(point.awaited, Awaited::Kernel);
             WaitPoint {
                 resource,
@@ -85,7 +85,7 @@ pub fn trace(
                     CpuState::Calling(resources.of_row(row)),
                 );
             }
-            let state = state((sample.pid, doing), frames, &mut resources, symbols);
+            let state = state(doing, frames, &mut resources, symbols);
             (sites.intern(frames, state == CpuState::Shootdown, comm(tid).map(thread_name)), state)
         });
         Sample {
@@ -115,15 +115,16 @@ pub fn trace(
     let mut builder = Builder { trace, symbols, sites, resources };
     additions.into_iter().for_each(|add| add(&mut builder));
     let Builder { trace, sites, resources, .. } = builder;
-    Trace { resources: resources.all, sites: sites.all, functions: sites.functions, ..trace }
+    Trace {
+        resources: resources.all,
+        lock_instances: resources.instances,
+        sites: sites.all,
+        functions: sites.functions,
+        ..trace
+    }
 }
 
-fn state(
-    (pid, doing): (u32, &Doing),
-    frames: &Frames,
-    resources: &mut Resources,
-    symbols: &Symbols,
-) -> CpuState {
+fn state(doing: &Doing, frames: &Frames, resources: &mut Resources, symbols: &Symbols) -> CpuState {
     let function = frames.site_function();
     if let Some(id) = resources.of_activity(doing.activity, function) {
         return if frames.kernel.is_empty() {
@@ -137,8 +138,7 @@ fn state(
         _ if doing.activity == Activity::Collector => CpuState::Collecting,
         _ if doing.activity == Activity::Compiler => CpuState::Compiling,
         (Instruction::Futex(word), _) => {
-            let resource = resources.of_word(word).or_else(|| resources.of_listed(pid, word));
-            resource.map_or(CpuState::Switching, CpuState::Calling)
+            resources.of_word(word).map_or(CpuState::Switching, CpuState::Calling)
         }
         (Instruction::Yielding(role), _) => {
             CpuState::Spinning(resources.of_spin(*role, None, None, function))

@@ -1,86 +1,231 @@
-//! Names what threads wait on. A lock has the name that the lock report gives it.
+//! Gives each thing that threads wait on an identity and a name, from the waits themselves.
+
+use std::sync::Arc;
 
 use rperf_common::key::key_of;
+use rperf_common::lock::kind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::{self, Asleep};
 use super::sites::Frames;
 use crate::decode::spin::Role;
-use crate::process::Data;
+use crate::process::{Data, Stack};
 use crate::reports::lock;
-use crate::reports::lock::name::after_variable;
+use crate::reports::lock::identity::{self, Access, Identity, Instance, Sighting};
+use crate::reports::lock::report::class_of;
 use crate::reports::why::report::PAUSES;
 use crate::runtimes::Activity;
-use crate::runtimes::native::waits::{Class, IdleKind, Use};
-use crate::sources::scheduler::sleeps::{Awaited, SleepPoint};
+use crate::runtimes::native::waits::{Class, IdleKind, LockType, Use, classify};
+use crate::sources::profile::{Instruction, Samples};
+use crate::sources::scheduler::sleeps::{Awaited, Object, SleepPoint};
 use crate::symbols::{Symbols, Variable};
-use crate::trace::{Primitive, Resource, ResourceId};
+use crate::trace::schedule::Schedule;
+use crate::trace::{FILE_LOCK, LockInstance, Primitive, Resource, ResourceId};
+
+const SPINLOCK: Use = Use { class: Class::Lock(LockType::Spin), ..Use::UNKNOWN };
 
 #[derive(Default)]
 pub struct Resources {
     pub all: Vec<Resource>,
-    ids: FxHashMap<Resource, ResourceId>,
+    pub instances: Vec<LockInstance>,
+    ids: FxHashMap<(identity::Class, Primitive, String), ResourceId>,
+    by_key: FxHashMap<Key, ResourceId>,
     /// By [`word_of`].
     by_word: FxHashMap<u64, ResourceId>,
     /// The addresses of those, for cache lines to be matched with.
     pub addresses: Vec<(u64, ResourceId)>,
-    /// The lock report's names and types, by process and address.
-    by_address: FxHashMap<(u32, u64), (String, String)>,
-    /// The same by a waiter's function, for a lock whose waiters each sleep on a word of their own.
-    by_function: FxHashMap<String, (String, String)>,
-    /// The functions in which a queue's takers wake each other, which would look like taking turns.
-    relays: FxHashSet<String>,
+    /// The lock that each function has waited for longest, and for how long. A runtime that spins
+    /// for one of its locks does not tell for which.
+    taken_in: FxHashMap<String, (u64, ResourceId)>,
+}
+
+/// What sets one instance apart from the others.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    word: u64,
+    primitive: Primitive,
+    /// Where the word does not tell what a thread waits for: it is the thread's own, or is a
+    /// condition variable, which may serve several conditions.
+    function: Option<String>,
+}
+
+/// The instances that a period's waits and samples show, before they have identities.
+#[derive(Default)]
+struct Census {
+    indexes: FxHashMap<Key, usize>,
+    /// With a process that has each, and where.
+    keys: Vec<(Key, u32, Data)>,
+    instances: Vec<Instance>,
 }
 
 /// A condition variable or an rwlock has two futexes side by side.
-fn word_of(data: &Data) -> u64 {
+pub fn word_of(data: &Data) -> u64 {
     match data.shared {
         Some(shared) => key_of(key_of(shared.device, shared.inode), shared.offset >> 3),
         None => key_of(data.space.0, data.address >> 3),
     }
 }
 
-/// The function that an idle row waits in, if most of its wake-ups come from the same line.
-fn relayed_in(row: &lock::report::Lock) -> Option<&String> {
-    let site = &row.waiters.first()?.site;
-    let (same, others): (Vec<_>, Vec<_>) = row.holders.iter().partition(|waker| {
-        site.source.is_some()
-            && (&waker.site.function, &waker.site.source) == (&site.function, &site.source)
-    });
-    let total =
-        |wakers: Vec<&lock::report::Blame>| wakers.iter().map(|it| it.wait_ns.total).sum::<u64>();
-    site.function.as_ref().filter(|_| total(same) > total(others))
+fn primitive_of(class: Class) -> Primitive {
+    match class {
+        Class::Lock(_) => Primitive::Lock,
+        Class::Idle(IdleKind::Semaphore) => Primitive::Semaphore,
+        Class::Idle(IdleKind::Barrier) => Primitive::Barrier,
+        Class::Idle(IdleKind::Pool) => Primitive::Pool,
+        Class::Idle(IdleKind::Join) => Primitive::Join,
+        _ => Primitive::Signal,
+    }
+}
+
+fn is_runtimes_own(activity: Activity) -> bool {
+    !matches!(activity, Activity::Program | Activity::Lock)
+}
+
+impl Key {
+    fn of(data: &Data, used_as: Use, frames: &Frames) -> Self {
+        let is_ambiguous = used_as.is_parker || used_as.class == Class::Idle(IdleKind::Condvar);
+        let function = is_ambiguous.then(|| frames.site_function().into());
+        Self { word: word_of(data), primitive: primitive_of(used_as.class), function }
+    }
+}
+
+impl Census {
+    fn add(&mut self, key: Key, (pid, data): (u32, &Data), used_as: Use, sighting: Sighting) {
+        let index = *self.indexes.entry(key).or_insert_with_key(|key| {
+            self.keys.push((key.clone(), pid, data.clone()));
+            let data = (!used_as.is_parker).then(|| data.clone());
+            self.instances.push(Instance { data, used_as, sightings: Vec::new() });
+            self.instances.len() - 1
+        });
+        self.instances[index].sightings.push(sighting);
+    }
+
+    /// Adds the locks that were only spun for, or whose futex calls never slept.
+    fn add_samples<'a>(&mut self, samples: &Samples, frames: impl Fn(&Stack) -> &'a Frames) {
+        let slept_on = FxHashSet::from_iter(self.keys.iter().map(|(key, ..)| key.word));
+        let mut seen = FxHashMap::default();
+        let counted = counted(samples.all.iter().map(|it| (&it.doing, it.pid, samples.each_ns)));
+        for (doing, pid, waited_ns) in
+            counted.into_iter().filter(|it| it.0.activity == Activity::Program)
+        {
+            let frames = frames(&doing.stack);
+            let (data, used_as, access) = match &doing.instruction {
+                Instruction::Spinning(Role::Acquire, Some(data)) => {
+                    (data, SPINLOCK, Access::Instruction)
+                }
+                Instruction::Futex(data) => {
+                    (data, classify(&frames.user, kind::FUTEX, 1, None), Access::Unknown)
+                }
+                _ => continue,
+            };
+            let is_lock = used_as.is_lock() && !used_as.is_parker;
+            if is_lock && !slept_on.contains(&word_of(data)) {
+                let used_as = *seen.entry(word_of(data)).or_insert(used_as);
+                let sighting =
+                    Sighting { stack: doing.stack.clone(), access, name: None, waited_ns };
+                self.add(Key::of(data, used_as, frames), (pid, data), used_as, sighting);
+            }
+        }
+    }
+}
+
+/// Each distinct item with a process that has it and its total time, in the order first seen.
+fn counted<'a, T>(items: impl Iterator<Item = (&'a Arc<T>, u32, u64)>) -> Vec<(&'a T, u32, u64)> {
+    let (mut indexes, mut totals) = (FxHashMap::default(), Vec::new());
+    for (item, pid, ns) in items {
+        let index = *indexes.entry(Arc::as_ptr(item)).or_insert(totals.len());
+        if index == totals.len() {
+            totals.push((&**item, pid, 0));
+        }
+        totals[index].2 += ns;
+    }
+    totals
 }
 
 impl Resources {
-    pub fn new(locks: Option<&lock::Report>) -> Self {
-        let mut resources = Self::default();
-        // The worst come first, and so are entered last.
-        for row in locks.iter().flat_map(|report| report.locks.iter().rev()) {
-            let named = (row.name.clone(), row.kind.to_string());
-            for part in row.parts.iter().chain([row]) {
-                if let (Some(pid), Some(address)) = (part.pid, part.address) {
-                    resources.by_address.insert((pid, address.0), named.clone());
-                }
-            }
-            for function in row.waiters.iter().filter_map(|waiter| waiter.site.function.clone()) {
-                resources.by_function.insert(function, named.clone());
+    /// A lock's identity depends on all who waited for it, so all are looked at first.
+    pub fn new<'a>(
+        schedule: &Schedule<Arc<SleepPoint>>,
+        samples: &Samples,
+        frames: impl Fn(&Stack) -> &'a Frames,
+        symbols: &mut Symbols,
+    ) -> Self {
+        let sleeps = schedule.waits.iter().filter_map(|wait| {
+            wait.point.as_ref().map(|point| (point, point.pid, wait.woken - wait.start))
+        });
+        let mut census = Census::default();
+        for (point, pid, waited_ns) in counted(sleeps) {
+            if let Awaited::Futex { data, used_as, name, .. } = &point.awaited
+                && !is_runtimes_own(point.activity)
+            {
+                let frames = frames(&point.stack);
+                let (stack, name) = (point.stack.clone(), name.clone());
+                let sighting = Sighting { stack, access: Access::Futex, name, waited_ns };
+                let used_as = refined(*used_as, frames);
+                census.add(Key::of(data, used_as, frames), (pid, data), used_as, sighting);
             }
         }
-        let idle = locks.iter().flat_map(|report| &report.idle);
-        resources.relays.extend(idle.filter_map(relayed_in).cloned());
+        census.add_samples(samples, &frames);
+
+        let mut resources = Self::default();
+        let identities = identity::identify(&census.instances, symbols);
+        let all = census.keys.into_iter().zip(census.instances).zip(identities);
+        for (((key, pid, data), instance), identity) in all {
+            let id = resources.add_instance((pid, &data), instance.used_as, identity);
+            for sighting in instance.sightings.iter().filter(|_| key.primitive == Primitive::Lock) {
+                let function = frames(&sighting.stack).site_function();
+                let longest = resources.taken_in.entry(function.into()).or_insert((0, id));
+                *longest = (sighting.waited_ns, id).max(*longest);
+            }
+            resources.by_key.insert(key, id);
+        }
         resources
     }
 
+    fn add_instance(
+        &mut self,
+        (pid, data): (u32, &Data),
+        used_as: Use,
+        Identity { class, name }: Identity,
+    ) -> ResourceId {
+        let id = self.identified(class, &name, primitive_of(used_as.class), used_as.class.family());
+        if self.all[id].name != name {
+            self.all[id].name = class_of(&name);
+        }
+        self.remember(data, id);
+        let (address, queue) = ((!used_as.is_parker).then_some(data.address), word_of(data));
+        let pid = Some(pid);
+        self.instances.push(LockInstance {
+            resource: id,
+            queue,
+            name,
+            pid,
+            address,
+            owners: Vec::new(),
+        });
+        id
+    }
+
+    /// For what has no identity but its name.
     pub fn intern(
         &mut self,
         name: impl Into<String>,
         primitive: Primitive,
         type_name: &str,
     ) -> ResourceId {
-        let resource = Resource { name: name.into(), primitive, type_name: type_name.into() };
-        *self.ids.entry(resource).or_insert_with_key(|resource| {
-            self.all.push(resource.clone());
+        let name = name.into();
+        self.identified(identity::Class::Named(name.clone()), &name, primitive, type_name)
+    }
+
+    fn identified(
+        &mut self,
+        class: identity::Class,
+        name: &str,
+        primitive: Primitive,
+        type_name: &str,
+    ) -> ResourceId {
+        *self.ids.entry((class, primitive, type_name.into())).or_insert_with(|| {
+            self.all.push(Resource { name: name.into(), primitive, type_name: type_name.into() });
             self.all.len() - 1
         })
     }
@@ -91,13 +236,24 @@ impl Resources {
         }
     }
 
+    /// A lock that is in no process's memory.
+    fn of_object(&mut self, lock: &Object, lock_type: LockType) -> (ResourceId, u64) {
+        let type_name = if lock_type == LockType::File { FILE_LOCK } else { lock_type.name() };
+        let (resource, queue) = (self.intern(&lock.name, Primitive::Lock, type_name), lock.id);
+        let key = Key {
+            word: key_of(queue, resource as u64),
+            primitive: Primitive::Lock,
+            function: None,
+        };
+        if self.by_key.insert(key, resource).is_none() {
+            let name = lock.name.clone();
+            self.instances.push(LockInstance { resource, queue, name, ..Default::default() });
+        }
+        (resource, queue)
+    }
+
     /// The resource that a thread sleeps on, and its queue.
-    pub fn of_sleep(
-        &mut self,
-        point: &SleepPoint,
-        frames: &Frames,
-        symbols: &Symbols,
-    ) -> (ResourceId, u64) {
+    pub fn of_sleep(&mut self, point: &SleepPoint, frames: &Frames) -> (ResourceId, u64) {
         let (function, process) = (frames.site_function(), u64::from(point.pid));
         match (&point.awaited, point.activity) {
             (_, Activity::Pause) => (self.intern(PAUSES, Primitive::Pause, "pause"), process),
@@ -109,24 +265,19 @@ impl Resources {
                 self.remember(data, id);
                 (id, process)
             }
-            (Awaited::Futex { data, used_as, name }, _) => {
-                let variable =
-                    symbols.variable(data).or_else(|| symbols.futex_object(&point.stack));
-                let id = self.of_futex(
-                    (point.pid, data),
-                    *used_as,
-                    (name.as_deref(), variable),
-                    function,
+            (Awaited::Futex { data, used_as, .. }, _) => {
+                let used_as = refined(*used_as, frames);
+                // A point that no wait of the schedule has is not in the census.
+                let id = self.by_key.get(&Key::of(data, used_as, frames)).copied().unwrap_or_else(
+                    || {
+                        let (class, name) = (used_as.class, format!("{function}()"));
+                        self.intern(name, primitive_of(class), class.family())
+                    },
                 );
-                self.remember(data, id);
                 (id, word_of(data))
             }
-            (Awaited::NamedLock(lock), _) => {
-                (self.intern(&lock.name, Primitive::Lock, "postgres"), lock.id)
-            }
-            (Awaited::FileLock(file), _) => {
-                (self.intern(&file.name, Primitive::Lock, "file lock"), file.id)
-            }
+            (Awaited::NamedLock(lock), _) => self.of_object(lock, LockType::Postgres),
+            (Awaited::FileLock(file), _) => self.of_object(file, LockType::File),
             (Awaited::Semaphore(set), _) => (
                 self.intern(format!("System V semaphore {set}"), Primitive::Semaphore, "semaphore"),
                 *set,
@@ -160,63 +311,16 @@ impl Resources {
     }
 
     pub fn of_row(&mut self, row: &lock::report::Lock) -> ResourceId {
-        self.intern(&row.name, Primitive::Lock, row.kind.split(':').next().unwrap_or_default())
+        self.intern(&row.name, Primitive::Lock, row.kind.family())
     }
 
     pub fn kernel_lock(&mut self, taker: &str) -> ResourceId {
         self.intern(format!("{taker}()"), Primitive::Lock, "kernel lock")
     }
 
-    fn of_futex(
-        &mut self,
-        (pid, data): (u32, &Data),
-        used_as: Use,
-        (runtimes_name, variable): (Option<&str>, Option<Variable>),
-        function: &str,
-    ) -> ResourceId {
-        let primitive = match used_as.class {
-            Class::Lock(_) => Primitive::Lock,
-            Class::Idle(IdleKind::Semaphore) => Primitive::Semaphore,
-            Class::Idle(IdleKind::Barrier) => Primitive::Barrier,
-            Class::Idle(IdleKind::Pool) => Primitive::Pool,
-            Class::Idle(IdleKind::Condvar) if self.relays.contains(function) => Primitive::Pool,
-            Class::Idle(IdleKind::Join) => Primitive::Join,
-            _ => Primitive::Signal,
-        };
-        // One lock is taken in many places, and keeps the name that it got first.
-        let known = self.by_word.get(&word_of(data)).copied();
-        let is_same =
-            |id: &ResourceId| primitive == Primitive::Lock && self.all[*id].primitive == primitive;
-        if let Some(id) = known.filter(|id| !used_as.is_parker && is_same(id)) {
-            return id;
-        }
-        let listed = self.by_address.get(&(pid, data.address)).filter(|_| !used_as.is_parker);
-        let listed = listed.or_else(|| {
-            self.by_function
-                .get(function)
-                .filter(|_| used_as.is_parker && primitive == Primitive::Lock)
-        });
-        let type_name = used_as.class.type_name();
-        let own = runtimes_name.or(used_as.name).map(String::from);
-        let name = own.or(listed.map(|(name, _)| name.clone())).unwrap_or_else(|| match variable {
-            Some(variable) => after_variable(&variable),
-            None => format!("{function}()"),
-        });
-        // Readers and writers wait for one lock.
-        self.intern(name, primitive, type_name.split(':').next().unwrap_or(type_name))
-    }
-
-    /// `None` if nobody was seen asleep on the word.
+    /// `None` if nobody was seen to wait on the word.
     pub fn of_word(&self, data: &Data) -> Option<ResourceId> {
         self.by_word.get(&word_of(data)).copied()
-    }
-
-    /// A lock that was slept on only too briefly for the grid to show it.
-    pub fn of_listed(&mut self, pid: u32, data: &Data) -> Option<ResourceId> {
-        let (name, type_name) = self.by_address.get(&(pid, data.address))?.clone();
-        let id = self.intern(name, Primitive::Lock, type_name.split(':').next()?);
-        self.remember(data, id);
-        Some(id)
     }
 
     pub fn of_spin(
@@ -244,10 +348,18 @@ impl Resources {
         match activity {
             Activity::Pause => Some(self.intern(PAUSES, Primitive::Pause, "pause")),
             Activity::Lock => {
-                let (name, type_name) = self.by_function.get(function)?.clone();
-                Some(self.intern(name, Primitive::Lock, type_name.split(':').next()?))
+                let gil = || self.all.iter().position(|it| it.type_name == LockType::Gil.name());
+                self.taken_in.get(function).map(|(_, id)| *id).or_else(gil)
             }
             _ => None,
         }
+    }
+}
+
+/// Debug info may show an inlined function that tells what a wait is.
+fn refined(used_as: Use, frames: &Frames) -> Use {
+    match used_as {
+        Use::UNKNOWN => Use { is_parker: false, ..classify(&frames.user, kind::FUTEX, 1, None) },
+        known => known,
     }
 }

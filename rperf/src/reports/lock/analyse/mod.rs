@@ -1,17 +1,19 @@
 //! From raw totals of addresses and stacks to a report of names.
 
 mod blocked;
-mod deadlock;
-mod fold;
+pub mod deadlock;
+pub mod fold;
 mod readers;
 mod shares;
 mod symbolise;
 
 use std::cmp::Reverse;
 
+use rperf_common::lock::kind;
 use rustc_hash::FxHashMap;
 
 use self::symbolise::{Symboliser, UnnamedLock};
+use super::identity::{Instance, identify};
 use super::name;
 use super::report::{Grouping, Lock, Report, group};
 use crate::process::{BinaryId, SharedMemory};
@@ -23,9 +25,9 @@ use crate::sources::locks::{BlockedThread, Measured, Options, Period};
 use crate::symbols::Symbols;
 use crate::targets::cgroup;
 
-const MOST_BLOCKED: usize = 1000;
+pub const MOST_BLOCKED: usize = 1000;
 /// Of idle waits, of which a pool has one for each thread.
-const MOST_IDLE_PARTS: usize = 32;
+pub const MOST_IDLE_PARTS: usize = 32;
 
 /// The named parts of the report that is being gathered.
 pub struct Analysis {
@@ -83,14 +85,14 @@ impl Analysis {
         let mut locks: Vec<_> = locks.collect();
 
         locks.sort_by_key(|lock| Reverse(lock.taker.1));
-        let (mut by_location, mut names) = (FxHashMap::default(), FxHashMap::default());
-        for lock in locks {
-            let (location, is_lock) = (location(&lock), matches!(lock.class, Class::Lock(_)));
-            self.has_shared_lock |= is_lock && matches!(location, Location::Shared(_));
-            // Memory that was a mutex may since have become a semaphore.
-            let primitive = lock.futex.as_ref().filter(|_| !lock.class.is_rwlock());
-            let key = (location, primitive.map(|futex| futex.used_as.class));
-            let name: &String = by_location.entry(key).or_insert_with(|| name_of(&lock, symbols));
+        let mut names = FxHashMap::default();
+        let own_names = names_of(&mut locks, symbols);
+        for (lock, name) in locks.into_iter().zip(own_names) {
+            // Memory may be mapped twice in one process, as ZGC's heap is. Only a futex that is
+            // used as a shared one can be held from outside.
+            self.has_shared_lock |= matches!(lock.class, Class::Lock(_))
+                && lock.identity.kind & kind::SHARED != 0
+                && matches!(location(&lock), Location::Shared(_));
             let list = match lock.class {
                 Class::Lock(_) => &mut self.locks,
                 Class::Idle(_) => &mut self.idle,
@@ -154,19 +156,40 @@ fn own_futex(lock: &UnnamedLock) -> Option<&Futex> {
     lock.futex.as_ref().filter(|_| lock.identity.has_address())
 }
 
-fn name_of(lock: &UnnamedLock, symbols: &mut Symbols) -> String {
-    let (taker, kind) = (Some(&lock.taker.0), lock.parts.first().map_or("lock", |part| &part.kind));
-    let own = match &lock.futex {
-        Some(Futex { name: Some(name), .. }) => Some(name.to_string()),
-        Some(futex) => futex.used_as.name.map(String::from).or_else(|| {
-            let global = own_futex(lock).and_then(|futex| symbols.variable(&futex.data));
-            global.map(|it| name::after_variable(&it)).or_else(|| name::after_type(futex, symbols))
-        }),
-        None if lock.identity.is_futex() => None,
-        None => {
-            kernel::lock_name(lock.identity.address, kind, lock.detail, taker, symbols.kernel())
-                .or_else(|| kernel::slab_name(lock.slab_cache.as_deref()?))
+/// The name of each, in order.
+fn names_of(locks: &mut [UnnamedLock], symbols: &mut Symbols) -> Vec<String> {
+    let (mut indexes, mut instances) = (FxHashMap::default(), Vec::<Instance>::new());
+    let mut instance_of = |lock: &mut UnnamedLock| {
+        let used_as = lock.futex.as_ref()?.used_as;
+        // Memory that was a mutex may since have become a semaphore.
+        let key = (location(lock), used_as.class.family());
+        let index = *indexes.entry(key).or_insert(instances.len());
+        if index == instances.len() {
+            let data = own_futex(lock).map(|futex| futex.data.clone());
+            instances.push(Instance { data, used_as, sightings: Vec::new() });
         }
+        instances[index].sightings.append(&mut lock.sightings);
+        Some(index)
     };
+    let indexes = Vec::from_iter(locks.iter_mut().map(&mut instance_of));
+    let identities = identify(&instances, symbols);
+    // A kernel lock's readers and writers get the name of those who waited longest.
+    let mut by_location = FxHashMap::default();
+    let name = |(lock, index): (&UnnamedLock, Option<usize>)| match index {
+        Some(index) => identities[index].name.clone(),
+        None => String::clone(
+            by_location.entry(location(lock)).or_insert_with(|| kernel_name(lock, symbols)),
+        ),
+    };
+    locks.iter().zip(indexes).map(name).collect()
+}
+
+fn kernel_name(lock: &UnnamedLock, symbols: &Symbols) -> String {
+    let (taker, kind) = (Some(&lock.taker.0), lock.parts.first().map_or("lock", |part| &part.kind));
+    let own = || {
+        kernel::lock_name(lock.identity.address, kind, lock.detail, taker, symbols.kernel())
+            .or_else(|| kernel::slab_name(lock.slab_cache.as_deref()?))
+    };
+    let own = if lock.identity.is_futex() { None } else { own() };
     own.unwrap_or_else(|| name::after_function(taker, kind))
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::readers;
 use super::shares::{self, Share};
 use crate::process::comm::thread_name;
+use crate::reports::lock::identity::{Access, Sighting};
 use crate::reports::lock::name;
 use crate::reports::lock::report::{
     Blame, Figures, Kind, Lock, Scope, Thread, Total, merge_blames,
@@ -28,8 +29,9 @@ pub struct UnnamedLock {
     pub slab_cache: Option<String>,
     /// `None` for a kernel lock.
     pub futex: Option<Futex>,
-    /// The site that the lock is called after if it has no name, and how long that site waited.
+    /// The site that a kernel lock is called after if it has no name, and how long that site waited.
     pub taker: (Site, u64),
+    pub sightings: Vec<Sighting>,
     pub parts: Vec<Lock>,
 }
 
@@ -55,7 +57,8 @@ impl Symboliser<'_> {
             let figures = if lock.is_sampled { &subtotal.sampled } else { &subtotal.counted };
             let figures =
                 self.measured_figures(identity, Figures { open: subtotal.open, ..figures.clone() });
-            Lock { figures, ..self.part(identity, class, *who, subtotal.comm) }
+            let evidence = lock.futex.as_ref().and_then(|futex| futex.evidence.clone());
+            Lock { figures, evidence, ..self.part(identity, class, *who, subtotal.comm) }
         };
         let mut parts: Vec<_> = lock.subtotals.iter().map(part).collect();
         parts.retain(|part| !lock.is_sampled || part.figures.lost_time_ns() > 0);
@@ -85,8 +88,9 @@ impl Symboliser<'_> {
         let open_site = lock.open_stack.as_ref().map(|stack| self.site(stack));
         let taker = worst_function(&waiters).unwrap_or((open_site.unwrap_or(first), 0));
         hand_out(&mut parts, waiters, holders);
+        let sightings = sightings(&lock);
         let LockTotals { detail, slab_cache, futex, .. } = lock;
-        UnnamedLock { identity, class, detail, slab_cache, futex, taker, parts }
+        UnnamedLock { identity, class, detail, slab_cache, futex, taker, sightings, parts }
     }
 
     fn part(
@@ -129,7 +133,8 @@ impl Symboliser<'_> {
             spin_cycles: is_burnt.then(|| raw.spin_cycles.unwrap_or(0)),
             spin_instructions: is_burnt.then(|| raw.spin_instructions.unwrap_or(0)),
             // PostgreSQL's own timers interrupt its waits, which then go on.
-            failed: if identity.kind & kind::POSTGRES == 0 { raw.failed } else { 0 },
+            failed: raw.failed.filter(|_| identity.kind & kind::POSTGRES == 0).or(Some(0)),
+            returned_at_once: raw.returned_at_once.or(Some(0)),
             ..raw
         }
     }
@@ -159,6 +164,20 @@ impl Symboliser<'_> {
         self.sites.insert(thread.clone(), site.clone());
         site
     }
+}
+
+/// The stacks that waited for a lock of user space's.
+fn sightings(lock: &LockTotals) -> Vec<Sighting> {
+    let Some(futex) = &lock.futex else { return Vec::new() };
+    let sampled = lock.stacks_in(Role::Waiter).map(|(at, it)| (at, it.exact.ns + it.estimated.ns));
+    let others = lock.open_stack.iter().chain([&futex.waiter]).map(|waiter| (waiter, 0));
+    let sighting = |(waiter, waited_ns): (&ThreadStack, u64)| Sighting {
+        stack: waiter.stack.clone(),
+        access: Access::Futex,
+        name: futex.name.as_deref().map(String::from),
+        waited_ns,
+    };
+    sampled.chain(others).map(sighting).collect()
 }
 
 fn blame(site: Site, tid: Option<u32>, (weight, estimated): Share) -> Blame {

@@ -59,7 +59,8 @@ impl Tally {
             other => other,
         };
         *self.ids.entry((address, tid, label)).or_insert_with_key(|(_, _, label)| {
-            let mut figures = Figures::default();
+            let mut figures =
+                Figures { failed: Some(0), returned_at_once: Some(0), ..Figures::default() };
             if let Label::Name(name) = label {
                 figures.acquired = Some(0);
                 figures.hold_ns = (!HELD_WHILE_SWITCHING.contains(&&**name)).then(Holds::default);
@@ -73,7 +74,7 @@ impl Tally {
     pub fn end(&mut self, wait: Wait, time: u64, has_lock: bool) {
         let (part, ns) = (&mut self.parts[wait.part.0], time.saturating_sub(wait.since));
         part.figures.add_waits(ns, 1);
-        part.figures.failed += u64::from(!has_lock);
+        *part.figures.failed.get_or_insert(0) += u64::from(!has_lock);
         let (count, total) = part.waiters.entry(wait.stack).or_default();
         (*count, *total) = (*count + 1, total.saturating_add(ns));
     }

@@ -120,9 +120,14 @@ impl Kind {
         })
     }
 
+    /// Without the side that readers or writers are on.
+    pub fn family(&self) -> &str {
+        self.as_str().split_once(':').map_or(self.as_str(), |(family, _)| family)
+    }
+
     /// Whether this is `wanted`, or one side of it.
     pub fn is_of(&self, wanted: &Self) -> bool {
-        self == wanted || self.split(':').next() == Some(wanted)
+        self == wanted || self.family() == wanted.as_str()
     }
 }
 

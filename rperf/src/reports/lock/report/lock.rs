@@ -33,6 +33,9 @@ pub struct Lock {
     pub figures: Figures,
     pub waiters: Vec<Blame>,
     pub holders: Vec<Blame>,
+    /// Why it is taken for a lock, if it is built from a primitive that is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
     /// What the row is the sum of, so that a saved report can be grouped in another way.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Lock>,

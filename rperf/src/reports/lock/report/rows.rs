@@ -93,6 +93,7 @@ fn sum(parts: &[Lock]) -> Lock {
         cgroup: common(parts, |part| &part.cgroup).flatten(),
         waiters: merge_blames(parts.iter().flat_map(|part| &part.waiters)),
         holders: merge_blames(parts.iter().flat_map(|part| &part.holders)),
+        evidence: parts.iter().find_map(|part| part.evidence.clone()),
         ..Lock::default()
     };
     parts.iter().for_each(|part| row.figures.add(&part.figures));

@@ -78,7 +78,10 @@ fn facts(row: &Lock, report: &Report) -> Vec<String> {
         let other = if figures.timed_out > 0 { "timing out" } else { "waking up" };
         format!("holders explain {share} of the wait; the rest went on {other}, or on holds that were not seen")
     });
-    [outcomes(figures), spinning(figures, report), holds, unblamed].into_iter().flatten().collect()
+    [row.evidence.clone(), outcomes(figures), spinning(figures, report), holds, unblamed]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn outcomes(figures: &Figures) -> Option<String> {
@@ -87,9 +90,9 @@ fn outcomes(figures: &Figures) -> Option<String> {
         ns => format!("still open after {} in all", duration(ns)),
     };
     let outcomes = [
-        (figures.returned_at_once, "returned at once, without sleeping"),
+        (figures.returned_at_once.unwrap_or(0), "returned at once, without sleeping"),
         (figures.timed_out, "timed out"),
-        (figures.failed, "ended without the lock"),
+        (figures.failed.unwrap_or(0), "ended without the lock"),
         (figures.open.count, open.as_str()),
     ];
     let said = outcomes

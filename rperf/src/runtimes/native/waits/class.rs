@@ -25,6 +25,8 @@ pub enum LockType {
     File,
     /// One of PostgreSQL's, of any weight.
     Postgres,
+    /// Its waiters spin, and never sleep.
+    Spin,
     /// Built by the program from one of these primitives.
     Condvar,
     Semaphore,
@@ -74,6 +76,10 @@ impl Use {
     pub const UNKNOWN: Self =
         Self { class: Class::Unclassified, name: None, owner: OwnerField::None, is_parker: false };
 
+    pub fn is_lock(self) -> bool {
+        matches!(self.class, Class::Lock(_))
+    }
+
     /// Whether a wait at `address` is that of a writer for readers. glibc has a futex for that.
     pub fn awaits_readers(self, address: u64) -> bool {
         (self.class, self.owner) == (Class::Lock(LockType::Write), OwnerField::GlibcRwlock)
@@ -83,8 +89,8 @@ impl Use {
     /// The lock that this is if threads take turns with it. `None` if its use is certain.
     pub fn as_turn(self) -> Option<LockType> {
         match self.class {
-            _ if self.is_parker => None,
             Class::Idle(IdleKind::Condvar) => Some(LockType::Condvar),
+            _ if self.is_parker => None,
             Class::Idle(IdleKind::Semaphore) => Some(LockType::Semaphore),
             Class::Idle(IdleKind::Channel) => Some(LockType::Channel),
             Class::Idle(IdleKind::Parked) | Class::Unclassified => Some(LockType::Futex),
@@ -101,6 +107,11 @@ impl Class {
             Self::Idle(idle) => idle.name(),
             Self::Unclassified => "unclassified",
         }
+    }
+
+    /// The same for an rwlock's readers and writers.
+    pub fn family(self) -> &'static str {
+        if self.is_rwlock() { LockType::RwLock.name() } else { self.type_name() }
     }
 
     pub fn is_rwlock(self) -> bool {
@@ -126,6 +137,7 @@ impl LockType {
             Self::Monitor => "monitor",
             Self::File => "file",
             Self::Postgres => "postgres",
+            Self::Spin => "spinlock",
             Self::Condvar => "condvar",
             Self::Semaphore => "semaphore",
             Self::Channel => "channel",

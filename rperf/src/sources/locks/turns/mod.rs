@@ -1,16 +1,14 @@
-//! Finds the locks that a program has built from condition variables, semaphores or bare futexes.
+//! Gathers the evidence for the locks that a program has built from other primitives.
 
-mod evidence;
 mod polling;
 
 use std::time::{Duration, Instant};
 
-use rperf_common::lock::FutexSample;
 use rustc_hash::FxHashMap;
 
-use self::evidence::{Evidence, Wake, WakeKind};
 use super::classified::Known;
 use super::totals::{Futex, Role, StackSample, Totals};
+use crate::analysis::turns::{Evidence, Verdict, Wake, WakeKind};
 use crate::process::{Code, Processes, SharedMemory, SpaceId, Stack};
 use crate::runtimes::native::handoff::{self, Handoff};
 use crate::runtimes::native::waits::{Class, IdleKind};
@@ -30,6 +28,14 @@ pub struct Turns {
     handoffs: FxHashMap<(Stack, Stack), Handoff>,
     looked: Instant,
     faded: Instant,
+}
+
+/// What the probes tell of a wake beside its stack.
+#[derive(Clone, Copy)]
+pub struct WakeCall {
+    pub wakes_several: bool,
+    /// Since the waker's own last wait.
+    pub awake_ns: u64,
 }
 
 /// Waits that may be for one lock. Each wait is in a group of both kinds.
@@ -80,7 +86,7 @@ impl Turns {
         known: &Known,
         wakers_own: Option<&Known>,
         wake: &StackSample,
-        raw: &FutexSample,
+        call: WakeCall,
         processes: &Processes,
     ) {
         if known.futex.used_as.as_turn().is_none() {
@@ -88,11 +94,8 @@ impl Turns {
         }
         let (waiter, waker) = (&known.futex.waiter.stack, &wake.thread.stack);
         let handoff = self.handoffs.entry((waiter.clone(), waker.clone()));
-        let kind = match handoff.or_insert_with(|| handoff::between(waiter, waker, processes)) {
-            Handoff::Work | Handoff::Barrier | Handoff::Relay => WakeKind::NoRelease,
-            Handoff::InOneFunction if raw.call.value > 1 => WakeKind::Broadcast,
-            Handoff::InOneFunction | Handoff::Unknown => WakeKind::Other,
-        };
+        let handoff = *handoff.or_insert_with(|| handoff::between(waiter, waker, processes));
+        let kind = WakeKind::of(handoff, call.wakes_several);
         // A holder may wait for other things meanwhile.
         let mut site_of = |it: &Known| self.site_of(&it.futex.waiter.stack, processes);
         let was_elsewhere = wakers_own.is_some_and(|own| site_of(own) != site_of(known));
@@ -101,7 +104,7 @@ impl Turns {
             waiter: known.tid,
             weight_ns: wake.weight.ns,
             each_ns: wake.weight.ns / wake.weight.waits.max(1),
-            awake_ns: if was_elsewhere { u64::MAX } else { raw.awake_ns },
+            awake_ns: if was_elsewhere { u64::MAX } else { call.awake_ns },
             kind,
         };
         self.update(known, processes, |evidence| evidence.add_wake(&wake));
@@ -118,7 +121,8 @@ impl Turns {
         for group in self.groups_of(&known.futex, &known.futex.waiter.stack, processes) {
             if self.groups.len() < MOST_GROUPS || self.groups.contains_key(&group) {
                 let (pid, evidence) = self.groups.entry(group).or_default();
-                *pid = known.identity.pid;
+                (*pid, evidence.is_scattered) =
+                    (known.identity.pid, matches!(group, Group::Site(_)));
                 change(evidence);
             }
         }
@@ -169,25 +173,18 @@ impl Turns {
             let sampled = lock.stacks_in(Role::Waiter);
             let sampled =
                 sampled.map(|(waiter, it)| (&waiter.stack, it.exact.ns + it.estimated.ns));
-            let mut balance = 0;
+            let (mut balance, mut evidence) = (0, None);
             for (stack, ns) in sampled.chain([(&futex.waiter.stack, 1)]) {
-                let groups = self.groups_of(futex, stack, processes);
-                let is_turn = groups
-                    .into_iter()
-                    .any(|group| *verdicts.entry(group).or_insert_with(|| self.is_turn(group)));
-                balance += if is_turn { i128::from(ns) } else { -i128::from(ns) };
+                let turn = self.groups_of(futex, stack, processes).into_iter().find_map(|group| {
+                    let judge = || Some(self.groups.get(&group)?.1.verdict());
+                    verdicts.entry(group).or_insert_with(judge).clone().filter(Verdict::is_turn)
+                });
+                balance += if turn.is_some() { i128::from(ns) } else { -i128::from(ns) };
+                evidence = evidence.or(turn.map(|verdict| verdict.evidence));
             }
             if let Some(futex) = lock.futex.as_mut().filter(|_| balance > 0) {
-                futex.used_as.class = Class::Lock(turn);
+                (futex.used_as.class, futex.evidence) = (Class::Lock(turn), evidence);
             }
         }
-    }
-
-    fn is_turn(&self, group: Group) -> bool {
-        self.groups.get(&group).is_some_and(|(_, evidence)| {
-            evidence.has_holders()
-                && !evidence.has_polling_leader()
-                && (matches!(group, Group::Futex { .. }) || evidence.goes_round())
-        })
     }
 }

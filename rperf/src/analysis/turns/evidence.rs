@@ -1,31 +1,46 @@
-//! Tells a wait for a turn from a wait for work, by who ends it.
-//!
-//! Threads that take turns wake each other: whoever wakes a waiter also waits there at other
-//! times, and was awake while the others waited. A pool's workers are woken by a producer, or by a
-//! worker that has only just been woken itself. A barrier wakes all at once, and all go on.
+//! What has been seen of who waits in one place, and of who ends those waits.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The share of the waiting that those who take turns must have ended.
-const LEAST_SHARE: f64 = 0.55;
-/// At least this part of the waits' time is taken to come before the wake, and not after it.
-const ASLEEP: f64 = 0.7;
-const LEAST_WAKES: u64 = 3;
+use crate::runtimes::native::handoff::Handoff;
+
 const MOST_THREADS: usize = 1024;
 /// A thread that waits again within this part of its next wait's length was woken in vain.
 const IN_VAIN: u64 = 10;
+/// A waker that worked alone was awake for about as long as the others waited: at most this much.
+const AWAKE_IF_ALONE: f64 = 1.3;
 
 /// What has been seen of one group of waits. Times are those that the samples stand for.
 #[derive(Default)]
 pub struct Evidence {
     waiters: FxHashMap<u32, Waiter>,
     wakers: FxHashMap<u32, Waker>,
-    waited_ns: f64,
-    in_vain_ns: f64,
-    woken_ns: f64,
+    pub(super) waited_ns: f64,
+    /// Of waits that followed straight on another.
+    pub(super) in_vain_ns: f64,
+    /// The waiting that threads ended, and the part of it whose waker's code is no release.
+    pub(super) woken_ns: f64,
+    pub(super) no_release_ns: f64,
+    /// The waits are on several objects, as where each thread has a futex of its own.
+    pub is_scattered: bool,
+    /// Only `why` has samples.
+    pub(super) awaited_code: Option<AwaitedCode>,
     /// Looks at the threads while some waited, and those at which the rest only polled for events.
-    looks: u32,
-    polling_looks: u32,
+    pub(super) looks: u32,
+    pub(super) polling_looks: u32,
+}
+
+/// What the clock's samples show of the code that ran while others waited for it.
+#[derive(Clone, Copy)]
+pub struct AwaitedCode {
+    /// How many samples are in that code.
+    pub samples: usize,
+    /// The share of them that are of waiters, other than the thread that is awaited most.
+    pub by_waiters: f64,
+    /// The share of those at which another thread was in that code too.
+    pub overlapping: f64,
+    /// The share of all at which most waiters were in it at once. `None` with too few CPUs for that.
+    pub crowded: Option<f64>,
 }
 
 #[derive(Default)]
@@ -37,11 +52,13 @@ struct Waiter {
 }
 
 #[derive(Default)]
-struct Waker {
-    wakes: u64,
-    held_ns: f64,
+pub(super) struct Waker {
+    pub wakes: u64,
+    pub ended_ns: f64,
+    /// Of `ended_ns`, the part for which it had been awake, as a holder is.
+    pub held_ns: f64,
     /// Ended in a way that fits a barrier too.
-    broadcast_ns: f64,
+    pub broadcast_ns: f64,
 }
 
 pub struct Wake {
@@ -62,6 +79,16 @@ pub enum WakeKind {
     /// The function in which the others wait wakes all of them.
     Broadcast,
     Other,
+}
+
+impl WakeKind {
+    pub fn of(handoff: Handoff, wakes_several: bool) -> Self {
+        match handoff {
+            Handoff::Work | Handoff::Barrier | Handoff::Relay => Self::NoRelease,
+            Handoff::InOneFunction if wakes_several => Self::Broadcast,
+            Handoff::InOneFunction | Handoff::Unknown => Self::Other,
+        }
+    }
 }
 
 impl Evidence {
@@ -85,7 +112,11 @@ impl Evidence {
 
     pub fn add_wake(&mut self, wake: &Wake) {
         self.woken_ns += wake.weight_ns as f64;
-        if wake.kind == WakeKind::NoRelease || self.wakers.len() >= MOST_THREADS {
+        if wake.kind == WakeKind::NoRelease {
+            self.no_release_ns += wake.weight_ns as f64;
+            return;
+        }
+        if self.wakers.len() >= MOST_THREADS && !self.wakers.contains_key(&wake.waker) {
             return;
         }
         if self.waiters.contains_key(&wake.waker)
@@ -97,10 +128,11 @@ impl Evidence {
         let (threads, each_ns) = (self.waiters.len().max(2) as f64, wake.each_ns.max(1) as f64);
         let held_ns =
             wake.weight_ns as f64 * (2.0 * wake.awake_ns as f64 * threads / each_ns).min(1.0);
-        // At a barrier the other thread has worked for a part of that time too.
-        let ran_alone = threads == 2.0 && (wake.awake_ns as f64) < 1.3 * each_ns;
+        // At a barrier the others have worked for a part of the time that the last one was awake.
+        let ran_alone = (wake.awake_ns as f64) < AWAKE_IF_ALONE * each_ns;
         let waker = self.wakers.entry(wake.waker).or_default();
         waker.wakes += 1;
+        waker.ended_ns += wake.weight_ns as f64;
         match wake.kind {
             WakeKind::Broadcast if !ran_alone => waker.broadcast_ns += held_ns,
             _ => waker.held_ns += held_ns,
@@ -117,27 +149,19 @@ impl Evidence {
         self.waiters.iter().map(|(tid, waiter)| (*tid, waiter.address))
     }
 
-    /// Whether the threads wake each other as holders do.
-    pub fn has_holders(&self) -> bool {
-        let peers = self.wakers.iter().filter(|(tid, _)| self.waiters.contains_key(tid));
-        // After a lock's broadcast, all but one have to wait again.
-        let is_herd = self.in_vain_ns > self.waited_ns / 3.0;
-        let (wakes, held_ns) = peers.fold((0, 0.0), |(wakes, ns), (_, waker)| {
-            (
-                wakes + waker.wakes,
-                ns + waker.held_ns + if is_herd { waker.broadcast_ns } else { 0.0 },
-            )
-        });
-        wakes >= LEAST_WAKES && held_ns > LEAST_SHARE * self.woken_ns.max(ASLEEP * self.waited_ns)
-    }
-
-    /// Whether the thread that the others wait behind is often just waiting for events.
-    pub fn has_polling_leader(&self) -> bool {
-        self.polling_looks > self.looks / 5
+    /// What the threads that also wait here did as wakers.
+    pub(super) fn of_fellows(&self) -> Waker {
+        let fellows = self.wakers.iter().filter(|(tid, _)| self.waiters.contains_key(tid));
+        fellows.fold(Waker::default(), |sum, (_, waker)| Waker {
+            wakes: sum.wakes + waker.wakes,
+            ended_ns: sum.ended_ns + waker.ended_ns,
+            held_ns: sum.held_ns + waker.held_ns,
+            broadcast_ns: sum.broadcast_ns + waker.broadcast_ns,
+        })
     }
 
     /// False for the stages of a pipeline, which run the same code and each wake only the next.
-    pub fn goes_round(&self) -> bool {
+    pub(super) fn goes_round(&self) -> bool {
         let waker_of = |tid: &u32| self.waiters.get(tid)?.waker;
         let mut seen = FxHashSet::default();
         let mut is_in_ring = |start: &u32| {
@@ -150,60 +174,20 @@ impl Evidence {
 
     /// Halves the weight of all that was seen. False once nothing is left.
     pub fn fade(&mut self) -> bool {
-        for ns in [&mut self.waited_ns, &mut self.in_vain_ns, &mut self.woken_ns] {
+        for ns in
+            [&mut self.waited_ns, &mut self.in_vain_ns, &mut self.woken_ns, &mut self.no_release_ns]
+        {
             *ns /= 2.0;
         }
         (self.looks, self.polling_looks) = (self.looks / 2, self.polling_looks / 2);
         self.wakers.retain(|_, waker| {
             (waker.held_ns, waker.broadcast_ns) = (waker.held_ns / 2.0, waker.broadcast_ns / 2.0);
-            waker.wakes /= 2;
+            (waker.wakes, waker.ended_ns) = (waker.wakes / 2, waker.ended_ns / 2.0);
             waker.wakes > 0
         });
         if self.waiters.len() >= MOST_THREADS {
             self.waiters.clear();
         }
         self.waited_ns >= 1e6
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const MS: u64 = 1_000_000;
-
-    /// Thread `n` is woken by `waker(n)` after `each_ns`, and was itself awake for `awake_ns`.
-    fn rounds(
-        threads: u32,
-        waker: impl Fn(u32) -> u32,
-        times: [u64; 2],
-        kind: WakeKind,
-    ) -> Evidence {
-        let ([each_ns, awake_ns], mut evidence) = (times, Evidence::default());
-        for waiter in (0..threads).cycle().take(10 * threads as usize) {
-            let waker = waker(waiter);
-            evidence.add_wake(&Wake { waker, waiter, weight_ns: each_ns, each_ns, awake_ns, kind });
-            evidence.add_wait(waiter, 0, each_ns, each_ns, awake_ns);
-        }
-        evidence
-    }
-
-    #[test]
-    fn a_queue_of_any_length_takes_turns() {
-        for threads in [2, 8, 512] {
-            let times = [u64::from(threads - 1) * MS, MS];
-            let queue = rounds(threads, |tid| (tid + 1) % threads, times, WakeKind::Other);
-            assert!(queue.has_holders() && queue.goes_round(), "{threads}");
-        }
-    }
-
-    #[test]
-    fn pools_relays_barriers_and_pipelines_do_not() {
-        let next = |tid| (tid + 1) % 8;
-        assert!(!rounds(8, |_| 99, [MS, MS], WakeKind::Other).has_holders());
-        assert!(!rounds(8, next, [40 * MS, MS / 20], WakeKind::Other).has_holders());
-        assert!(!rounds(8, next, [MS, 3 * MS], WakeKind::Broadcast).has_holders());
-        assert!(!rounds(8, next, [MS, MS], WakeKind::NoRelease).has_holders());
-        assert!(!rounds(8, |tid| tid + 1, [MS, MS], WakeKind::Other).goes_round());
     }
 }

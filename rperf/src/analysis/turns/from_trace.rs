@@ -1,0 +1,119 @@
+//! Fills the evidence for each resource from a trace's waits and wakers.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::evidence::{Evidence, Wake, WakeKind};
+use super::from_samples::Samples;
+use super::rules::{Kind, Verdict};
+use crate::analysis::locks::{Release, complete_since, releases};
+use crate::trace::{Primitive, ResourceId, Trace, Wait};
+
+/// Wake-ups that follow each other this closely come from one call.
+const ONE_CALL_NS: u64 = 100_000;
+/// The calls in which a leader waits for the events of all.
+const AWAITING_EVENTS: [&str; 3] = ["epoll_", "accept", "io_uring_enter"];
+
+/// The verdict on each resource, by its id.
+pub fn classify(trace: &Trace) -> Vec<Verdict> {
+    let mut by_resource = vec![Vec::new(); trace.resources.len()];
+    let mut by_actor = FxHashMap::<u32, Vec<&Wait>>::default();
+    for (wait, point) in trace.schedule.waits.iter().filter_map(|it| Some((it, it.point?))) {
+        by_resource[point.resource].push(wait);
+        if trace.resources[point.resource].primitive != Primitive::Lock {
+            by_actor.entry(wait.tid).or_default().push(wait);
+        }
+    }
+    by_actor.values_mut().for_each(|waits| waits.sort_by_key(|wait| wait.woken));
+    let history = History { trace, by_actor, samples: Samples::new(trace) };
+    let verdict = |(id, waits): (ResourceId, &Vec<&Wait>)| match trace.resources[id].primitive {
+        Primitive::Lock => Verdict::by_type(Kind::Turns),
+        Primitive::Semaphore | Primitive::Signal | Primitive::Stream => history.judge(id, waits),
+        _ => Verdict::by_type(Kind::Idle),
+    };
+    by_resource.iter().enumerate().map(verdict).collect()
+}
+
+struct History<'a> {
+    trace: &'a Trace,
+    /// Each actor's sleeps for anything but a plain lock, in order.
+    by_actor: FxHashMap<u32, Vec<&'a Wait>>,
+    samples: Samples<'a>,
+}
+
+impl<'a> History<'a> {
+    /// One condition variable may serve several conditions, which their functions tell apart. The
+    /// one with most waiting decides.
+    fn judge(&self, resource: ResourceId, waits: &[&'a Wait]) -> Verdict {
+        let is_condvar = self.trace.resources[resource].type_name == "condvar";
+        let mut conditions = BTreeMap::<_, Vec<&Wait>>::new();
+        for wait in waits {
+            conditions.entry(self.function(wait).filter(|_| is_condvar)).or_default().push(wait);
+        }
+        let waited = |waits: &Vec<&Wait>| waits.iter().map(|it| it.woken - it.start).sum::<u64>();
+        let waits = conditions.into_values().max_by_key(waited).unwrap_or_default();
+
+        let mut queues = BTreeMap::<_, Vec<&Wait>>::new();
+        waits.iter().for_each(|it| queues.entry(it.point.map(|it| it.queue)).or_default().push(it));
+        let mut evidence = Evidence::default();
+        evidence.is_scattered = queues.len() > 1;
+        for wait in waits.iter().filter(|wait| self.is_known(wait)) {
+            let (ns, before) = (wait.woken - wait.start, self.last_sleep(wait.tid, wait.start));
+            let awake_ns = before.map_or(u64::MAX, |it| wait.start.saturating_sub(it.end));
+            evidence.add_wait(wait.tid, 0, ns, ns, awake_ns);
+        }
+        let queues = Vec::from_iter(queues.values().map(|waits| releases(waits)));
+        let one_call = |a: &Release, b: &Release| {
+            a.waker == b.waker
+                && b.wait.woken - a.wait.woken < ONE_CALL_NS
+                && b.wait.start < a.wait.woken
+        };
+        for call in queues.iter().flat_map(|queue| queue.chunk_by(one_call)) {
+            self.add_call(call, &mut evidence);
+        }
+        evidence.awaited_code =
+            self.samples.awaited_code(resource, &waits, queues.iter().flatten());
+        evidence.verdict()
+    }
+
+    /// `call` has the wake-ups that one system call made.
+    fn add_call(&self, call: &[Release], evidence: &mut Evidence) {
+        let Release { wait, waker, waiters, caused_ns } = call[0];
+        let Some(known_since) = complete_since(self.trace, wait.woken) else { return };
+        let each_ns = caused_ns / waiters.max(1);
+        let awake_ns = match self.last_sleep(waker, wait.woken) {
+            // A holder may wait for other things meanwhile.
+            Some(own) if self.function(own) != self.function(wait) => u64::MAX,
+            own => wait.woken.saturating_sub(own.map_or(0, |it| it.woken).max(known_since)),
+        };
+        let kind = if call.len() > 1 { WakeKind::Broadcast } else { WakeKind::Other };
+        let weight_ns = caused_ns;
+        evidence.add_wake(&Wake { waker, waiter: wait.tid, weight_ns, each_ns, awake_ns, kind });
+        evidence.add_look(self.awaits_events(waker, wait.woken - each_ns / 2));
+    }
+
+    fn is_known(&self, wait: &Wait) -> bool {
+        complete_since(self.trace, wait.woken).is_some()
+    }
+
+    fn function(&self, wait: &Wait) -> Option<&'a str> {
+        self.trace.sites[wait.point?.site].site.function.as_deref()
+    }
+
+    fn last_sleep(&self, actor: u32, time: u64) -> Option<&'a Wait> {
+        let sleeps = self.by_actor.get(&actor)?;
+        sleeps[..sleeps.partition_point(|sleep| sleep.woken <= time)].last().copied()
+    }
+
+    fn awaits_events(&self, actor: u32, time: u64) -> bool {
+        let sleeps = self.by_actor.get(&actor).map_or(&[][..], Vec::as_slice);
+        let sleep = sleeps.get(sleeps.partition_point(|sleep| sleep.woken <= time));
+        let point = sleep.filter(|sleep| sleep.start <= time).and_then(|sleep| sleep.point);
+        let mut innermost =
+            point.iter().flat_map(|it| self.trace.sites[it.site].site.stack.iter().take(4));
+        innermost.any(|function| {
+            AWAITING_EVENTS.iter().any(|call| function.trim_start_matches('_').starts_with(call))
+        })
+    }
+}
