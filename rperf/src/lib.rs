@@ -4,6 +4,7 @@
 #![allow(dead_code, reason = "while the sources of a trace are being added")]
 
 mod analysis;
+mod cache;
 mod cli;
 mod decode;
 mod doctor;

@@ -55,7 +55,7 @@ fn a_time_namespace_changes_no_figure() -> Result<()> {
     Ok(())
 }
 
-e2e!(a_quota_is_found_from_a_private_cgroup_namespace, HOST | LINUX_6_12);
+e2e!(a_quota_is_found_from_a_private_cgroup_namespace);
 fn a_quota_is_found_from_a_private_cgroup_namespace() -> Result<()> {
     needs_cpus(2)?;
     // rperf's own cgroup becomes the namespace's root, so the target's is above it and aside.
@@ -63,9 +63,8 @@ fn a_quota_is_found_from_a_private_cgroup_namespace() -> Result<()> {
     let inner = unshared("--cgroup", "why --format json --")?;
     let mut words = own.running(inner.get_program());
     words.extend(inner.get_args().map(Into::into).chain(limited.running(workload("causes")?)));
-    let milliseconds = if in_guest() { "8000" } else { "1000" };
     let mut command = Command::new(&words[0]);
-    let report = command.args(&words[1..]).args(["independent", milliseconds]).succeed()?.json()?;
+    let report = command.args(&words[1..]).args(["independent", "1000"]).succeed()?.json()?;
     assert_first(&checked(report), "quota", &format!("/{} (40% of a CPU)", limited.name()), "");
     Ok(())
 }

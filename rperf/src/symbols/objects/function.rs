@@ -13,7 +13,6 @@ use crate::symbols::dwarf::{DebugInfo, Local, Reader};
 use crate::symbols::flow::Values;
 
 const LARGEST_FUNCTION: u64 = 1 << 18;
-const MOST_ANALYSES: usize = 256;
 const MOST_RANGES: usize = 64;
 const NEVER_RETURN: &str = "abort exit _exit quick_exit longjmp siglongjmp __longjmp_chk pthread_exit \
     __assert_fail __stack_chk_fail __chk_fail __cxa_throw __cxa_rethrow __cxa_throw_bad_array_new_length \
@@ -52,11 +51,7 @@ impl Symbols {
                 function.and_then(|it| it.die().value(dw::DW_AT_frame_base)?.exprloc_value());
             Some(Rc::new(Analysis { ranges, values, locals, frame_base }))
         };
-        let mut analyses = self.objects.analyses.borrow_mut();
-        if analyses.len() >= MOST_ANALYSES {
-            analyses.clear();
-        }
-        analyses.entry(key).or_insert_with(analyse).clone()
+        self.objects.analyses.borrow_mut().get_or_insert(key, analyse).clone()
     }
 }
 

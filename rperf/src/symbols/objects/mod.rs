@@ -13,17 +13,15 @@ mod trace;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
 use self::frame::Frame;
 use self::function::Analysis;
 use super::{Symbols, Variable};
+use crate::cache;
 use crate::process::machine::Flow;
 use crate::process::{BinaryId, Code, contained};
 
 /// Callers beyond this many are not looked at.
 const MOST_FRAMES: usize = 16;
-const MOST_ANSWERS: usize = 1 << 14;
 /// Functions of the C library that can wait only for their first argument.
 const WAITS_FOR_ARGUMENT: [&str; 5] =
     ["pthread_mutex_", "pthread_rwlock_", "pthread_barrier_", "sem_", "mtx_"];
@@ -36,8 +34,8 @@ enum Question {
 }
 
 /// By the function's entry.
-type Analyses = FxHashMap<(BinaryId, u64), Option<Rc<Analysis>>>;
-type Answers = FxHashMap<(Question, Vec<Code>), Option<Variable>>;
+type Analyses = cache::Cache<(BinaryId, u64), Option<Rc<Analysis>>, 256>;
+type Answers = cache::Cache<(Question, Vec<Code>), Option<Variable>, { 1 << 14 }>;
 
 #[derive(Default)]
 pub struct Cache {
@@ -99,11 +97,7 @@ impl Symbols {
         find: impl FnOnce(&Frame) -> Option<Variable>,
     ) -> Option<Variable> {
         let key = (question, self.machine_frames(stack));
-        let mut answers = self.objects.answers.borrow_mut();
-        if answers.len() >= MOST_ANSWERS {
-            answers.clear();
-        }
         let find = |(_, stack): &(_, Vec<_>)| contained(|| find(&Frame::at(self, stack)?));
-        answers.entry(key).or_insert_with_key(find).clone()
+        self.objects.answers.borrow_mut().get_or_insert_with_key(key, find).clone()
     }
 }

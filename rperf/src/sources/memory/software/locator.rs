@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use rperf_common::clock::RegisterSample;
-use rustc_hash::FxHashMap;
 
 use super::rounds::Rounds;
 use super::watchpoint::WATCHED_BYTES;
+use crate::cache::Cache;
 use crate::decode::induction::Induction;
 use crate::decode::plan::{Doubt, Plan, REACH, Step};
 use crate::decode::spin::{Role, Spin};
@@ -15,7 +15,6 @@ use crate::kernel::memory;
 use crate::process::{Data, Processes, SpaceId};
 use crate::sources::memory::access::{Access, Evidence, Memory};
 
-/// Each cache is emptied when it has this many entries.
 const MOST_CACHED: usize = 7 << 12;
 /// A JIT may put new code where old code was.
 const JIT_PLAN_LIFE_NS: u64 = 500_000_000;
@@ -55,11 +54,11 @@ struct Decoded {
 
 pub struct Locator {
     kernel: Architecture,
-    decoded: FxHashMap<(SpaceId, u64), Decoded>,
+    decoded: Cache<(SpaceId, u64), Decoded, MOST_CACHED>,
     /// By thread and instruction: the address that it last surely used, and how many times running.
-    habits: FxHashMap<(u32, u64), (u64, u8)>,
+    habits: Cache<(u32, u64), (u64, u8), MOST_CACHED>,
     /// By thread and watched word: the time of the last hit.
-    last_hits: FxHashMap<(u32, u64), u64>,
+    last_hits: Cache<(u32, u64), u64, MOST_CACHED>,
     /// Samples whose code could not be read or decoded.
     pub unreadable: u64,
     pub rounds: Rounds,
@@ -178,9 +177,8 @@ impl Locator {
         };
         // A watchpoint sees only its own word, so it shows that an instruction runs, not its habit.
         // But a thread that is back at once has had little time to spend on other lines.
-        self.make_room();
-        let last = self.last_hits.insert((sample.tid, sample.watched), sample.time);
-        let (known, times) = self.habits.entry((sample.tid, step.ip)).or_insert((address, 0));
+        let last = self.last_hits.put((sample.tid, sample.watched), sample.time);
+        let (known, times) = self.habits.get_or_insert_mut((sample.tid, step.ip), || (address, 0));
         if *known == address && last.is_some_and(|last| sample.time < last + AT_ONCE_NS) {
             *times = HABIT.max(*times);
         }
@@ -188,17 +186,9 @@ impl Locator {
     }
 
     fn reinforce(&mut self, tid: u32, ip: u64, address: u64) {
-        self.make_room();
-        let (known, times) = self.habits.entry((tid, ip)).or_default();
+        let (known, times) = self.habits.get_or_insert_mut((tid, ip), Default::default);
         *times = if *known == address { times.saturating_add(1) } else { 1 };
         *known = address;
-    }
-
-    fn make_room(&mut self) {
-        if self.habits.len().max(self.last_hits.len()) >= MOST_CACHED {
-            self.habits.clear();
-            self.last_hits.clear();
-        }
     }
 
     fn decode(&mut self, sample: &RegisterSample, processes: &mut Processes) -> Option<Decoded> {
@@ -229,10 +219,7 @@ impl Locator {
             samples,
             valid_until,
         };
-        if self.decoded.len() >= MOST_CACHED {
-            self.decoded.clear();
-        }
-        self.decoded.insert(key, decoded.clone());
+        self.decoded.put(key, decoded.clone());
         Some(decoded)
     }
 }
