@@ -3,6 +3,7 @@
 mod debuginfod;
 mod objects;
 mod processes;
+mod sites;
 
 use std::path::Path;
 use std::process::Command;

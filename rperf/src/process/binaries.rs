@@ -74,6 +74,9 @@ impl Binaries {
             Some((pid, time)) => {
                 *root = self.root_of(pid).or(root.take());
                 let file = open_mapped(map, path, pid, time, root.as_deref());
+                if is_generated(map, &name, file.as_ref()) {
+                    return None;
+                }
                 (file.as_ref().map_or(Proof::Lost, |file| Proof::Stamp(file.stamp)), file)
             }
         };
@@ -130,6 +133,13 @@ impl Binaries {
         self.held += 1;
         self.held <= getrlimit(Resource::Nofile).current.map_or(MOST_HELD, |n| MOST_HELD.min(n / 4))
     }
+}
+
+/// A JIT that keeps no page both writable and executable maps one piece of shared memory twice.
+fn is_generated(map: &Map, name: &str, file: Option<&RegularFile>) -> bool {
+    let magic = || file.and_then(|file| file.read(0, 4));
+    (map.shared || name.starts_with("/memfd:"))
+        && magic().is_none_or(|magic| magic != object::elf::ELFMAG)
 }
 
 /// Opens the very file that `pid` mapped at `time`. Devices are not compared, since btrfs and

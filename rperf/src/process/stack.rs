@@ -23,6 +23,8 @@ pub struct NamedFrame {
     pub frame: Frame,
     /// In the language's own library or runtime, even if inlined or linked statically.
     pub is_runtime: bool,
+    /// In other code that the program depends on: a package, a crate or a shared library.
+    pub is_library: bool,
 }
 
 impl Stack {

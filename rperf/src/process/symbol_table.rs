@@ -105,11 +105,22 @@ impl SymbolTable {
         self.variables.iter().find(is_named).map(|entry| entry.addresses.start)
     }
 
+    /// The address at link time of the first variable whose mangled name has `part`.
+    pub fn variable_containing(&self, part: &str) -> Option<u64> {
+        let has_part = |entry: &&StoredSymbol| {
+            str::from_utf8(self.name_of(entry)).is_ok_and(|name| name.contains(part))
+        };
+        self.variables.iter().find(has_part).map(|entry| entry.addresses.start)
+    }
+
+    fn name_of(&self, entry: &StoredSymbol) -> &[u8] {
+        until_nul(&self.names[entry.name..self.names.len().min(entry.name + LONGEST_NAME)])
+    }
+
     /// Never the merely nearest symbol, which in a stripped binary is an unrelated one.
     fn containing(&self, entries: &[StoredSymbol], address: u64) -> Option<Symbol<'_>> {
         let below = &entries[..entries.partition_point(|entry| entry.addresses.start <= address)];
         let entry = below.last().filter(|entry| entry.addresses.contains(&address))?;
-        let name = &self.names[entry.name..self.names.len().min(entry.name + LONGEST_NAME)];
-        Some(Symbol { name: until_nul(name), addresses: entry.addresses.clone() })
+        Some(Symbol { name: self.name_of(entry), addresses: entry.addresses.clone() })
     }
 }

@@ -15,7 +15,7 @@ const LOCKING: &str = "_raw_ __raw_ do_raw_ raw_spin_rq_ __task_rq_lock ___task_
     down_interruptible down_killable down_timeout down_trylock __down downgrade_write up_read up_write __up_ \
     percpu_down_ __percpu_down_ percpu_up_ __percpu_up_ percpu_rwsem_ rt_mutex_ __rt_mutex_ rt_spin_ rt_read_ \
     rt_write_ rtlock_ rwbase_ __rwbase_ _atomic_dec_and_ refcount_dec_and_lock atomic_dec_and_mutex_lock \
-    lock_acquire lock_contended lock_release";
+    lock_acquire lock_contended lock_release kvm_wait pv_wait __vma_start_write";
 
 /// Functions that take one known lock, for when its structure was not recognised.
 const TAKERS: [(&str, &str); 4] = [
@@ -42,7 +42,20 @@ pub fn is_tracing(function: &str) -> bool {
     starts_with_any(function, TRACING)
 }
 
-fn is_locking(function: &str) -> bool {
+/// Whether one of `phrases`, such as `mutex_lock`, is in a function's name as whole words.
+pub fn has_words(function: &str, phrases: &str) -> bool {
+    let function = plain(function);
+    phrases.split_ascii_whitespace().any(|phrase| {
+        function.match_indices(phrase).any(|(at, _)| {
+            let (before, after) = (&function[..at], &function[at + phrase.len()..]);
+            (before.is_empty() || before.ends_with('_'))
+                && (after.is_empty() || after.starts_with('_'))
+        })
+    })
+}
+
+/// Whether it implements a lock, or is the probe's.
+pub fn is_locking(function: &str) -> bool {
     matches!(function, "down" | "up" | "__up")
         || starts_with_any(function, LOCKING)
         || is_tracing(function)

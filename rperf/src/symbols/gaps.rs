@@ -2,18 +2,29 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Symbols;
 use crate::paths::file_name;
 use crate::process::binary::{Binary, Proof};
 use crate::process::debug_files::hex;
 use crate::process::{BinaryId, Code, NamedFrame, contained};
-use crate::schema::Header;
+use crate::schema::{Header, Site};
 
 /// A warning names at most this many binaries.
 const MOST_NAMED: usize = 3;
 
+/// A binary that lacks names or lines for some of the frames in a report.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SymbolGap {
+    /// As in a site's `dso`.
+    binary: String,
+    build_id: Option<String>,
+    gap: Gap,
+}
+
 /// From the least to the worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Gap {
     DebugInfo,
     SplitUnit,
@@ -23,6 +34,9 @@ enum Gap {
 }
 
 impl Gap {
+    const ALL: [Self; 5] =
+        [Self::DebugInfo, Self::SplitUnit, Self::Symbols, Self::Proof, Self::File];
+
     fn problem_and_cure(self) -> (&'static str, &'static str) {
         match self {
             Self::DebugInfo => (
@@ -51,6 +65,12 @@ impl Symbols {
     /// Adds a warning for each kind of gap in the frames that were asked for so far.
     pub fn explain(&self, header: &mut Header) {
         self.jits.blind_spots().for_each(|warning| header.warn(warning));
+        warnings(self.gaps().iter()).for_each(|warning| header.warn(warning));
+        self.debuginfod.warnings().into_iter().for_each(|warning| header.warn(warning));
+    }
+
+    /// The worst gap of each binary, in the frames that were asked for so far.
+    pub fn gaps(&self) -> Vec<SymbolGap> {
         let mut worst = BTreeMap::new();
         for (code, frames) in &self.frames {
             if let Code::File { binary, offset } = *code
@@ -60,18 +80,12 @@ impl Symbols {
                 *gap = self.gap(binary, offset, frames).max(*gap);
             }
         }
-        let mut lacking = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (id, gap) in worst.into_iter().filter_map(|(id, gap)| Some((id, gap?))) {
+        let describe = |(id, gap): (BinaryId, Option<Gap>)| {
             let binary = self.snapshot.binary(id);
-            lacking
-                .entry(gap)
-                .or_default()
-                .insert(file_name(&binary.name), binary.build_id().map(hex));
-        }
-        for (gap, binaries) in lacking.into_iter().rev() {
-            header.warn(warning(gap, &binaries));
-        }
-        self.debuginfod.warnings().into_iter().for_each(|warning| header.warn(warning));
+            let build_id = binary.build_id().map(hex);
+            Some(SymbolGap { binary: binary.name.to_string(), build_id, gap: gap? })
+        };
+        worst.into_iter().filter_map(describe).collect()
     }
 
     fn gap(&self, id: BinaryId, offset: u64, frames: &[NamedFrame]) -> Option<Gap> {
@@ -97,6 +111,36 @@ impl Symbols {
     }
 }
 
+/// The one warning for a report that shows these sites, if a gap touches any of them.
+pub fn warning_for<'a>(
+    gaps: &[SymbolGap],
+    shown: impl IntoIterator<Item = &'a Site>,
+) -> Option<String> {
+    let shown = Vec::from_iter(shown);
+    let touches = |it: &&SymbolGap| {
+        let has_lines_too = matches!(it.gap, Gap::SplitUnit | Gap::Proof);
+        let is_in_it = |site: &&Site| {
+            site.dso.as_ref() == Some(&it.binary) && (site.source.is_none() || has_lines_too)
+        };
+        shown.iter().any(is_in_it)
+    };
+    warnings(gaps.iter().filter(touches)).next()
+}
+
+/// Whether [`Symbols::explain`] gave this warning for a gap, so that [`warning_for`] can replace it.
+pub fn is_gap_warning(warning: &str) -> bool {
+    Gap::ALL.iter().any(|gap| warning.starts_with(gap.problem_and_cure().0))
+}
+
+/// One for each kind of gap, the worst first.
+fn warnings<'a>(gaps: impl Iterator<Item = &'a SymbolGap>) -> impl Iterator<Item = String> {
+    let mut lacking = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for SymbolGap { binary, build_id, gap } in gaps {
+        lacking.entry(*gap).or_default().insert(file_name(binary), build_id.clone());
+    }
+    lacking.into_iter().rev().map(|(gap, binaries)| warning(gap, &binaries))
+}
+
 /// `binaries` are by name, each with its build id.
 fn warning(gap: Gap, binaries: &BTreeMap<&str, Option<String>>) -> String {
     let (problem, cure) = gap.problem_and_cure();
@@ -109,4 +153,22 @@ fn warning(gap: Gap, binaries: &BTreeMap<&str, Option<String>>) -> String {
     );
     let plural = if ids.len() > 1 { "s" } else { "" };
     format!("{problem} {names}: {cure} (build id{plural}: {})", ids.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_worst_gap_that_is_shown_brings_a_warning() {
+        let gap = |binary: &str, gap| SymbolGap { binary: binary.into(), build_id: None, gap };
+        let gaps = [gap("/srv/shop", Gap::DebugInfo), gap("/lib/libz.so", Gap::Symbols)];
+        let site = |binary: &str| Site { dso: Some(binary.into()), ..Site::default() };
+        let (shop, zlib) = (site("/srv/shop"), site("/lib/libz.so"));
+        let with_line = Site { source: Some("shop.c:3".into()), ..shop.clone() };
+        assert_eq!(warning_for(&gaps, [&with_line, &site("/srv/other")]), None);
+        assert!(warning_for(&gaps, [&shop]).unwrap().starts_with("no debug info in shop:"));
+        let worst = warning_for(&gaps, [&shop, &zlib]).unwrap();
+        assert!(worst.starts_with("no symbols in libz.so:") && is_gap_warning(&worst));
+    }
 }

@@ -6,9 +6,10 @@ mod debuginfod;
 mod dwarf;
 mod fields;
 mod flow;
-mod gaps;
+pub mod gaps;
 mod naming;
 mod objects;
+mod origin;
 #[cfg(test)]
 pub(crate) mod tests;
 mod variable;
@@ -21,6 +22,7 @@ use rustc_hash::FxHashMap;
 
 use self::debuginfod::Debuginfod;
 use self::dwarf::{DebugInfo, SplitFiles};
+pub use self::origin::{Origin, is_address};
 pub use self::variable::{Step, Variable};
 use crate::kernel::kallsyms::Kallsyms;
 use crate::paths::file_name;

@@ -4,11 +4,13 @@ use std::rc::Rc;
 
 use super::dwarf::{DebugInfo, Language, SourceFrame};
 use super::fields::Path;
-use super::{Symbols, Variable};
+use super::{Origin, Symbols, Variable};
 use crate::process::binary::Binary;
 use crate::process::demangle::demangle;
 use crate::process::{Code, Data, NamedFrame, Region, contained};
-use crate::runtimes::native::frames::{bare_frame, native_frame, symbol_frame_in};
+use crate::runtimes::native::frames::{
+    bare_frame, by_function_start, native_frame, symbol_frame_in,
+};
 use crate::runtimes::native::library::is_runtime_library;
 
 impl Symbols {
@@ -33,13 +35,21 @@ impl Symbols {
     /// A whole stack's frames. A runtime's shared library is named by its symbol table alone: its
     /// frames are only skipped, so its large debug info need not be read.
     pub fn stack_frames(&mut self, stack: &[Code]) -> Vec<NamedFrame> {
-        let named = |code: &Code| match *code {
-            Code::File { binary, offset }
-                if is_runtime_library(&self.snapshot.binary(binary).name) =>
+        let named = |code: &Code| {
+            let Code::File { binary: id, offset } = *code else {
+                return self.frames(*code).to_vec();
+            };
+            let mut frames = match is_runtime_library(&self.snapshot.binary(id).name) {
+                true => vec![symbol_frame_in(self.snapshot.binary(id), offset)],
+                false => self.frames(*code).to_vec(),
+            };
+            if let [named] = &mut frames[..]
+                && named.origin() == Origin::Unnamed
+                && let Some(start) = by_function_start(self.snapshot.binary(id), offset)
             {
-                vec![symbol_frame_in(self.snapshot.binary(binary), offset)]
+                named.frame.function = start;
             }
-            code => self.frames(code).to_vec(),
+            frames
         };
         stack.iter().flat_map(named).collect()
     }

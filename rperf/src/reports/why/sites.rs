@@ -7,6 +7,7 @@ use super::report::Blame;
 use crate::paths::file_name;
 use crate::runtimes::native::library::is_runtime_function;
 use crate::schema::Site;
+use crate::symbols::is_address;
 
 /// The blames of one function, which the largest of them stands for.
 pub struct Function<'a> {
@@ -40,20 +41,25 @@ fn source(site: &Site, depth: usize) -> Option<&str> {
 
 /// The depth of the site's function, or of the nearest caller that has a line if it has none.
 fn own_depth(site: &Site) -> Option<usize> {
-    let depth = site.stack.iter().position(|function| Some(function) == site.function.as_ref())?;
+    let name = site.function.as_deref()?;
+    // Code without any name is called after its file.
+    let is_it = |function: &String| {
+        function.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with("+0x"))
+    };
+    let depth = site.stack.iter().position(is_it)?;
     Some((depth..site.stack.len()).find(|at| source(site, *at).is_some()).unwrap_or(depth))
 }
 
 pub fn own_function(site: &Site) -> Option<&str> {
-    own_depth(site).map(|depth| site.stack[depth].as_str()).or(site.function.as_deref())
+    let function = own_depth(site).map(|depth| site.stack[depth].as_str());
+    function.filter(|name| !is_address(name)).or(site.function.as_deref())
 }
 
 /// The function of a library that the program's own code called there, if it has a name.
 pub fn library_call(site: &Site) -> Option<&str> {
-    let depth = own_depth(site)?.checked_sub(1)?;
-    Some(site.stack[depth].as_str()).filter(|name| {
-        source(site, depth).is_none() && !name.contains("0x") && !name.starts_with('[')
-    })
+    let depth = site.stack[..own_depth(site)?].iter().rposition(|name| !is_address(name))?;
+    Some(site.stack[depth].as_str())
+        .filter(|name| source(site, depth).is_none() && !name.starts_with('['))
 }
 
 /// Such as `fdatasync < flush_log wal.c:12 < flusher wal.c:17`.
@@ -63,11 +69,15 @@ pub fn describe(site: &Site, has_caller: bool) -> String {
     };
     let frame = |at: usize| match source(site, at) {
         Some(line) => format!("{} {}", site.stack[at], file_name(line)),
+        None if at == depth => own_function(site).unwrap_or_default().into(),
         None => site.stack[at].clone(),
     };
     let caller = Some(depth + 1).filter(|at| {
         has_caller
-            && site.stack.get(*at).is_some_and(|name| !is_runtime_function(name, None))
+            && site
+                .stack
+                .get(*at)
+                .is_some_and(|name| !is_runtime_function(name, None) && !is_address(name))
             && (source(site, *at).is_some() || source(site, depth).is_none())
     });
     let frames = library_call(site)

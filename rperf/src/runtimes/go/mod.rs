@@ -22,6 +22,7 @@ use self::probe_sites::ProbeSites;
 use self::unwind::Step;
 use super::native::Native;
 use super::native::frames::symbol_frame;
+use super::native::library::dependencies::is_go_dependency;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
 use crate::paths::file_name;
@@ -51,6 +52,7 @@ impl Tables {
             is_runtime: is_wrapper
                 || RUNTIME_PACKAGES.iter().any(|it| function.starts_with(it))
                 || file.as_ref().is_some_and(|it| it.ends_with("sync/oncefunc.go")),
+            is_library: is_go_dependency(&function, file.as_deref()),
             frame: Frame {
                 function: without_host(&function).into(),
                 source: file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(&file))),

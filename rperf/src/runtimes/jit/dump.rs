@@ -14,15 +14,18 @@ const DEBUG_INFO: u32 = 2;
 /// In place of a line's file: that of the line before.
 const SAME_FILE: &[u8] = b"\xff";
 
-/// V8 fills the header's padding with this. It adds the size of an ELF header to the address of
-/// each line, for the files that `perf inject` makes.
+/// V8 fills the header's padding with this.
 const V8_PADDING: u32 = 0xdead_beef;
-const V8_LINE_BIAS: u64 = 0x40;
+/// V8 and LLVM add the size of an ELF header to the address of each line, for the files that
+/// `perf inject` makes.
+const LINE_BIAS: u64 = 0x40;
 
 #[derive(Default)]
 pub struct Dump {
     /// `None` until the file's header is read.
-    line_bias: Option<u64>,
+    is_v8: Option<bool>,
+    /// A line was nearer to its function's start than a bias allows.
+    has_true_addresses: bool,
     /// A function's lines come in the record before it.
     next_lines: (u64, Vec<Line>),
 }
@@ -34,28 +37,39 @@ impl Dump {
         let mut rest = bytes;
         while let Some(mut header) = rest.get(..RECORD_HEADER + 4) {
             let [first, second, third, _, fifth] = [(); 5].map(|()| header.get_u32_ne());
-            let size = if self.line_bias.is_some() { second } else { third } as usize;
-            (size >= RECORD_HEADER && (self.line_bias.is_some() || first == MAGIC)).then_some(())?;
+            let size = if self.is_v8.is_some() { second } else { third } as usize;
+            (size >= RECORD_HEADER && (self.is_v8.is_some() || first == MAGIC)).then_some(())?;
             let Some((record, following)) = rest.split_at_checked(size) else { break };
-            match self.line_bias {
-                Some(bias) => _ = self.apply(first, &record[RECORD_HEADER..], bias, functions),
-                None => self.line_bias = Some(if fifth == V8_PADDING { V8_LINE_BIAS } else { 0 }),
+            match self.is_v8 {
+                Some(is_v8) => _ = self.apply(first, &record[RECORD_HEADER..], is_v8, functions),
+                None => self.is_v8 = Some(fifth == V8_PADDING),
             }
             rest = following;
         }
         Some(bytes.len() - rest.len())
     }
 
-    fn apply(&mut self, id: u32, body: &[u8], bias: u64, functions: &mut Functions) -> Option<()> {
+    fn apply(
+        &mut self,
+        id: u32,
+        body: &[u8],
+        is_v8: bool,
+        functions: &mut Functions,
+    ) -> Option<()> {
         let word = |index: usize| body.get(8 * index..)?.try_get_u64_ne().ok();
         match id {
             CODE_LOAD => {
                 let (start, size) = (word(2)?, word(3)?);
-                let (described, lines) = std::mem::take(&mut self.next_lines);
+                let (described, mut lines) = std::mem::take(&mut self.next_lines);
                 let name = c_string(&mut body.get(40..)?)?;
+                if is_v8 || self.is_biased(&lines, size) {
+                    lines
+                        .iter_mut()
+                        .for_each(|line| line.offset = line.offset.saturating_sub(LINE_BIAS));
+                }
                 let is_sound = described == start
                     && lines.iter().all(|line| line.offset <= size)
-                    && (bias != V8_LINE_BIAS || are_v8s_lines_sound(&text(name), &lines));
+                    && (!is_v8 || are_v8s_lines_sound(&text(name), &lines));
                 functions.insert(
                     start,
                     Function::new(name, size, if is_sound { lines } else { Vec::new() }),
@@ -67,11 +81,20 @@ impl Dump {
             }
             DEBUG_INFO => {
                 let (start, count) = (word(0)?, word(1)?);
-                self.next_lines = (start, lines(&body[16..], count, start.wrapping_add(bias))?);
+                self.next_lines = (start, lines(&body[16..], count, start)?);
             }
             _ => {}
         }
         Some(())
+    }
+
+    /// Nothing marks LLVM's file. But its first line is that of a function's first instruction, and
+    /// with the bias its last ones may lie past the end.
+    fn is_biased(&mut self, lines: &[Line], size: u64) -> bool {
+        let offsets = lines.iter().map(|line| line.offset);
+        self.has_true_addresses |= offsets.clone().any(|offset| offset < LINE_BIAS);
+        !self.has_true_addresses
+            && (offsets.clone().min() == Some(LINE_BIAS) || offsets.max() > Some(size))
     }
 }
 
@@ -119,15 +142,29 @@ mod tests {
 
     /// `score`, of two lines, is compiled at 0x1000 and moved to 0x2000.
     fn sample() -> Vec<u8> {
-        let lines =
-            [&words(&[0x1000, 2, 0x1000, 7])[..], b"a.js\0", &words(&[0x1010, 9]), b"\xff\0"];
+        with_bias(0, 0x20)
+    }
+
+    fn with_bias(bias: u64, size: u64) -> Vec<u8> {
+        let (first, second) = (words(&[0x1000, 2, 0x1000 + bias, 7]), words(&[0x1010 + bias, 9]));
+        let lines = [&first[..], b"a.js\0", &second, b"\xff\0"];
         [
             words(&[u64::from(MAGIC) | 1 << 32, 40, 0, 0, 0]),
             record(DEBUG_INFO, &lines),
-            record(CODE_LOAD, &[&words(&[0, 0x1000, 0x1000, 0x20, 1]), b"score\0", &[0x90; 0x20]]),
+            record(CODE_LOAD, &[&words(&[0, 0x1000, 0x1000, size, 1]), b"score\0", &[0x90; 0x20]]),
             record(CODE_MOVE, &[&words(&[0, 0x2000, 0x1000, 0x2000, 0x20, 1])]),
         ]
         .concat()
+    }
+
+    #[test]
+    fn llvms_lines_are_where_anothers_are() {
+        for (bias, size) in [(0, 0x100), (LINE_BIAS, 0x20), (LINE_BIAS, 0x100)] {
+            let mut functions = Functions::default();
+            Dump::default().parse(&with_bias(bias, size), &mut functions);
+            let line = |address| Some(functions.at(address)?.1?.number);
+            assert_eq!([0x2000, 0x200f, 0x2010].map(line), [7, 7, 9].map(Some), "{bias} {size}");
+        }
     }
 
     proptest! {

@@ -14,6 +14,7 @@ use crate::process::files::{RegularFile, Root};
 
 /// Also the longest record or line.
 const CHUNK: u64 = 16 << 20;
+const MOST_UNLOADED: usize = 4096;
 const MOST_CHUNKS_AT_ONCE: usize = 32;
 /// The clock that dates files is coarse, and the time of boot is in whole seconds.
 const CLOCK_SLACK_SECONDS: i64 = 2;
@@ -28,10 +29,16 @@ pub struct Files {
     started: i64,
     map: Option<Growing>,
     dump: Option<(Growing, Dump)>,
-    /// Its anonymous executable memory. A frame elsewhere is the vDSO's, or of a bad unwind.
-    generated: Vec<Range<u64>>,
+    /// Its executable memory when it was last looked at, and what the kernel put there.
+    code: Vec<Range<u64>>,
+    kernels: Vec<Range<u64>>,
+    /// Executable memory that it had earlier.
+    unloaded: Vec<Range<u64>>,
     functions: Functions,
     has_unnamed: bool,
+    has_lost_code: bool,
+    /// An address in no known mapping. A process that is inside `execve` has one such.
+    stray: Option<u64>,
 }
 
 struct Growing {
@@ -83,13 +90,15 @@ impl Files {
         let maps = guarded(pid, move || Process::new(pid as i32).ok()?.maps().ok());
         // One that has exited has no mappings, and its frames are still to be named.
         let maps = maps.filter(|maps| maps.len() > 0);
-        maps.iter().for_each(|_| self.generated.clear());
+        let earlier = if maps.is_some() { std::mem::take(&mut self.code) } else { Vec::new() };
         for mapping in maps.into_iter().flatten() {
-            let is_code = mapping.perms.contains(MMPermissions::EXECUTE);
+            let addresses = mapping.address.0..mapping.address.1;
+            if is_kernels(&mapping.pathname) && !self.kernels.contains(&addresses) {
+                self.kernels.push(addresses);
+            } else if mapping.perms.contains(MMPermissions::EXECUTE) {
+                self.code.push(addresses);
+            }
             match mapping.pathname {
-                path if is_code && is_anonymous(&path) => {
-                    self.generated.push(mapping.address.0..mapping.address.1);
-                }
                 MMapPath::Path(path) if self.dump.is_none() => {
                     let name = path.file_name().unwrap_or_default().to_string_lossy();
                     if name.starts_with("jit-") && name.ends_with(".dump") {
@@ -99,6 +108,9 @@ impl Files {
                 _ => {}
             }
         }
+        let is_gone = |old: &Range<u64>| !holds(&self.code, old.start);
+        let room = MOST_UNLOADED.saturating_sub(self.unloaded.len());
+        self.unloaded.extend(earlier.into_iter().filter(is_gone).take(room));
         self.open();
     }
 
@@ -131,9 +143,21 @@ impl Files {
 
     pub fn function_at(&mut self, address: u64) -> Option<(&Function, Option<&Line>)> {
         let found = self.functions.at(address);
-        self.has_unnamed |=
-            found.is_none() && self.generated.iter().any(|code| code.contains(&address));
+        if found.is_none() && holds(&self.code, address) {
+            self.has_unnamed = true;
+        } else if found.is_none() && address != 0 {
+            self.has_lost_code |= self.unloaded.iter().any(|code| code.contains(&address))
+                || *self.stray.get_or_insert(address) != address;
+        }
         found
+    }
+
+    pub fn is_in_vdso(&self, address: u64) -> bool {
+        self.kernels.iter().any(|code| code.contains(&address))
+    }
+
+    pub fn has_lost_code(&self) -> bool {
+        self.has_lost_code
     }
 
     pub fn blind_spot(&self) -> Option<String> {
@@ -152,12 +176,15 @@ impl Files {
     }
 }
 
-/// A program may give such memory a name, as in `[anon:v8]`.
-fn is_anonymous(path: &MMapPath) -> bool {
-    match path {
-        MMapPath::Other(name) => name.starts_with("anon:"),
-        _ => matches!(path, MMapPath::Anonymous),
-    }
+/// `mappings` are in order.
+fn holds(mappings: &[Range<u64>], address: u64) -> bool {
+    let following = mappings.partition_point(|mapping| mapping.end <= address);
+    mappings.get(following).is_some_and(|mapping| mapping.contains(&address))
+}
+
+fn is_kernels(path: &MMapPath) -> bool {
+    matches!(path, MMapPath::Vdso | MMapPath::Vsyscall)
+        || matches!(path, MMapPath::Other(name) if name.starts_with("uprobes"))
 }
 
 #[cfg(test)]
@@ -197,9 +224,17 @@ mod tests {
     }
 
     #[test]
-    fn memory_with_a_name_is_still_anonymous() {
-        let paths = ["", "[anon:v8]", "[vdso]", "[uprobes]", "/bin/node"];
-        let found = paths.map(|path| is_anonymous(&MMapPath::from(path).unwrap()));
-        assert_eq!(found, [true, true, false, false, false]);
+    fn code_without_a_name_is_never_passed_over_in_silence() {
+        let after = |addresses: &[u64]| {
+            let (code, unloaded) =
+                (vec![0x100..0x200, 0x800..0x900], vec![0x300..0x400, 0x700..0x710]);
+            let mut files = Files { code, unloaded, ..Files::default() };
+            addresses.iter().for_each(|address| assert!(files.function_at(*address).is_none()));
+            (files.blind_spot().is_some(), files.has_lost_code())
+        };
+        assert_eq!(after(&[0x880]), (true, false));
+        assert_eq!(after(&[0x380]), (false, true));
+        assert_eq!(after(&[0x500, 0x600]), (false, true));
+        assert_eq!(after(&[0, 0x500, 0x500]), (false, false));
     }
 }

@@ -16,10 +16,15 @@ use rustc_hash::FxHashMap;
 use self::files::Files;
 use crate::paths::file_name;
 use crate::process::{NamedFrame, SpaceId};
+use crate::runtimes::native::frames::bare_frame;
+use crate::runtimes::native::library::dependencies::is_in_package;
 use crate::schema::Frame;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const MOST_PROCESSES: usize = 128;
+
+const LOST_CODE: &str = "some frames are bare addresses: their code was unloaded, or its process \
+    ended, before rperf could read what it was";
 
 /// The processes that have run code from no file. A clone shares what is read of each.
 #[derive(Clone, Default)]
@@ -66,6 +71,9 @@ impl Jits {
 
     pub fn frame(&self, space: SpaceId, address: u64) -> Option<NamedFrame> {
         let mut files = self.0.get(&space)?.files();
+        if files.is_in_vdso(address) {
+            return Some(NamedFrame { is_runtime: true, ..bare_frame("[vdso]".into(), None) });
+        }
         let (function, line) = files.function_at(address)?;
         let line = line.map(|line| format!("{}:{}", file_name(&line.file), line.number));
         Some(named(&function.name, line))
@@ -73,7 +81,8 @@ impl Jits {
 
     /// Sentences on the frames that [`Jits::frame`] could not name.
     pub fn blind_spots(&self) -> impl Iterator<Item = String> {
-        self.0.values().filter_map(|jit| jit.files().blind_spot())
+        let lost = self.0.values().any(|jit| jit.files().has_lost_code()).then(|| LOST_CODE.into());
+        self.0.values().filter_map(|jit| jit.files().blind_spot()).chain(lost)
     }
 }
 
@@ -95,6 +104,7 @@ fn named(name: &str, line: Option<String>) -> NamedFrame {
     NamedFrame {
         frame: Frame { function, source: line.or(start), dso: Some("[jit]".into()) },
         is_runtime: is_own || place.starts_with("node:"),
+        is_library: is_in_package(place),
     }
 }
 
@@ -115,7 +125,7 @@ mod tests {
             ("JS:^ node:fs:12:1", "(anonymous)", Some("node:fs:12"), true),
             ("void [App] Cart::Add(int)", "void [App] Cart::Add(int)", None, false),
         ] {
-            let NamedFrame { frame, is_runtime: found } = named(written, None);
+            let NamedFrame { frame, is_runtime: found, .. } = named(written, None);
             assert_eq!((&*frame.function, frame.source.as_deref()), (function, source));
             assert_eq!(found, is_runtime);
         }

@@ -121,7 +121,7 @@ impl Stacks {
 /// A frame of the JVM's own that is in no file.
 pub fn own_frame(function: String) -> NamedFrame {
     let frame = schema::Frame { function, source: None, dso: Some(JAVA.into()) };
-    NamedFrame { frame, is_runtime: true }
+    NamedFrame { frame, is_runtime: true, is_library: false }
 }
 
 fn named(java: &JavaFrame) -> NamedFrame {
@@ -129,5 +129,6 @@ fn named(java: &JavaFrame) -> NamedFrame {
     let is_runtime =
         LIBRARIES.iter().any(|package| class.starts_with(package)) || class.ends_with("$$Lambda");
     let (function, source) = (java.function(), java.source());
-    NamedFrame { frame: schema::Frame { function, source, dso: Some(JAVA.into()) }, is_runtime }
+    let frame = schema::Frame { function, source, dso: Some(JAVA.into()) };
+    NamedFrame { frame, is_runtime, is_library: false }
 }

@@ -200,14 +200,14 @@ pub fn activity(frames: &[NamedFrame]) -> Activity {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::Frame;
+    use crate::runtimes::native::frames::bare_frame;
 
     /// `AQS` stands for the synchronizers' base class, and the program's frames start with `app`.
     fn frames(stack: &str) -> Vec<NamedFrame> {
         let stack = stack.replace("AQS", "java.util.concurrent.locks.AbstractQueuedSynchronizer");
         let frame = |function: &str| NamedFrame {
-            frame: Frame { function: function.replace('~', CONCURRENT), ..Frame::default() },
             is_runtime: !function.starts_with("app"),
+            ..bare_frame(function.replace('~', CONCURRENT), None)
         };
         stack.split(' ').map(frame).collect()
     }

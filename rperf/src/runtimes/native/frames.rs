@@ -1,5 +1,6 @@
 //! Native frames, as far as they can be named without debug info.
 
+use super::library::dependencies::is_native_dependency;
 use super::library::{is_runtime_function, is_runtime_library};
 use super::wrappers::is_wrapper_at;
 use crate::paths::file_name;
@@ -34,17 +35,30 @@ pub fn native_frame(
     file: Option<&str>,
     line: Option<u32>,
 ) -> NamedFrame {
-    let function = function.unwrap_or_else(|| format!("{}+{offset:#x}", file_name(&binary.name)));
+    let function = function.unwrap_or_else(|| by_offset(binary, offset));
     let is_runtime = is_runtime_library(&binary.name)
         || is_runtime_function(&function, file)
         || is_wrapper_at(binary, offset);
+    let is_library = is_native_dependency(&binary.name, &function, file);
     let source = file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(file)));
-    NamedFrame { frame: Frame { function, source, dso: Some(binary.name.to_string()) }, is_runtime }
+    let frame = Frame { function, source, dso: Some(binary.name.to_string()) };
+    NamedFrame { frame, is_runtime, is_library }
+}
+
+fn by_offset(binary: &Binary, offset: u64) -> String {
+    format!("{}+{offset:#x}", file_name(&binary.name))
+}
+
+/// One name for all of a function without a symbol: the offset at which `.eh_frame` has it start.
+pub fn by_function_start(binary: &Binary, offset: u64) -> Option<String> {
+    let address = binary.elf()?.code_address(offset)?;
+    let into = address - binary.function_bounds(address)?.start;
+    Some(by_offset(binary, offset.checked_sub(into)?))
 }
 
 pub fn bare_frame(function: String, dso: Option<&str>) -> NamedFrame {
     let frame = Frame { function, source: None, dso: dso.map(String::from) };
-    NamedFrame { frame, is_runtime: false }
+    NamedFrame { frame, is_runtime: false, is_library: false }
 }
 
 /// Adds the library function that the program called, where it left no frame with its name: it was

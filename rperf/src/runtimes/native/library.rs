@@ -1,7 +1,10 @@
 //! Tells a language's runtime library from the application's own code.
 
+pub mod dependencies;
+
 use super::words::path_of;
 use crate::paths::file_name;
+use crate::schema::Frame;
 
 /// By [`library_name`].
 const LIBRARIES: [&str; 16] = [
@@ -78,6 +81,17 @@ pub fn is_private_field(path: &str) -> bool {
 
 pub fn is_runtime_library(path: &str) -> bool {
     LIBRARIES.contains(&library_name(path))
+}
+
+/// The runtime with a garbage collector that a frame shows its process to have.
+pub fn collector_of(frame: &Frame) -> Option<&'static str> {
+    let binary = frame.dso.as_deref().unwrap_or_default();
+    match frame.function.as_str() {
+        _ if binary == "[java]" || library_name(binary) == "libjvm" => Some("hotspot"),
+        _ if binary.ends_with(".py") || file_name(binary).contains("python") => Some("cpython"),
+        function if binary == "[v8]" || function.starts_with("v8::") => Some("v8"),
+        function => function.starts_with("runtime.").then_some("go"),
+    }
 }
 
 pub fn is_glibc_file(path: &str) -> bool {

@@ -101,13 +101,13 @@ fn is_wrapper(function: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::Frame;
+    use crate::runtimes::native::frames::bare_frame;
 
     /// Runtime frames start with two underscores.
     fn site_of(stack: &str) -> String {
         let named = |function: &str| NamedFrame {
-            frame: Frame { function: function.into(), ..Frame::default() },
             is_runtime: function.starts_with("__"),
+            ..bare_frame(function.into(), None)
         };
         site(&stack.split(' ').map(named).collect::<Vec<_>>(), None).function.unwrap()
     }

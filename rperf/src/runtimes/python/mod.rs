@@ -2,6 +2,7 @@
 
 mod detect;
 mod layout;
+mod library;
 mod line_table;
 mod objects;
 mod stacks;

@@ -6,6 +6,7 @@ use procfs::process::Process;
 use rperf_common::python::RawFrame;
 use rustc_hash::FxHashMap;
 
+use super::library::{is_library, is_standard_library, is_threading};
 use super::objects::{CodeObject, Heap};
 use crate::kernel::memory;
 use crate::paths::file_name;
@@ -171,8 +172,9 @@ impl Stacks {
                 source: object.line(raw, objects).map(|line| format!("{}:{line}", file_name(file))),
                 dso: Some(file.clone()),
             };
+            let is_library = is_library(file, &frame.function);
             let mut intern = |is_runtime| {
-                processes.intern_frame(NamedFrame { frame: frame.clone(), is_runtime })
+                processes.intern_frame(NamedFrame { frame: frame.clone(), is_runtime, is_library })
             };
             Some(PythonFrame {
                 code: intern(is_threading(file))?,
@@ -196,8 +198,10 @@ impl Stacks {
             frame if !TELLING.iter().any(|it| frame.function.contains(it)) => {
                 InterpreterFrame::Hidden
             }
-            frame => (processes.intern_frame(NamedFrame { frame, is_runtime: true }))
-                .map_or(InterpreterFrame::Hidden, InterpreterFrame::Named),
+            frame => {
+                (processes.intern_frame(NamedFrame { frame, is_runtime: true, is_library: false }))
+                    .map_or(InterpreterFrame::Hidden, InterpreterFrame::Named)
+            }
         };
         Some(*self.interpreter_frames.entry(code).or_insert_with(name))
     }
@@ -214,16 +218,6 @@ fn as_standard_module(code: Code, processes: &mut Processes) -> Option<Code> {
 
 fn marker(name: &str, is_runtime: bool, processes: &mut Processes) -> Option<Code> {
     processes.intern_frame(NamedFrame { is_runtime, ..bare_frame(name.into(), None) })
-}
-
-pub fn is_threading(file: &str) -> bool {
-    file_name(file) == "threading.py" && is_standard_library(file)
-}
-
-fn is_standard_library(file: &str) -> bool {
-    let is_installed =
-        ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder));
-    file.starts_with("<frozen ") || (is_installed && !file.contains("-packages/"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Tells Python's locks from its queues, events and joins, which all wait on the same primitive.
 
-use super::stacks::{GET, GIL, UNKNOWN, is_threading};
+use super::library::is_threading;
+use super::stacks::{GET, GIL, UNKNOWN};
 use crate::process::NamedFrame;
 use crate::runtimes::native::library::is_runtime_library;
 use crate::runtimes::native::waits::{Class, IdleKind, LockType, Use};
@@ -26,7 +27,7 @@ pub fn classify(wait: &FutexWait, native: Use, interpreter_path: &str) -> Use {
         UNKNOWN => Use::UNKNOWN,
         GET => of_class(Class::Idle(IdleKind::Pool)),
         // An extension module waits by itself, and processes share semaphores.
-        _ if caller.source.is_none() || file.contains("/multiprocessing/") => native,
+        _ if caller.source.is_none() || file.contains("multiprocessing/") => native,
         "Condition.wait" if is_threading(file) => of_class(Class::Idle(IdleKind::Condvar)),
         "Thread.join" | "Thread._wait_for_tstate_lock" | "_shutdown" if is_threading(file) => {
             of_class(Class::Idle(IdleKind::Join))

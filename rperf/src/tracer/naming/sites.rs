@@ -1,13 +1,15 @@
 //! Names stacks, and picks the frame of each that a report shows.
 
+mod shown;
+
 use rustc_hash::FxHashMap;
 
-use crate::paths::file_name;
 use crate::process::{NamedFrame, Stack};
 use crate::runtimes::kernel::is_tracing;
-use crate::runtimes::native::sites::site_index;
+use crate::runtimes::native::library::collector_of;
+use crate::runtimes::native::library::dependencies::is_shared_library;
 use crate::schema::{Frame, Site};
-use crate::symbols::Symbols;
+use crate::symbols::{Origin, Symbols};
 use crate::trace::{Call, CodeSite, FunctionId, SiteId};
 
 /// The frames of a stack, leaf first.
@@ -31,15 +33,28 @@ impl Frames {
 
     /// The first frame outside the runtime and its locking code.
     pub fn site_function(&self) -> &str {
-        let frame = self.user.get(site_index(&self.user));
-        frame.map_or("unknown code", |named| &named.frame.function)
+        shown::name(self.user.get(shown::innermost_named(&self.user)))
+    }
+
+    /// The user's function that this is in, or that called it.
+    pub fn own_function(&self) -> &str {
+        shown::name(self.user.get(shown::own(&self.user)))
+    }
+
+    /// For a stack that collects garbage or waits for that: the runtime, such as `hotspot`.
+    pub fn collector(&self) -> Option<&'static str> {
+        self.user.iter().find_map(|named| collector_of(&named.frame))
     }
 }
 
 #[derive(Default)]
 pub struct Sites {
     pub all: Vec<CodeSite>,
+    /// By site: the functions of libraries that it called, innermost first. All have names.
+    pub callees: Vec<Vec<Call>>,
     pub functions: Vec<String>,
+    /// By function.
+    pub origins: Vec<Origin>,
     site_ids: FxHashMap<Site, SiteId>,
     function_ids: FxHashMap<String, FunctionId>,
     /// Leaf functions that several others call. Their callers tell more.
@@ -52,14 +67,14 @@ impl Sites {
         let mut callers = FxHashMap::<&str, FxHashMap<&str, u64>>::default();
         let mut as_caller = FxHashMap::<&str, u64>::default();
         for (frames, count) in profile {
-            let own = own_frames(&frames.user[site_index(&frames.user)..]);
+            let own = own_frames(&frames.user[shown::own(&frames.user)..]);
             if let [leaf, caller, ..] = own[..] {
-                *callers.entry(&leaf.function).or_default().entry(&caller.function).or_default() +=
-                    count;
+                let of_leaf = callers.entry(&leaf.frame.function).or_default();
+                *of_leaf.entry(&caller.frame.function).or_default() += count;
             }
             own.iter()
                 .skip(1)
-                .for_each(|frame| *as_caller.entry(&frame.function).or_default() += count);
+                .for_each(|named| *as_caller.entry(&named.frame.function).or_default() += count);
         }
         let is_helper = |(function, callers): &(&str, FxHashMap<&str, u64>)| {
             let all: u64 = callers.values().sum();
@@ -72,11 +87,15 @@ impl Sites {
 
     pub fn intern(&mut self, frames: &Frames, keeps_kernel: bool, comm: Option<String>) -> SiteId {
         let user = &frames.user;
-        let mut index = site_index(user);
+        let mut index = shown::own(user);
+        let callees = user[..index].iter().filter(|named| named.origin() == Origin::Library);
         let is_in_header = |at: usize| user.get(at).is_some_and(|named| is_header(&named.frame));
-        if user
-            .get(index + 1)
-            .is_some_and(|caller| !caller.is_runtime && caller.frame.dso == user[index].frame.dso)
+        let is_peer = |caller: &NamedFrame| {
+            !caller.is_runtime
+                && (caller.origin(), &caller.frame.dso)
+                    == (user[index].origin(), &user[index].frame.dso)
+        };
+        if user.get(index + 1).is_some_and(is_peer)
             && (self.helpers.contains(&user[index].frame.function)
                 || (is_in_header(index) && !is_in_header(index + 1)))
         {
@@ -84,33 +103,40 @@ impl Sites {
         }
         let kernel = if keeps_kernel { &frames.kernel[..] } else { &[] };
         let whole = Vec::from_iter(kernel.iter().chain(user).map(|named| named.frame.clone()));
-        let site = Site::at(&whole, if user.is_empty() { 0 } else { kernel.len() + index }, comm);
-        self.insert(site, own_frames(&user[index..]))
+        let mut site =
+            Site::at(&whole, if user.is_empty() { 0 } else { kernel.len() + index }, comm);
+        if let Some(frame) = user.get(index) {
+            site.function = Some(shown::name(Some(frame)).into());
+        }
+        self.insert(site, own_frames(&user[index..]), callees.collect())
     }
 
     /// For a site that another report has named.
     pub fn adopt(&mut self, site: &Site) -> SiteId {
-        self.insert(site.clone(), Vec::new())
+        self.insert(site.clone(), Vec::new(), Vec::new())
     }
 
-    fn insert(&mut self, site: Site, own: Vec<&Frame>) -> SiteId {
+    fn insert(&mut self, site: Site, own: Vec<&NamedFrame>, callees: Vec<&NamedFrame>) -> SiteId {
         if let Some(id) = self.site_ids.get(&site) {
             return *id;
         }
-        let call = |frame: &Frame| {
-            let next = self.functions.len();
-            let function = *self.function_ids.entry(frame.function.clone()).or_insert(next);
-            if function == next {
-                self.functions.push(frame.function.clone());
-            }
-            let line =
-                frame.source.as_ref().and_then(|source| source.rsplit(':').next()?.parse().ok());
-            Call { function, line: line.unwrap_or(0) }
-        };
-        let path = own.into_iter().map(call).collect();
+        let [path, callees] =
+            [own, callees].map(|frames| frames.into_iter().map(|named| self.call(named)).collect());
         self.all.push(CodeSite { site: site.clone(), path });
+        self.callees.push(callees);
         self.site_ids.insert(site, self.all.len() - 1);
         self.all.len() - 1
+    }
+
+    fn call(&mut self, named: &NamedFrame) -> Call {
+        let (frame, next) = (&named.frame, self.functions.len());
+        let function = *self.function_ids.entry(frame.function.clone()).or_insert(next);
+        if function == next {
+            self.functions.push(frame.function.clone());
+            self.origins.push(named.origin());
+        }
+        let line = frame.source.as_ref().and_then(|source| source.rsplit(':').next()?.parse().ok());
+        Call { function, line: line.unwrap_or(0) }
     }
 }
 
@@ -120,18 +146,17 @@ fn is_header(frame: &Frame) -> bool {
 
 /// The frames that tell which job a thread is on. They end where a library called the program, as a
 /// thread pool does, and leave out the closure that a thread was started with.
-fn own_frames(frames: &[NamedFrame]) -> Vec<&Frame> {
-    let is_library = |frame: &Frame| {
-        frame.source.is_none()
-            && frame.dso.as_deref().is_some_and(|dso| file_name(dso).contains(".so"))
+fn own_frames(frames: &[NamedFrame]) -> Vec<&NamedFrame> {
+    let is_library = |NamedFrame { frame, .. }: &NamedFrame| {
+        frame.source.is_none() && frame.dso.as_deref().is_some_and(is_shared_library)
     };
-    let mut own = Vec::from_iter(frames.iter().filter(|it| !it.is_runtime).map(|it| &it.frame));
-    let program = own.iter().position(|frame| !is_library(frame)).unwrap_or(own.len());
-    own.truncate(program + own[program..].iter().take_while(|frame| !is_library(frame)).count());
-    let is_closure = |frame: &Frame| {
-        ["{closure", "operator()", "lambda"].iter().any(|it| frame.function.contains(it))
+    let mut own = Vec::from_iter(frames.iter().filter(|it| !it.is_runtime));
+    let program = own.iter().position(|named| !is_library(named)).unwrap_or(own.len());
+    own.truncate(program + own[program..].iter().take_while(|named| !is_library(named)).count());
+    let is_closure = |named: &NamedFrame| {
+        ["{closure", "operator()", "lambda"].iter().any(|it| named.frame.function.contains(it))
     };
-    while own.len() > 1 && own.last().is_some_and(|frame| is_closure(frame)) {
+    while own.len() > 1 && own.last().is_some_and(|named| is_closure(named)) {
         own.pop();
     }
     own

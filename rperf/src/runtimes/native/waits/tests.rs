@@ -14,7 +14,7 @@ fn use_of(dso: &str, stack: &str, operation: u32, value: u32) -> Use {
             |name: &str| Frame { function: name.into(), source: None, dso: Some(dso.into()) };
         names
             .split_whitespace()
-            .map(|name| NamedFrame { frame: frame(name), is_runtime })
+            .map(|name| NamedFrame { frame: frame(name), is_runtime, is_library: false })
             .collect::<Vec<_>>()
     };
     classify(
