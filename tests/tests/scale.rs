@@ -81,6 +81,90 @@ fn a_metric_takes_the_place_of_time() -> Result<()> {
     Ok(())
 }
 
+e2e!(a_metric_may_change_its_prefix_and_not_its_unit);
+fn a_metric_may_change_its_prefix_and_not_its_unit() -> Result<()> {
+    let run = |second: &str| {
+        let script = format!("[ {{n}} = 1 ] && echo rate:950 MB/s || echo rate:{second}");
+        scale("-r 1 -w 0 --format json --metric rate:(.*)", &script)?.run()
+    };
+    for second in ["1.9 GB/s", "1 900 MB/s", "1.900,0 MB/s", ".0019 TB/s"] {
+        let report = run(second)?.succeeded()?.json()?;
+        assert!((figure(&report, 1, "speedup") - 2.0).abs() < 1e-9, "{second}: {report:#}");
+        assert_eq!(report["throughput_unit"], "B/s");
+    }
+    assert!(run("1.9 Gb/s")?.exited_with(1)?.stderr.contains("one unit"));
+    Ok(())
+}
+
+/// A shell script in which `scale` makes one quick run on each count.
+fn in_shell(script: &str) -> Result<Finished> {
+    needs_cpus(2)?;
+    let folder = temp_dir()?;
+    let function = r#"scale() { "$0" scale --no-why --cpus 1,2 -r1 -w0 --format json "$@"; }"#;
+    let mut shell = Command::new("sh");
+    shell.arg("-ec").arg(format!("{function}; {script}")).arg(rperf_path());
+    shell.current_dir(&folder).run()
+}
+
+e2e!(a_loop_around_it_keeps_its_input);
+fn a_loop_around_it_keeps_its_input() -> Result<()> {
+    let each = "for _ in 1 2 3; do read name; echo $name; scale -- $command >/dev/null; done";
+    for script in [format!("command=cat; {each} <list"), format!("command=true; cat list | {each}")]
+    {
+        let run = in_shell(&format!("seq 3 >list; {script}"))?.succeeded()?;
+        assert_eq!(run.stdout, "1\n2\n3\n", "{run}");
+    }
+    Ok(())
+}
+
+e2e!(each_run_gets_all_of_a_piped_input);
+fn each_run_gets_all_of_a_piped_input() -> Result<()> {
+    let late = "(sleep 0.3; head -c 300000 /dev/zero)";
+    let report = in_shell(&format!("{late} | scale --metric .+ -- wc -c"))?.succeeded()?.json()?;
+    assert_eq!([0, 1].map(|point| figure(&report, point, "throughput")), [300_000.0; 2]);
+    // The run that waited for the pipe is made again, and so does not count.
+    let run = in_shell("seq 3 | scale -- sh -c 'wc -l >>log' >/dev/null; cat log")?.succeeded()?;
+    assert_eq!(run.stdout, "3\n3\n3\n");
+    Ok(())
+}
+
+e2e!(a_flood_of_output_fills_no_file);
+fn a_flood_of_output_fills_no_file() -> Result<()> {
+    let flood = "yes | head -c 40000000 >&2; echo last words >&2; exit 9";
+    let run = in_shell(&format!("ulimit -f 1000; scale -- sh -c '{flood}'"))?.exited_with(9)?;
+    assert!(run.stderr.ends_with("\n  last words\n"), "{run}");
+    Ok(())
+}
+
+e2e!(only_arguments_that_name_files_are_saved_unless_asked);
+fn only_arguments_that_name_files_are_saved_unless_asked() -> Result<()> {
+    let command = "-- true --password=hunter2 data";
+    let run = in_shell(&format!("touch data; scale {command}"))?.succeeded()?;
+    assert_eq!(run.json()?["target"], "true data");
+    assert!(!(run.stdout + &run.stderr).contains("hunter2"));
+    let whole = in_shell(&format!("scale --save-arguments {command}"))?.succeeded()?.json()?;
+    assert_eq!(whole["target"], "true --password=hunter2 data");
+    Ok(())
+}
+
+e2e!(a_command_that_widens_its_affinity_is_not_timed);
+fn a_command_that_widens_its_affinity_is_not_timed() -> Result<()> {
+    let run = in_shell("scale -- taskset -c 0-1023 sleep 0.5")?.exited_with(1)?;
+    assert!(run.stderr.contains("on 1 CPU widened its affinity") && run.stdout.is_empty(), "{run}");
+    Ok(())
+}
+
+e2e!(runs_beside_a_busy_process_pass_no_gate);
+fn runs_beside_a_busy_process_pass_no_gate() -> Result<()> {
+    let spin = "while :; do :; done";
+    let neighbours = format!("for _ in $(seq $((3 * $(nproc)))); do ({spin}) & done");
+    let work = "i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done";
+    let script = format!("{neighbours}; scale --fail-if 'elapsed > 1h' -- sh -c '{work}'");
+    let run = in_shell(&script)?.exited_with(1)?;
+    assert!(run.stderr.contains("cannot be judged: other processes"), "{run}");
+    Ok(())
+}
+
 e2e!(four_counts_give_a_forecast, LINUX_6_12);
 fn four_counts_give_a_forecast() -> Result<()> {
     needs_cpus(4)?;

@@ -8,6 +8,7 @@ use regex_lite::{Regex, RegexBuilder};
 
 use super::block_on;
 use super::output::OutputArgs;
+use super::target::SavedArguments;
 use crate::exit::Status;
 use crate::kernel::id_list::IdList;
 use crate::output::NoFlags;
@@ -43,6 +44,8 @@ pub struct Args {
     /// Under sudo, run the command as the user who called sudo
     #[arg(long)]
     as_user: bool,
+    #[command(flatten)]
+    saved_arguments: SavedArguments,
     /// The command. Its count of CPUs is in RPERF_CPUS, and replaces each n in braces
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -63,6 +66,7 @@ impl Args {
             traces: !self.no_why,
             shows_output: self.show_output,
             as_user: self.as_user,
+            saved_arguments: self.saved_arguments.into(),
         };
         outlet.deliver(&block_on(scale::measure(&request))?, &NoFlags {})
     }

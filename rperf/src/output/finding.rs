@@ -28,8 +28,10 @@ pub struct Finding {
     pub subtype: Option<String>,
     /// Such as a line's verdict.
     pub state: Option<String>,
-    /// It costs too little to trip a gate.
+    /// It costs too little to trip a gate that sets no limit on its figures.
     pub minor: bool,
+    /// It is not the target's doing. It trips only a gate that asks for it by name or kind.
+    pub is_background: bool,
     /// A field that does not apply is absent.
     pub fields: Vec<(String, Value)>,
     /// The first decides whether it got better or worse. Without any, it is not compared.
@@ -65,6 +67,23 @@ pub struct Identity {
 pub struct Field {
     pub name: &'static str,
     pub domain: Domain,
+    pub subject: Subject,
+    /// It says what was run, and so picks the findings to judge.
+    pub selects: bool,
+    /// The bounds of a number in any report.
+    pub least: f64,
+    pub most: f64,
+}
+
+/// What a field describes. That decides which fields `and` can join.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The whole run. One finding holds it, and it goes with any other field.
+    Run,
+    /// Any finding.
+    Any,
+    /// The findings of one sort. It goes only with other fields of that sort.
+    Part(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +97,8 @@ pub enum Domain {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Number(f64),
+    /// A lower bound.
+    AtLeast(f64),
     Flag(bool),
     Word(String),
     NotMeasured,
@@ -111,6 +132,7 @@ impl Finding {
             subtype: None,
             state: None,
             minor: false,
+            is_background: false,
             fields: Vec::new(),
             readings: Vec::new(),
             members: Vec::new(),
@@ -182,16 +204,40 @@ impl FindingKind {
 }
 
 impl Field {
+    const fn new(name: &'static str, domain: Domain) -> Self {
+        let selects = matches!(domain, Domain::Word(_));
+        let most = if matches!(domain, Domain::Number(Unit::Percent)) { 100.0 } else { f64::MAX };
+        Self { name, domain, subject: Subject::Part(""), selects, least: 0.0, most }
+    }
+
     pub const fn number(name: &'static str, unit: Unit) -> Self {
-        Self { name, domain: Domain::Number(unit) }
+        Self::new(name, Domain::Number(unit))
     }
 
     pub const fn flag(name: &'static str) -> Self {
-        Self { name, domain: Domain::Flag }
+        Self::new(name, Domain::Flag)
     }
 
     pub const fn word(name: &'static str, words: &'static [&'static str]) -> Self {
-        Self { name, domain: Domain::Word(words) }
+        Self::new(name, Domain::Word(words))
+    }
+
+    pub const fn of_run(self) -> Self {
+        Self { subject: Subject::Run, selects: false, ..self }
+    }
+
+    /// For findings of another sort than the report's usual one.
+    pub const fn of(self, sort: &'static str) -> Self {
+        Self { subject: Subject::Part(sort), ..self }
+    }
+
+    pub const fn selecting(self) -> Self {
+        Self { selects: true, ..self }
+    }
+
+    /// A number of this much or more, with no upper bound.
+    pub const fn at_least(self, least: f64) -> Self {
+        Self { least, most: f64::MAX, ..self }
     }
 }
 

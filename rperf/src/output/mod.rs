@@ -21,4 +21,4 @@ pub mod text;
 pub mod units;
 pub mod values;
 
-pub use self::report::{Format, NoFlags, Report};
+pub use self::report::{DISTURBING_SHARE, Format, NoFlags, Report};

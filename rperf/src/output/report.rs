@@ -14,6 +14,9 @@ use super::style::Style;
 use super::units::Unit;
 use crate::schema::Header;
 
+/// Where others take this share of the CPUs, they hide what the target would lose without them.
+pub const DISTURBING_SHARE: f64 = 0.15;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Table,
@@ -102,6 +105,33 @@ pub trait Report: Serialize + DeserializeOwned + Clone {
 
     /// The name and unit of a field that depends on the run, such as an event's count.
     fn other_field(_name: &str) -> Option<(String, Unit)> {
+        None
+    }
+
+    /// Why this run can clear nothing, besides its header's blind spots. No gate then passes on it,
+    /// or on a `diff` of it.
+    fn doubt(&self) -> Option<String> {
+        self.disturbance()
+    }
+
+    /// What others took of the CPUs, if that was enough to distort the run.
+    fn disturbance(&self) -> Option<String> {
+        None
+    }
+
+    /// A value that the field stays below in this run, whatever the target does.
+    fn ceiling(&self, _field: &str) -> Option<f64> {
+        None
+    }
+
+    /// Whether the user chose its findings, as counts of CPUs or events. One that is not there was
+    /// then not measured, whereas a lock that is not there was not contended.
+    fn has_fixed_findings(&self) -> bool {
+        false
+    }
+
+    /// Why that flag means nothing for this report, if it does not.
+    fn never_has(&self, _field: &str) -> Option<String> {
         None
     }
 

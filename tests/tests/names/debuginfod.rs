@@ -147,3 +147,23 @@ fn root_does_not_write_through_another_users_link_in_the_debuginfod_cache() -> R
     assert!(warning(&run, "debuginfod failed")?.contains("another user"));
     Ok(())
 }
+
+e2e!(a_server_under_ima_enforcing_is_not_asked);
+fn a_server_under_ima_enforcing_is_not_asked() -> Result<()> {
+    let folder = temp_dir()?;
+    let folder = folder.path();
+    ship(folder)?;
+    let file = fs::read(folder.join("served/ledger.debug"))?;
+    let url = sending(&file, file.len())?;
+    let run = |urls: String| watch(rperf(""), folder, &urls, ("DEBUGINFOD_TIMEOUT", ""));
+    let strict = format!("ima:enforcing {url} ima:ignore");
+
+    let refused = run(strict.clone())?;
+    let cure = warning(&refused, &format!("debuginfod failed: {url} for ledger"))?;
+    assert!(cure.contains(&format!("debuginfod-find debuginfo {BUILD_ID}")), "{cure}");
+    warning(&refused, "no symbols in ledger")?;
+    assert!(!cached(folder).exists());
+
+    assert_fully_named(&run(format!("ima:enforcing ima:ignore {url}"))?.json()?)?;
+    assert_fully_named(&run(strict)?.json()?)
+}

@@ -72,7 +72,7 @@ fn a_recording_opens_in_every_format_and_as_a_lock_report() -> Result<()> {
         ("kind = lock and gain > 1.2", 3),
         ("lost_cores > 0.3", 3),
         ("kind = quota", 0),
-        ("cores > 999", 0),
+        ("cores > 999", 1),
     ] {
         rperf("report before --fail-if")
             .arg(condition)

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::model::{Change, Comparison, DEFAULT_THRESHOLD_PERCENT, Diff, Figure, SCHEMA, Side};
 use crate::output::finding::{Finding, FindingKind, Identity, Per, Reading};
+use crate::output::gate::doubt_of_run;
 use crate::output::{Report, statistics};
 use crate::schema::Header;
 
@@ -35,10 +36,15 @@ impl Diff {
     ) -> Result<Self> {
         let is_fixed_work = before.report.is_fixed_work() && after.report.is_fixed_work();
         let per = per.unwrap_or(if is_fixed_work { Per::Run } else { Per::Second });
-        let mut header = Header { warnings: Vec::new(), ..before.report.header().clone() };
-        header.merge(Header { warnings: Vec::new(), ..after.report.header().clone() });
+        let mut header = without_warnings(before.report.header());
+        header.merge(without_warnings(after.report.header()));
         header.schema = SCHEMA.into();
-        header.warnings.extend(before.report.caveat(&after.report)?);
+        let mut doubts = Vec::from_iter(before.report.caveat(&after.report)?);
+        for (one, other) in [(&before, &after), (&after, &before)] {
+            if let (Some(taken), None) = (one.report.disturbance(), other.report.disturbance()) {
+                bail!("{} cannot be compared with a quiet run: {taken}; record it again", one.file);
+            }
+        }
         if let (Some(a), Some(b)) =
             (before.report.header().host.cpus, after.report.header().host.cpus)
             && a != b
@@ -65,9 +71,20 @@ impl Diff {
             least_wait_ns: MINOR_SHARE_OF_TIME * span_ns,
             one_sided: hidden.into_iter().flatten().collect(),
         };
-        let mut entries = pair_up(before.report.findings(per), after.report.findings(per))
-            .map(|sides| Comparison::of(sides, &criteria))
-            .collect::<Vec<_>>();
+        let [earlier, later] = [&before, &after].map(|saved| saved.report.findings(per));
+        let has_fixed_findings = before.report.has_fixed_findings();
+        let has_direction =
+            |it: &Finding| it.readings.first().is_some_and(|it| it.higher_is_better.is_some());
+        if has_fixed_findings && !earlier.iter().any(has_direction) {
+            doubts.push("none of these figures is better or worse for being higher".into());
+        }
+        for (saved, findings) in [(&before, &earlier), (&after, &later)] {
+            let doubt = doubt_of_run(&saved.report, findings);
+            doubts.extend(doubt.map(|doubt| format!("{}: {doubt}", saved.file)));
+        }
+        doubts.into_iter().for_each(|doubt| header.cannot_judge(doubt));
+        let mut entries: Vec<_> =
+            pair_up(earlier, later).map(|sides| Comparison::of(sides, &criteria)).collect();
         entries.sort_by_key(Comparison::rank);
         let [before, after] = [before, after].map(|Saved { file, report }| Side {
             file,
@@ -75,8 +92,13 @@ impl Diff {
             target: report.header().target.clone(),
             duration_ns: report.header().duration_ns,
         });
-        Ok(Self { header, before, after, per, threshold_percent, entries })
+        Ok(Self { header, before, after, per, threshold_percent, entries, has_fixed_findings })
     }
+}
+
+/// They are added back under the name of their file.
+fn without_warnings(header: &Header) -> Header {
+    Header { warnings: Vec::new(), blind_spots: Vec::new(), ..header.clone() }
 }
 
 /// Findings of one identity are paired in their order.
@@ -120,7 +142,7 @@ impl Comparison {
         };
         let is_chance = either.kind == FindingKind::Lock
             && figures[0].size().is_some_and(|size| size < criteria.least_wait_ns);
-        let is_minor = is_chance || sides.iter().flatten().all(|finding| finding.minor);
+        let is_minor = is_chance || sides.iter().flatten().all(|it| it.minor || it.is_background);
         let [state_before, state_after] = sides.each_ref().map(|side| side.as_ref()?.state.clone());
         let Identity { kind, name, subtype } = identity;
         let minor = is_minor && change != Change::Same;

@@ -19,6 +19,8 @@ pub struct Diff {
     pub per: Per,
     pub threshold_percent: Option<f64>,
     pub entries: Vec<Comparison>,
+    #[serde(skip)]
+    pub has_fixed_findings: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

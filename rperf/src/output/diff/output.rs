@@ -3,17 +3,17 @@
 use super::model::{Change, Comparison, Diff, SCHEMA};
 use crate::output::Report;
 use crate::output::csv::Csv;
-use crate::output::finding::{Field, Finding, Per};
+use crate::output::finding::{Field, Finding, FindingKind, Per, Value};
 use crate::output::html::Page;
 use crate::output::style::Style;
 use crate::output::units::Unit;
 use crate::schema::Header;
 
 const WORSE: Field = Field::flag("worse");
-const CAME: Field = Field::flag("came");
-const BETTER: Field = Field::flag("better");
-const GONE: Field = Field::flag("gone");
-const WORSE_BY: Field = Field::number("worse_by", Unit::Percent);
+const CAME: Field = Field::flag("came").of("came");
+const BETTER: Field = Field::flag("better").of("better");
+const GONE: Field = Field::flag("gone").of("gone");
+const WORSE_BY: Field = Field::number("worse_by", Unit::Percent).at_least(0.0);
 
 #[derive(clap::Args)]
 pub struct View {
@@ -47,27 +47,31 @@ impl Report for Diff {
 
     fn findings(&self, _: Per) -> Vec<Finding> {
         let finding = |entry: &Comparison| {
+            let change = if entry.minor { Change::Same } else { entry.change };
+            let known = |value: Value| (change != Change::Unknown).then_some(value);
+            let is = |wanted: Change| known((change == wanted).into());
             let size = entry.figures.first().and_then(|figure| figure.change_percent);
-            let worse_by = match entry.change {
+            let worse_by = match change {
                 Change::Worse => size.map_or(f64::INFINITY, f64::abs),
                 _ => 0.0,
             };
-            Finding { minor: entry.minor, ..Finding::new(entry.kind, &entry.name) }
-                .with(WORSE, entry.change == Change::Worse)
-                .with(CAME, entry.change == Change::Came)
-                .with(BETTER, entry.change == Change::Better)
-                .with(GONE, entry.change == Change::Gone)
-                .with(WORSE_BY, worse_by)
+            Finding::new(entry.kind, &entry.name)
+                .with(WORSE, is(Change::Worse))
+                .with(CAME, is(Change::Came))
+                .with(BETTER, is(Change::Better))
+                .with(GONE, is(Change::Gone))
+                .with(WORSE_BY, known(worse_by.into()))
         };
-        self.entries.iter().map(finding).collect()
+        let judged = self.entries.iter().filter(|entry| entry.kind != FindingKind::Context);
+        judged.map(finding).collect()
     }
 
-    fn blind_spot(&self, field: &str, _: Option<f64>) -> Option<String> {
-        let is_one_sided = |entry: &&Comparison| {
-            entry.kind.comes_and_goes() && entry.change == Change::Unknown && !entry.minor
-        };
-        let entry = self.entries.iter().find(is_one_sided)?;
-        let is_change = Self::FIELDS.iter().any(|known| known.name == field);
-        is_change.then(|| format!("only one of the reports could have recorded {}", entry.name))
+    fn has_fixed_findings(&self) -> bool {
+        self.has_fixed_findings
+    }
+
+    fn never_has(&self, field: &str) -> Option<String> {
+        (self.has_fixed_findings && [CAME.name, GONE.name].contains(&field))
+            .then(|| "only causes, locks and cache lines come and go; ask for `worse`".into())
     }
 }

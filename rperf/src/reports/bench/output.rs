@@ -41,6 +41,10 @@ impl output::Report for Report {
         page::run(self)
     }
 
+    fn has_fixed_findings(&self) -> bool {
+        true
+    }
+
     fn findings(&self, _: Per) -> Vec<Finding> {
         let run = findings::of_run(&self.workload.summary(), self);
         vec![Finding { class: Some("bandwidth".into()), ..run }]
@@ -81,6 +85,10 @@ impl output::Report for Suite {
         page::suite(self)
     }
 
+    fn has_fixed_findings(&self) -> bool {
+        true
+    }
+
     fn findings(&self, _: Per) -> Vec<Finding> {
         self.runs.iter().map(|run| findings::of_run(&run.name, &run.report)).collect()
     }
@@ -111,6 +119,10 @@ impl output::Report for Matrix {
 
     fn page(&self, _: &NoFlags) -> Page {
         page::matrix(self)
+    }
+
+    fn has_fixed_findings(&self) -> bool {
+        true
     }
 
     fn findings(&self, _: Per) -> Vec<Finding> {
@@ -149,6 +161,10 @@ impl output::Report for CoreLatency {
 
     fn page(&self, _: &NoFlags) -> Page {
         page::cores(self)
+    }
+
+    fn has_fixed_findings(&self) -> bool {
+        true
     }
 
     fn findings(&self, _: Per) -> Vec<Finding> {

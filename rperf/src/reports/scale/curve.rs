@@ -54,7 +54,7 @@ pub fn example(times: &[(u32, &[u64])]) -> Vec<Point> {
         let run = |&elapsed_ns| Run {
             elapsed_ns,
             cpu_ns: elapsed_ns * u64::from(cpus),
-            throughput: None,
+            ..Run::default()
         };
         Series { cpu_ids: (0..cpus).collect(), runs: times.iter().map(run).collect() }
     };

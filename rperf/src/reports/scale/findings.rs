@@ -1,12 +1,16 @@
 //! What gates and comparisons see in a scale report.
 
-use super::report::{Point, Report};
-use crate::output::finding::{Field, Finding, FindingKind, Reading};
-use crate::output::units::Unit;
+use anyhow::{Result, ensure};
 
-const EFFICIENCY: Field = Field::number("efficiency", Unit::Percent);
+use super::confinement::share_of_others;
+use super::report::{Point, Report};
+use crate::output::DISTURBING_SHARE;
+use crate::output::finding::{Field, Finding, FindingKind, Reading};
+use crate::output::units::{Unit, percent};
+
+const EFFICIENCY: Field = Field::number("efficiency", Unit::Percent).at_least(0.0);
 const SPEEDUP: Field = Field::number("speedup", Unit::Ratio);
-const CPUS: Field = Field::number("cpus", Unit::Count);
+const CPUS: Field = Field::number("cpus", Unit::Count).at_least(1.0).selecting();
 const ELAPSED: Field = Field::number("elapsed", Unit::Ns);
 const THROUGHPUT: Field = Field::number("throughput", Unit::Count);
 
@@ -29,9 +33,11 @@ fn of_point(point: &Point, has_speedup: bool) -> Finding {
             Reading::cost("time", Unit::Ns, point.values.iter().map(|run| run.elapsed_ns as f64))
         }
     };
-    Finding::new(FindingKind::Point, point.name())
-        .with(EFFICIENCY, has_speedup.then_some(point.efficiency_percent))
-        .with(SPEEDUP, has_speedup.then_some(point.speedup))
+    let mut finding = Finding::new(FindingKind::Point, point.name());
+    if has_speedup {
+        finding = finding.with(EFFICIENCY, point.efficiency_percent).with(SPEEDUP, point.speedup);
+    }
+    finding
         .with(CPUS, u64::from(point.cpus))
         .with(ELAPSED, point.elapsed_ns)
         .with(THROUGHPUT, point.throughput)
@@ -50,11 +56,26 @@ pub fn blind_spot(report: &Report, field: &str) -> Option<String> {
     Some(format!("it was interrupted before it ran on {cpus} CPUs"))
 }
 
-pub fn caveat(ours: &Report, theirs: &Report) -> Option<String> {
-    let (ours, theirs) = (ours.points.first()?, theirs.points.first()?);
-    if ours.throughput.is_some() != theirs.throughput.is_some() {
-        return Some("only one of the reports has a --metric".into());
+pub fn disturbance(report: &Report) -> Option<String> {
+    let share = |point: &Point| {
+        let shares = point.values.iter().map(|run| share_of_others(run, point.cpus));
+        shares.sum::<f64>() / point.values.len() as f64
+    };
+    let point = report.points.iter().find(|point| share(point) >= DISTURBING_SHARE)?;
+    let (taken, count) = (percent(share(point), 1.0), point.name());
+    Some(format!("other processes or the hypervisor took {taken} of the runs' {count}"))
+}
+
+pub fn caveat(ours: &Report, theirs: &Report) -> Result<Option<String>> {
+    if let (Some(a), Some(b)) = (&ours.throughput_unit, &theirs.throughput_unit) {
+        ensure!(a == b, "throughputs in {a} and in {b} cannot be compared; use one --metric");
     }
-    (ours.cpus != theirs.cpus)
-        .then(|| format!("the speedups are over {} and over {}", ours.name(), theirs.name()))
+    let (Some(ours), Some(theirs)) = (ours.points.first(), theirs.points.first()) else {
+        return Ok(None);
+    };
+    if ours.throughput.is_some() != theirs.throughput.is_some() {
+        return Ok(Some("only one of the reports has a --metric".into()));
+    }
+    Ok((ours.cpus != theirs.cpus)
+        .then(|| format!("the speedups are over {} and over {}", ours.name(), theirs.name())))
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::command::{Invocation, words_of};
+use super::command::Invocation;
 use super::curve::{self, Series};
+use super::input::Input;
+use super::metric::Metric;
 use super::plan::{Plan, Request};
 use super::report::{Report, Run, SCHEMA};
-use super::{bandwidth, forecast, gap, inflation};
+use super::{bandwidth, findings, forecast, gap, inflation};
 use crate::exit::Failure;
 use crate::kernel::bpf;
 use crate::output::console;
@@ -27,6 +29,8 @@ struct Experiment<'a> {
     plan: Plan,
     interrupts: Interrupts,
     progress: ProgressBar,
+    input: Input,
+    metric: Option<Metric>,
 }
 
 pub async fn measure(request: &Request) -> Result<Report> {
@@ -36,14 +40,16 @@ pub async fn measure(request: &Request) -> Result<Report> {
     let total = u64::from(request.warmup)
         + (u64::from(request.runs) + u64::from(traces)) * plan.counts.len() as u64;
     let counts: Vec<_> = plan.counts.iter().map(u32::to_string).collect();
-    let command = words_of(&request.command);
+    let command = request.description();
     console::note(&format!(
         "running `{command}` {}, on {} CPUs; Ctrl-C reports what there is by then",
         counted(total, "time"),
         counts.join(", ")
     ));
     let progress = progress_bar(total, request.shows_output);
-    let mut experiment = Experiment { request, plan, interrupts: Interrupts::catch()?, progress };
+    let (interrupts, input) = (Interrupts::catch()?, Input::of_caller()?);
+    let metric = request.metric.clone().map(Metric::new);
+    let mut experiment = Experiment { request, plan, interrupts, progress, input, metric };
 
     let mut runs = BTreeMap::<u32, Vec<Run>>::new();
     let mut is_complete = experiment.time_all(&mut runs).await?.is_some();
@@ -57,6 +63,7 @@ pub async fn measure(request: &Request) -> Result<Report> {
         header: recorder::header(SCHEMA, &command, spent),
         forecast: forecast::of(&points),
         points,
+        throughput_unit: experiment.metric.as_ref().and_then(Metric::unit),
         unmeasured_cpus,
         inflated: Vec::new(),
     };
@@ -87,6 +94,7 @@ pub async fn measure(request: &Request) -> Result<Report> {
 /// Adds what follows from the traced runs.
 fn explain(report: &mut Report) {
     for header in report.points.iter().filter_map(|point| Some(&point.why.as_ref()?.header)) {
+        // The times come from other runs, so a traced one's blind spots are only warnings here.
         header.warnings.iter().for_each(|warning| report.header.warn(warning));
         header.lost.iter().for_each(|(cause, count)| report.header.lose(cause, *count));
     }
@@ -103,9 +111,20 @@ impl Experiment<'_> {
         let timed = self.plan.order(self.request.runs).into_iter().map(|count| (count, true));
         for (count, is_timed) in warmup.chain(timed).collect::<Vec<_>>() {
             let step = if is_timed { "timing" } else { "warming up" };
-            let Some(invocation) = self.prepare(step, count).await? else { return Ok(None) };
-            let Some(run) = invocation.time(self.request.metric.as_ref()).await? else {
-                return Ok(None);
+            let run = loop {
+                let Some(invocation) = self.prepare(step, count).await? else { return Ok(None) };
+                let run = invocation.time(self.metric.as_mut()).await;
+                if matches!(run, Ok(None)) {
+                    return Ok(None);
+                }
+                // A fault in its input comes first, as the cause of any other.
+                let was_held_up = tokio::select! {
+                    was_held_up = self.input.settle() => was_held_up?,
+                    () = self.interrupts.next() => return Ok(None),
+                };
+                if let Some(run) = run?.filter(|_| !(was_held_up && is_timed)) {
+                    break run;
+                }
             };
             if is_timed {
                 runs.entry(count).or_default().push(run);
@@ -137,7 +156,7 @@ impl Experiment<'_> {
         {
             return Ok(None);
         }
-        Invocation::of_command(self.request, self.plan.cpus(count)).map(Some)
+        Invocation::of_command(self.request, self.plan.cpus(count), self.input.for_run()?).map(Some)
     }
 }
 
@@ -164,6 +183,7 @@ fn doubts(report: &Report, plan: &Plan) -> Vec<String> {
             "the runs on {count} differ widely; quieten the machine, or raise --runs"
         ));
     }
+    doubts.extend(findings::disturbance(report));
     let usable = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
     if usable < last.cpus as usize {
         doubts.push(format!(

@@ -11,6 +11,9 @@ use crate::output::style::Style;
 use crate::output::{self, NoFlags};
 use crate::schema::Header;
 
+/// Above any ratio of two times or throughputs that rperf accepts.
+const LARGEST_FIGURE: f64 = 1e40;
+
 impl output::Report for Report {
     const SCHEMA: &str = SCHEMA;
     const FIELDS: &[Field] = findings::FIELDS;
@@ -48,6 +51,10 @@ impl output::Report for Report {
         page::page(self)
     }
 
+    fn has_fixed_findings(&self) -> bool {
+        true
+    }
+
     fn findings(&self, _: Per) -> Vec<Finding> {
         findings::all(self)
     }
@@ -56,6 +63,15 @@ impl output::Report for Report {
         let is_rising = self.points.is_sorted_by(|a, b| a.cpus < b.cpus);
         let starts = self.points.first().is_some_and(|first| first.cpus > 0);
         ensure!(starts && is_rising, "its points do not have rising counts of CPUs");
+        let ranges =
+            self.forecast.iter().flat_map(|it| [it.speedup, it.peak_cpus, it.peak_speedup]);
+        let of_point = |point: &Point| {
+            let own = [point.speedup, point.efficiency_percent, point.error_percent.unwrap_or(0.0)];
+            Vec::from_iter(own.into_iter().chain(point.gap.iter().map(|part| part.speedup)))
+        };
+        let mut figures = (self.points.iter().flat_map(of_point))
+            .chain(ranges.flat_map(|range| [range.low, range.likely, range.high]));
+        ensure!(figures.all(|it| (0.0..LARGEST_FIGURE).contains(&it)), "a speedup is impossible");
         self.points.iter().flat_map(|point| &point.why).try_for_each(output::Report::validate)
     }
 
@@ -63,11 +79,15 @@ impl output::Report for Report {
         findings::blind_spot(self, field)
     }
 
+    fn disturbance(&self) -> Option<String> {
+        findings::disturbance(self)
+    }
+
     fn is_fixed_work(&self) -> bool {
         true
     }
 
     fn caveat(&self, other: &Self) -> Result<Option<String>> {
-        Ok(findings::caveat(self, other))
+        findings::caveat(self, other)
     }
 }

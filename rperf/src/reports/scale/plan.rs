@@ -10,6 +10,7 @@ use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
 use crate::kernel::topology::{Cpu, Topology};
 use crate::output::units::counted;
+use crate::targets::{Arguments, command_line};
 
 pub struct Request {
     pub command: Vec<OsString>,
@@ -23,6 +24,14 @@ pub struct Request {
     pub traces: bool,
     pub shows_output: bool,
     pub as_user: bool,
+    pub saved_arguments: Arguments,
+}
+
+impl Request {
+    /// As much of the command as may be shown and saved.
+    pub fn description(&self) -> String {
+        command_line(&self.command, self.saved_arguments).join(" ")
+    }
 }
 
 pub struct Plan {

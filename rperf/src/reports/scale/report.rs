@@ -15,6 +15,9 @@ pub struct Report {
     pub header: Header,
     /// By rising count of CPUs. The first is the baseline.
     pub points: Vec<Point>,
+    /// What followed the number of `--metric`, without a prefix: `B/s` for `GB/s`.
+    #[serde(default)]
+    pub throughput_unit: Option<String>,
     /// The counts that were to be measured when the user interrupted.
     pub unmeasured_cpus: Vec<u32>,
     /// From the first point to the last, worst first.
@@ -82,6 +85,9 @@ pub struct Run {
     pub elapsed_ns: u64,
     /// The command's, and that of the children that it waited for.
     pub cpu_ns: u64,
+    /// What other processes and the hypervisor had of its CPUs meanwhile.
+    #[serde(default)]
+    pub others_ns: Option<u64>,
     pub throughput: Option<f64>,
 }
 

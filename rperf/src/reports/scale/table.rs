@@ -28,7 +28,7 @@ pub fn report(report: &Report, style: Style) -> String {
 fn curve(report: &Report, style: Style) -> String {
     let reach = |point: &Point| point.speedup.max(report.ideal(point.cpus));
     let full = report.points.iter().map(reach).fold(1.0, f64::max);
-    let cells = |speedup: f64| (BAR_WIDTH * speedup / full).round() as usize;
+    let cells = |speedup: f64| (speedup / full * BAR_WIDTH).round() as usize;
     let has_metric = report.points.iter().any(|point| point.throughput.is_some());
     let row = |point: &Point| {
         let (reached, ideal) = (cells(point.speedup).max(1), cells(report.ideal(point.cpus)));

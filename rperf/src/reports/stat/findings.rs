@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::report::Report;
-use crate::output::finding::{Field, Finding, FindingKind, Per, Reading, Value};
+use crate::output::finding::{Field, Finding, FindingKind, Per, Reading};
 use crate::output::gate::plain;
 use crate::output::units::Unit;
 use crate::sources::counters::names::Generic;
 
-const ELAPSED: Field = Field::number("elapsed", Unit::Ns);
-const USER: Field = Field::number("user", Unit::Ns);
-const SYS: Field = Field::number("sys", Unit::Ns);
+const ELAPSED: Field = Field::number("elapsed", Unit::Ns).of_run();
+const USER: Field = Field::number("user", Unit::Ns).of_run();
+const SYS: Field = Field::number("sys", Unit::Ns).of_run();
 const IPC: Field = Field::number("ipc", Unit::Ratio);
 
 pub const FIELDS: &[Field] = &[ELAPSED, USER, SYS, IPC];
@@ -55,6 +55,5 @@ fn runs(report: &Report) -> impl Iterator<Item = Finding> {
         run.fields.extend(names.map(|name| (plain(name), counter.value_or_idle().into())));
         run.fields.extend(counter.ipc().map(|ipc| (IPC.name.into(), ipc.into())));
     }
-    // The first value of a field counts, so this stands only where there is none.
-    runs.into_values().map(|run| run.with(IPC, Value::NotMeasured))
+    runs.into_values()
 }

@@ -47,6 +47,10 @@ impl output::Report for Report {
         page::page(self)
     }
 
+    fn has_fixed_findings(&self) -> bool {
+        true
+    }
+
     fn findings(&self, per: Per) -> Vec<Finding> {
         findings::all(self, per)
     }

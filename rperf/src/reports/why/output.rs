@@ -1,4 +1,6 @@
-//! A why report in each format, and what gates and comparisons see in it.
+//! A why report in each format.
+
+mod findings;
 
 use anyhow::Result;
 
@@ -6,7 +8,7 @@ use super::report::{Blame, Cause, Kind, Report, SCHEMA};
 use super::table::View;
 use super::{merge, page, table};
 use crate::output::csv::{self, Csv};
-use crate::output::finding::{Field, Finding, FindingKind, Per, Reading};
+use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
 use crate::output::profile::{Profile, Stack};
 use crate::output::style::Style;
@@ -14,18 +16,10 @@ use crate::output::units::Unit;
 use crate::output::{self, Format};
 use crate::schema::Header;
 
-const KIND: Field =
-    Field::word("kind", Kind::NAMES.split_at(Kind::Queued as usize).0.split_at(1).1);
-const CORES: Field = Field::number("cores", Unit::Ratio);
-const GAIN: Field = Field::number("gain", Unit::Ratio);
-/// Of the whole report: the cores that the causes worth fixing take, and the share that does work.
-const LOST_CORES: Field = Field::number("lost_cores", Unit::Ratio);
-const EFFICIENCY: Field = Field::number("efficiency", Unit::Percent);
-
 impl output::Report for Report {
     const SCHEMA: &str = SCHEMA;
     const FORMATS: &[Format] = &[Format::Folded, Format::FoldedHolders, Format::Pprof];
-    const FIELDS: &[Field] = &[KIND, CORES, GAIN, LOST_CORES, EFFICIENCY];
+    const FIELDS: &[Field] = findings::FIELDS;
 
     type View = View;
     type Flags = View;
@@ -57,35 +51,7 @@ impl output::Report for Report {
     }
 
     fn findings(&self, per: Per) -> Vec<Finding> {
-        let cost = |core_ns: u64| match per {
-            Per::Second => Reading::cost("cores", Unit::Ratio, [self.in_cores(core_ns)]),
-            Per::Run => Reading::cost("core time", Unit::Ns, [core_ns as f64]),
-        };
-        let finding = |cause: &Cause| {
-            // These have other names from run to run, and are still the same cause.
-            let class = matches!(cause.kind, Kind::OtherProcesses | Kind::Quota)
-                .then(|| cause.kind.name().into());
-            let is_compared = cause.cores >= 0.01 * f64::from(self.cores);
-            Finding {
-                class,
-                subtype: Some(cause.kind.name().into()),
-                minor: cause.minor,
-                ..Finding::new(FindingKind::Cause, &cause.name)
-            }
-            .with(KIND, cause.kind.name())
-            .with(CORES, cause.cores)
-            .with(GAIN, cause.gain.map(|gain| gain.likely))
-            .compared_by(is_compared.then(|| cost(cause.core_ns)))
-        };
-        let work = self.cores_of(Kind::Work);
-        let whole = Finding::new(FindingKind::Benchmark, "useful work")
-            .with(
-                LOST_CORES,
-                self.causes.iter().filter(|it| !it.minor).fold(0.0, |sum, it| sum + it.cores),
-            )
-            .with(EFFICIENCY, 100.0 * work / f64::from(self.cores))
-            .compared_by([Reading::gain("cores", Unit::Ratio, [work])]);
-        self.causes.iter().map(finding).chain([whole]).collect()
+        findings::all(self, per)
     }
 
     fn profiles(&self) -> Vec<Profile> {
@@ -103,9 +69,20 @@ impl output::Report for Report {
         merge::merge(self, other)
     }
 
-    fn blind_spot(&self, _field: &str, _limit: Option<f64>) -> Option<String> {
-        let is_unexplained = |cause: &Cause| cause.kind == Kind::Unexplained && !cause.minor;
-        self.causes.iter().any(is_unexplained).then(|| "part of the budget is unexplained".into())
+    fn doubt(&self) -> Option<String> {
+        findings::doubt(self)
+    }
+
+    fn disturbance(&self) -> Option<String> {
+        findings::disturbance(self)
+    }
+
+    fn ceiling(&self, field: &str) -> Option<f64> {
+        findings::ceiling(self, field)
+    }
+
+    fn unrecorded_words(&self, field: &str) -> Vec<&'static str> {
+        findings::unrecorded_words(self, field)
     }
 
     fn caveat(&self, other: &Self) -> Result<Option<String>> {

@@ -33,6 +33,8 @@ pub struct Debuginfod {
 
 struct Server {
     url: String,
+    /// Its files may be used only with a valid IMA signature, which rperf cannot check.
+    needs_signature: bool,
     failed_at: Cell<Option<Instant>>,
 }
 
@@ -56,13 +58,18 @@ impl Debuginfod {
             bytes: number("DEBUGINFOD_MAXSIZE", LARGEST_READ),
         };
         let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        // elfutils keeps its policies for signatures in the same list.
-        let urls = urls.split_whitespace().filter(|url| !url.starts_with("ima:"));
-        let server = |url: &str| Server {
-            url: url.trim_end_matches('/').into(),
-            failed_at: Cell::new(None),
-        };
-        Self { servers: urls.map(server).collect(), limits, problems: RefCell::default() }
+        let (mut servers, mut needs_signature) = (Vec::new(), false);
+        for word in urls.split_whitespace() {
+            // A policy for signatures holds for the servers after it. An unknown one may be strict.
+            match word.to_lowercase().strip_prefix("ima:") {
+                Some(policy) => needs_signature = policy != "ignore",
+                None => {
+                    let url = word.trim_end_matches('/').into();
+                    servers.push(Server { url, needs_signature, failed_at: Cell::new(None) });
+                }
+            }
+        }
+        Self { servers, limits, problems: RefCell::default() }
     }
 
     /// The debug file of the binary called `name`.
@@ -102,6 +109,12 @@ impl Debuginfod {
     }
 
     fn download(&self, server: &Server, name: &str, build_id: &[u8]) -> Result<Option<Elf>> {
+        ensure!(
+            !server.needs_signature,
+            "not asked, since rperf cannot check the signatures that ima:enforcing requires; \
+             `debuginfod-find debuginfo {}` can, and puts the file in the cache",
+            hex(build_id)
+        );
         server.failed_at.set(Some(Instant::now()));
         let client = Client::builder()
             .http_client(Http::new(&server.url, self.limits.silence, self.limits.download))
