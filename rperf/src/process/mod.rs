@@ -18,6 +18,7 @@ mod live;
 mod location;
 pub mod machine;
 mod moved_code;
+mod noticed;
 mod proc_maps;
 mod release;
 mod slots;
@@ -46,6 +47,7 @@ pub use self::{
     debug_files::in_perf_cache,
     elf::build_id_in_notes,
     location::{BinaryId, Code, Data, Region, SharedMemory, SpaceId, is_kernel},
+    noticed::NoticedLock,
     snapshot::Snapshot,
     stack::{NamedFrame, Stack},
 };
@@ -66,6 +68,7 @@ pub struct Processes {
     uncertain_exits: FxHashMap<Code, Vec<Code>>,
     /// By a callee and its caller: the library function between them that left no frame.
     pub hidden_calls: FxHashMap<(Code, Code), Option<Code>>,
+    pub noticed_locks: noticed::NoticedLocks,
 }
 
 impl Processes {

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::classified::Known;
 use super::totals::{Futex, Role, StackSample, Totals};
 use crate::analysis::turns::{Evidence, Verdict, Wake, WakeKind};
+use crate::cache::Cache;
 use crate::process::{Code, Processes, SharedMemory, SpaceId, Stack};
 use crate::runtimes::native::handoff::{self, Handoff};
 use crate::runtimes::native::waits::{Class, IdleKind};
@@ -23,9 +24,9 @@ const HALF_LIFE: Duration = Duration::from_secs(30);
 pub struct Turns {
     /// With a process of each group.
     groups: FxHashMap<Group, (u32, Evidence)>,
-    sites: FxHashMap<Stack, [Option<Code>; 2]>,
+    sites: Cache<Stack, [Option<Code>; 2], MOST_STACKS>,
     /// By the waiter's stack and the waker's.
-    handoffs: FxHashMap<(Stack, Stack), Handoff>,
+    handoffs: Cache<(Stack, Stack), Handoff, MOST_STACKS>,
     looked: Instant,
     faded: Instant,
 }
@@ -93,8 +94,8 @@ impl Turns {
             return;
         }
         let (waiter, waker) = (&known.futex.waiter.stack, &wake.thread.stack);
-        let handoff = self.handoffs.entry((waiter.clone(), waker.clone()));
-        let handoff = *handoff.or_insert_with(|| handoff::between(waiter, waker, processes));
+        let between = || handoff::between(waiter, waker, processes);
+        let handoff = *self.handoffs.get_or_insert((waiter.clone(), waker.clone()), between);
         let kind = WakeKind::of(handoff, call.wakes_several);
         // A holder may wait for other things meanwhile.
         let mut site_of = |it: &Known| self.site_of(&it.futex.waiter.stack, processes);
@@ -129,7 +130,7 @@ impl Turns {
     }
 
     fn site_of(&mut self, stack: &Stack, processes: &Processes) -> [Option<Code>; 2] {
-        *self.sites.entry(stack.clone()).or_insert_with(|| {
+        *self.sites.get_or_insert(stack.clone(), || {
             let at = handoff::site_index(stack, processes);
             [stack.get(at).copied(), stack.get(at + 1).copied()]
         })
@@ -158,9 +159,6 @@ impl Turns {
         if self.faded.elapsed() >= HALF_LIFE {
             self.faded = Instant::now();
             self.groups.retain(|_, (_, evidence)| evidence.fade());
-        }
-        if self.sites.len().max(self.handoffs.len()) > MOST_STACKS {
-            (self.sites, self.handoffs) = Default::default();
         }
     }
 
