@@ -13,8 +13,8 @@ const WAIT_P99: Field = Field::number("wait_p99", Unit::Ns);
 const CONTENDED: Field = Field::number("contended", Unit::Count);
 const ACQUIRED: Field = Field::number("acquired", Unit::Count);
 const THREADS_WAITING: Field = Field::number("threads_waiting", Unit::Ratio);
-const DEADLOCK: Field = Field::flag("deadlock");
-const POSSIBLE_DEADLOCK: Field = Field::flag("possible_deadlock");
+const DEADLOCK: Field = Field::flag("deadlock").of("deadlock");
+const POSSIBLE_DEADLOCK: Field = Field::flag("possible_deadlock").of("deadlock");
 const SCOPE: Field = Field::word("scope", &["kernel", "user"]);
 
 pub const FIELDS: &[Field] = &[
