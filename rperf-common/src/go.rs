@@ -4,8 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 pub const MOST_FRAMES: usize = 32;
 
-/// Offsets in `pt_regs` of the registers in which Go passes its first arguments.
-pub type GoArguments = [u32; 3];
+/// Offsets in `pt_regs` of the registers in which Go passes its first three arguments, and of the one
+/// in which it keeps the running goroutine.
+pub type GoArguments = [u32; 4];
 
 /// A goroutine goes to sleep on a semaphore, or wakes one that sleeps.
 #[repr(C)]
@@ -16,6 +17,8 @@ pub struct SemaphoreEvent {
     pub sleeper: u64,
     /// Zero for a wake-up.
     pub semaphore: u64,
+    /// The one that runs.
+    pub goroutine: u64,
     pub cgroup: u64,
     pub pid: u32,
     pub tid: u32,

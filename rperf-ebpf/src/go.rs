@@ -12,7 +12,7 @@ use crate::user_stack::{self, SavedRegisters, read_user};
 use crate::{cpu, scope, setting, task};
 
 #[unsafe(no_mangle)]
-static GO_ARGUMENTS: GoArguments = [0; 3];
+static GO_ARGUMENTS: GoArguments = [0; 4];
 
 #[map]
 static GO_EVENTS: RingBuf = RingBuf::with_byte_size(1, 0);
@@ -47,6 +47,7 @@ fn send(sleeper: u64, semaphore: u64) {
     let ids = task::current_ids();
     (event.time_ns, event.pid, event.tid) = (cpu::now(), ids.pid, ids.tid);
     (event.sleeper, event.semaphore, event.comm) = (sleeper, semaphore, scope::current_comm());
+    event.goroutine = argument::<3>();
     // SAFETY: the helper takes no arguments and cannot fail.
     event.cgroup = unsafe { bpf_get_current_cgroup_id() };
     // Go always keeps frame pointers. A goroutine's first is zero, and reading there is slow.

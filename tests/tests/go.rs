@@ -48,7 +48,7 @@ fn a_mutex_agrees_with_the_block_profile(go: &str, flags: &[&str]) -> Result<()>
     assert!(rows(waiter, "stack_sources").contains(&line("hold calls")?.into()), "{waiter:#}");
     assert_eq!(holder["function"], "main.(*Store).hold");
     assert_eq!(holder["source"], line("hold releases")?);
-    assert!(has_warning(&report, "channels") && !has_warning(&report, "symbols"), "{report:#}");
+    assert!(!has_warning(&report, "symbols"), "{report:#}");
     Ok(())
 }
 
@@ -81,10 +81,7 @@ e2e!(wait_groups_and_channels_are_no_locks);
 fn wait_groups_and_channels_are_no_locks() -> Result<()> {
     let report = report_of("--user", &go_workload(DEBIAN_GO, &[STRIPPED])?, "idle")?;
     assert_eq!(of_program(&report), [] as [Value; 0]);
-    assert!(
-        has_warning(&report, "channels") && sum(rows(&report, "idle"), total) > 0,
-        "{report:#}"
-    );
+    assert!(sum(rows(&report, "idle"), total) > 0, "{report:#}");
     Ok(())
 }
 

@@ -9,6 +9,8 @@ pub mod native;
 mod postgres;
 mod python;
 mod runtime;
+pub mod task_log;
+pub mod tasks;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -17,11 +19,14 @@ use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 use rustc_hash::FxHashMap;
 
+use self::go::probe_sites::SemaphoreProbes;
 use self::jit::Jits;
 use self::native::Native;
 use self::native::waits::Use;
 pub use self::runtime::Activity;
 use self::runtime::{FutexWait, Runtime};
+use self::task_log::{ProbedLog, Sighting};
+use self::tasks::TaskReader;
 use crate::probes::Probes;
 use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId, Stack};
 use crate::schema::Header;
@@ -29,15 +34,29 @@ use crate::schema::Header;
 /// Looks at a process of the target, at first and whenever it has mapped more code.
 type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runtime>>;
 
-/// The first that recognises a process serves it. Any other process is native.
+/// Each that recognises a process serves it, in this order. Any other process is native.
 const DETECTORS: &[Detector] = &[postgres::detect, jvm::detect, python::detect, go::detect];
 
 const MOST_REMEMBERED: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);
 
+/// One runtime of one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RuntimeId {
+    pub pid: u32,
+    pub space: SpaceId,
+    detector: usize,
+}
+
+type Detected = (RuntimeId, Box<dyn Runtime>);
+
 pub struct Runtimes {
-    detected: FxHashMap<SpaceId, (u32, Box<dyn Runtime>)>,
+    /// None of the lists is empty.
+    detected: FxHashMap<SpaceId, Vec<Detected>>,
     native: Native,
+    /// Only while tasks are traced. The tasks' source empties it.
+    pub sightings: Option<Vec<(RuntimeId, Sighting)>>,
+    pub probed_waits: ProbedLog,
     pub jits: Jits,
     /// Most waits repeat a stack, and matching names is the dear part of classifying one.
     uses: FxHashMap<(Stack, u32, u32, Option<String>), Use>,
@@ -53,6 +72,8 @@ impl Default for Runtimes {
         Self {
             detected,
             native: Native,
+            sightings: None,
+            probed_waits: ProbedLog::default(),
             jits,
             uses,
             activities,
@@ -65,22 +86,28 @@ impl Default for Runtimes {
 impl Runtimes {
     pub fn detect(&mut self, pid: u32, processes: &mut Processes, probes: &mut Probes) {
         let space = processes.space_of(pid, LATEST);
-        if self.detected.contains_key(&space) || processes.binaries_of(pid, LATEST).next().is_none()
-        {
+        if processes.binaries_of(pid, LATEST).next().is_none() {
             return;
         }
         // An earlier program under this id must first take back what it told the probes.
-        for (_, earlier) in self.detected.values_mut().filter(|(other, _)| *other == pid) {
+        for (_, earlier) in self.all().filter(|(id, _)| id.pid == pid && id.space != space) {
             earlier.poll(processes, probes);
         }
-        if let Some(runtime) = DETECTORS.iter().find_map(|detect| detect(pid, processes, probes)) {
-            self.detected.insert(space, (pid, runtime));
+        for (detector, detect) in DETECTORS.iter().enumerate() {
+            let id = RuntimeId { pid, space, detector };
+            if !self.each(space).any(|(known, _)| *known == id)
+                && let Some(runtime) = detect(pid, processes, probes)
+            {
+                let runtimes = self.detected.entry(space).or_default();
+                runtimes.push((id, runtime));
+                runtimes.sort_by_key(|(id, _)| id.detector);
+            }
         }
     }
 
     pub fn poll(&mut self, processes: &mut Processes, probes: &mut Probes) {
         if !self.detected.is_empty() && Instant::now() >= self.next_poll {
-            self.detected.values_mut().for_each(|(_, runtime)| runtime.poll(processes, probes));
+            self.all().for_each(|(_, runtime)| runtime.poll(processes, probes));
             self.next_poll = Instant::now() + POLL_EVERY;
         }
     }
@@ -88,20 +115,64 @@ impl Runtimes {
     /// Drops the runtimes of the processes that have exited or called exec.
     pub fn release_ended(&mut self, processes: &mut Processes) {
         self.jits.retain(|pid, space| processes.is_current(pid, space));
-        let ended = self.detected.extract_if(|space, (pid, _)| !processes.is_current(*pid, *space));
-        self.blind_spots.extend(ended.flat_map(|(_, (_, runtime))| runtime.blind_spots()));
+        let ended =
+            self.detected.extract_if(|space, all| !processes.is_current(all[0].0.pid, *space));
+        let ended = ended.flat_map(|(_, all)| all);
+        self.blind_spots.extend(ended.flat_map(|(_, runtime)| runtime.blind_spots()));
     }
 
-    pub fn go_processes(&self) -> impl Iterator<Item = (u32, SpaceId, &go::Go)> {
-        self.detected.iter().filter_map(|(space, (pid, runtime))| {
-            Some((*pid, *space, (&**runtime as &dyn std::any::Any).downcast_ref()?))
-        })
+    fn all(&mut self) -> impl Iterator<Item = &mut Detected> {
+        self.detected.values_mut().flatten()
     }
 
-    fn of(&mut self, space: SpaceId) -> &mut dyn Runtime {
-        match self.detected.get_mut(&space) {
-            Some((_, runtime)) => runtime.as_mut(),
-            None => &mut self.native,
+    fn each(&mut self, space: SpaceId) -> impl Iterator<Item = &mut Detected> {
+        self.detected.get_mut(&space).into_iter().flatten()
+    }
+
+    /// The runtime that `code` falls to.
+    fn of(
+        &mut self,
+        space: SpaceId,
+        code: Option<Code>,
+        processes: &Processes,
+    ) -> &mut dyn Runtime {
+        let Some(runtimes) = self.detected.get_mut(&space) else { return &mut self.native };
+        let owns = |(_, runtime): &Detected| code.is_some_and(|code| runtime.owns(code, processes));
+        let owner = runtimes[1..].iter().position(owns).map_or(0, |after_first| after_first + 1);
+        runtimes[owner].1.as_mut()
+    }
+
+    /// The readers of those runtimes of running processes that are not known yet.
+    pub fn task_readers(
+        &mut self,
+        processes: &Processes,
+        is_known: impl Fn(RuntimeId) -> bool,
+    ) -> Vec<(RuntimeId, Box<dyn TaskReader>)> {
+        let new =
+            self.all().filter(|(id, _)| !is_known(*id) && processes.is_current(id.pid, id.space));
+        new.filter_map(|(id, runtime)| Some((*id, runtime.tasks(processes)?))).collect()
+    }
+
+    /// The same for the places at which tasks sleep on semaphores.
+    pub fn semaphore_probes(
+        &mut self,
+        processes: &Processes,
+        is_known: impl Fn(RuntimeId) -> bool,
+    ) -> Vec<(RuntimeId, Result<SemaphoreProbes, String>)> {
+        let new =
+            self.all().filter(|(id, _)| !is_known(*id) && processes.is_current(id.pid, id.space));
+        new.filter_map(|(id, runtime)| Some((*id, runtime.semaphore_probes(processes)?))).collect()
+    }
+
+    fn note_running_task(&mut self, space: SpaceId, stack: &UserStack) {
+        let Some((sightings, runtimes)) = self.sightings.as_mut().zip(self.detected.get(&space))
+        else {
+            return;
+        };
+        for (id, runtime) in runtimes {
+            if let Some(address) = runtime.running_task(stack) {
+                sightings.push((*id, Sighting { tid: stack.tid, time: stack.time_ns, address }));
+            }
         }
     }
 
@@ -116,9 +187,12 @@ impl Runtimes {
             self.blind_spots.insert(async_rust::BLIND_SPOT.into());
         }
         let space = processes.space_of(stack.pid, stack.time_ns);
+        self.note_running_task(space, stack);
+        let leaf = processes.code_at(stack.pid, stack.time_ns, stack.registers.ip);
+        let runtime = self.of(space, Some(leaf), processes);
         let frames = match wake {
-            Some(call) => self.of(space).unwind_waker(stack, call, processes),
-            None => self.of(space).unwind(stack, processes),
+            Some(call) => runtime.unwind_waker(stack, call, processes),
+            None => runtime.unwind(stack, processes),
         };
         let is_generated = |code: &Code| matches!(code, Code::Unknown { .. });
         if frames.iter().any(is_generated) && !self.detected.contains_key(&space) {
@@ -129,8 +203,8 @@ impl Runtimes {
 
     /// The stack of the lock's holder, if the probes read that along with this one.
     pub fn holder(&mut self, stack: &UserStack, processes: &mut Processes) -> Option<Stack> {
-        let frames =
-            self.of(processes.space_of(stack.pid, stack.time_ns)).holder(stack, processes)?;
+        let space = processes.space_of(stack.pid, stack.time_ns);
+        let frames = self.each(space).find_map(|(_, runtime)| runtime.holder(stack, processes))?;
         Some(processes.intern_stack(&frames))
     }
 
@@ -141,9 +215,8 @@ impl Runtimes {
         stack: &[Code],
         processes: &Processes,
     ) -> Vec<NamedFrame> {
-        let runtime = self.of(space);
-        let frames: Vec<_> =
-            stack.iter().flat_map(|code| runtime.frames(*code, processes)).collect();
+        let named = |code: &Code| self.of(space, Some(*code), processes).frames(*code, processes);
+        let frames: Vec<_> = stack.iter().flat_map(named).collect();
         if frames.iter().any(async_rust::is_executor) {
             self.blind_spots.insert(async_rust::BLIND_SPOT.into());
         }
@@ -159,7 +232,9 @@ impl Runtimes {
             return *known;
         }
         let frames = self.frames(space, stack, processes);
-        let found = self.of(space).activity(&frames);
+        let found = (self.each(space).map(|(_, runtime)| runtime.activity(&frames)))
+            .find(|activity| *activity != Activity::Program)
+            .unwrap_or(Activity::Program);
         if self.activities.len() >= MOST_REMEMBERED {
             self.activities.clear();
         }
@@ -173,12 +248,12 @@ impl Runtimes {
         call: &FutexCall,
         stack: &[Code],
     ) -> Option<String> {
-        self.of(space).lock_name(call, stack)
+        self.each(space).find_map(|(_, runtime)| runtime.lock_name(call, stack))
     }
 
     /// By its id in the process's own pid namespace.
     pub fn owner(&mut self, space: SpaceId, sleeper: &FutexSleeper) -> Option<u32> {
-        self.of(space).owner(sleeper)
+        self.each(space).find_map(|(_, runtime)| runtime.owner(sleeper))
     }
 
     /// What a thread of `pid` that made `call` from `stack` waits for.
@@ -199,7 +274,8 @@ impl Runtimes {
         let frames = self.frames(data.space, stack, processes);
         let wait =
             FutexWait { frames: &frames, kind: call.kind, value, variable: key.3.as_deref() };
-        let found = self.of(data.space).classify(&wait);
+        let leaf = stack.iter().copied().find(|code| !matches!(code, Code::Kernel(_)));
+        let found = self.of(data.space, leaf, processes).classify(&wait);
         if self.uses.len() >= MOST_REMEMBERED {
             self.uses.clear();
         }
@@ -208,7 +284,8 @@ impl Runtimes {
     }
 
     pub fn explain(&self, header: &mut Header) {
-        let running = self.detected.values().flat_map(|(_, runtime)| runtime.blind_spots());
+        let running =
+            self.detected.values().flatten().flat_map(|(_, runtime)| runtime.blind_spots());
         self.blind_spots.iter().cloned().chain(running).for_each(|warning| header.warn(warning));
     }
 }

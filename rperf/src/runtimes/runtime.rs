@@ -3,15 +3,23 @@
 use rperf_common::lock::{FutexCall, FutexSleeper};
 use rperf_common::user_stack::UserStack;
 
+use super::go::probe_sites::SemaphoreProbes;
 use super::native::Native;
 use super::native::frames::{add_library_calls, symbol_frame};
 use super::native::library::is_runtime_library;
 use super::native::waits::{self, Use};
+use super::tasks::TaskReader;
 use crate::probes::Probes;
 use crate::process::{Code, NamedFrame, Processes};
 
-/// One process's runtime. It runs on the capture's thread, so it must be quick.
-pub trait Runtime: std::any::Any {
+/// One of a process's runtimes. It runs on the capture's thread, so it must be quick.
+pub trait Runtime {
+    /// Whether `code` is certainly this runtime's. It then unwinds, names and classifies that code,
+    /// which otherwise falls to the process's first runtime.
+    fn owns(&self, _code: Code, _processes: &Processes) -> bool {
+        false
+    }
+
     /// Called a few times a second, for a runtime that describes itself only once it has started.
     fn poll(&mut self, _processes: &mut Processes, _probes: &mut Probes) {}
 
@@ -55,6 +63,22 @@ pub trait Runtime: std::any::Any {
 
     /// The stack of the lock's holder, if the probes read that along with the waiter's.
     fn holder(&mut self, _waiter: &UserStack, _processes: &mut Processes) -> Option<Vec<Code>> {
+        None
+    }
+
+    /// A reader of the runtime's tasks. It is asked for until there is one.
+    fn tasks(&mut self, _processes: &Processes) -> Option<Box<dyn TaskReader>> {
+        None
+    }
+
+    /// An address in the `Glance::own_memory` of the task that a thread with this stack runs.
+    fn running_task(&self, _stack: &UserStack) -> Option<u64> {
+        None
+    }
+
+    /// Where uprobes see tasks sleep on the runtime's semaphores, if its locks are built on those.
+    /// The error says which binary has no such place.
+    fn semaphore_probes(&self, _processes: &Processes) -> Option<Result<SemaphoreProbes, String>> {
         None
     }
 

@@ -1,7 +1,9 @@
 //! Go: frames from the runtime's own tables, and what its threads and goroutines wait for.
 //!
-//! A goroutine that waits for a lock blocks no thread. `sources::goroutines` sees those waits.
+//! A goroutine that waits for a lock blocks no thread. Its waits are read from its stack.
 
+mod goroutine_waits;
+mod goroutines;
 mod image;
 mod module;
 mod pclntab;
@@ -17,14 +19,16 @@ use std::cell::OnceCell;
 use rperf_common::user_stack::UserStack;
 use rustc_hash::FxHashMap;
 
+use self::goroutines::Goroutines;
 use self::pclntab::{Call, Pclntab};
-use self::probe_sites::ProbeSites;
+use self::probe_sites::SemaphoreProbes;
 use self::unwind::Step;
 use super::native::Native;
 use super::native::frames::symbol_frame;
 use super::native::library::dependencies::is_go_dependency;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
+use super::tasks::TaskReader;
 use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
@@ -73,8 +77,9 @@ fn without_host(function: &str) -> &str {
     if has_host && !is_mistakable { short } else { function }
 }
 
-pub struct Go {
-    pub binary: BinaryId,
+struct Go {
+    pid: u32,
+    binary: BinaryId,
     /// Read when they are first needed.
     tables: OnceCell<Option<Tables>>,
     /// By offset in the file.
@@ -84,16 +89,12 @@ pub struct Go {
 pub fn detect(pid: u32, processes: &mut Processes, _: &mut Probes) -> Option<Box<dyn Runtime>> {
     let is_go = |id: &BinaryId| processes.binary(*id).elf().is_some_and(module::is_go);
     let binary = processes.binaries_of(pid, LATEST).find(is_go)?;
-    Some(Box::new(Go { binary, tables: OnceCell::new(), steps: FxHashMap::default() }))
+    Some(Box::new(Go { pid, binary, tables: OnceCell::new(), steps: FxHashMap::default() }))
 }
 
 impl Go {
     fn tables(&self, processes: &Processes) -> Option<&Tables> {
         self.tables.get_or_init(|| Tables::read(processes.binary(self.binary))).as_ref()
-    }
-
-    pub fn probe_sites(&self, processes: &Processes) -> Option<ProbeSites> {
-        probe_sites::find(&self.tables(processes)?.0)
     }
 
     fn own_offset(&self, code: Code) -> Option<u64> {
@@ -127,6 +128,14 @@ impl Go {
 }
 
 impl Runtime for Go {
+    fn owns(&self, code: Code, processes: &Processes) -> bool {
+        let function = |offset| {
+            let Tables(tables) = self.tables(processes)?;
+            tables.function_at(tables.image.address_of(offset)?)
+        };
+        self.own_offset(code).and_then(function).is_some()
+    }
+
     fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
         let frames = unwind::by_frame_sizes(stack.registers, stack.bytes(), |address| {
             let code = processes.code_at(stack.pid, stack.time_ns, address);
@@ -147,6 +156,32 @@ impl Runtime for Go {
 
     fn activity(&self, frames: &[NamedFrame]) -> Activity {
         waits::activity(frames)
+    }
+
+    fn tasks(&mut self, processes: &Processes) -> Option<Box<dyn TaskReader>> {
+        let base = processes.address_in(self.pid, self.binary, 0)?;
+        let tables = self.tables(processes).map(|Tables(tables)| tables);
+        let lists = tables.map(probe_sites::goroutine_lists).unwrap_or_default();
+        let text = tables.map(Pclntab::text).unwrap_or_default();
+        Some(Box::new(Goroutines::new(
+            file_name(&processes.binary(self.binary).name),
+            lists.into_iter().map(|linked| linked.wrapping_add(base)).collect(),
+            text.start.wrapping_add(base)..text.end.wrapping_add(base),
+        )))
+    }
+
+    fn running_task(&self, stack: &UserStack) -> Option<u64> {
+        Some(stack.registers.sp)
+    }
+
+    fn semaphore_probes(&self, processes: &Processes) -> Option<Result<SemaphoreProbes, String>> {
+        let binary = processes.binary(self.binary);
+        let find = || {
+            let sites = probe_sites::find(&self.tables(processes)?.0)?;
+            let table = sites.table.and_then(|it| processes.address_in(self.pid, self.binary, it));
+            Some(SemaphoreProbes { file: binary.elf()?.file.clone(), sites, table })
+        };
+        Some(find().ok_or_else(|| binary.name.to_string()))
     }
 
     fn blind_spots(&self) -> Vec<String> {

@@ -98,6 +98,12 @@ impl Pclntab {
         self.function(after.checked_sub(1)?).filter(|it| it.addresses.contains(&address))
     }
 
+    /// The addresses of all of Go's code.
+    pub fn text(&self) -> Range<u64> {
+        let end = self.index.last().map_or(0, |[end, _]| *end);
+        self.module.text..self.module.text.saturating_add(end.into())
+    }
+
     /// The runtime's functions with their names, in the order of their addresses.
     pub fn runtime_functions(&self) -> impl Iterator<Item = (String, Function)> {
         (0..RUNTIME_FUNCTIONS)

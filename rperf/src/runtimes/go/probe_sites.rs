@@ -5,10 +5,12 @@
 //! it. Most other instructions are single-stepped, at ten times the cost.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::pclntab::{Function, Pclntab};
+use crate::process::files::RegularFile;
 
 const ACQUIRE: &str = "runtime.semacquire1";
 const RELEASE: &str = "runtime.semrelease1";
@@ -33,6 +35,31 @@ pub struct ProbeSites {
     pub table: Option<u64>,
 }
 
+/// The sites in one process.
+pub struct SemaphoreProbes {
+    /// The very file in which they were found, whatever its path leads to by now.
+    pub file: Arc<RegularFile>,
+    pub sites: ProbeSites,
+    /// The address of `runtime.semtable`.
+    pub table: Option<u64>,
+}
+
+/// Addresses at link time, of which one is that of `runtime.allgs`.
+pub(super) fn goroutine_lists(tables: &Pclntab) -> Vec<u64> {
+    let users = ["runtime.allgadd", "runtime.forEachG"];
+    let functions = tables.runtime_functions().filter(|(name, _)| users.contains(&name.as_str()));
+    let variables = |(_, function): (String, Function)| {
+        let (code, start) = read_code(tables, function.addresses)?;
+        Some(addresses_loaded(&code, start))
+    };
+    functions.take(users.len()).filter_map(variables).flatten().collect()
+}
+
+fn read_code(tables: &Pclntab, Range { start, end }: Range<u64>) -> Option<(Vec<u8>, u64)> {
+    let size = end.checked_sub(start).filter(|size| *size <= LARGEST_FUNCTION)?;
+    Some((tables.image.read(start, size)?, start))
+}
+
 pub(super) fn find(tables: &Pclntab) -> Option<ProbeSites> {
     let wanted = [ACQUIRE, RELEASE, QUEUE, READY];
     let (mut functions, mut entries) = (FxHashMap::<String, Function>::default(), Vec::new());
@@ -46,14 +73,10 @@ pub(super) fn find(tables: &Pclntab) -> Option<ProbeSites> {
             break;
         }
     }
-    let code_at = |Range { start, end }: Range<u64>| {
-        let size = end.checked_sub(start).filter(|size| *size <= LARGEST_FUNCTION)?;
-        Some((tables.image.read(start, size)?, start))
-    };
-    let code_of = |name: &str| code_at(functions.get(name)?.addresses.clone());
+    let code_of = |name: &str| read_code(tables, functions.get(name)?.addresses.clone());
     // Profile-guided optimisation may inline what is probed, and leave a copy that never runs.
     for (addresses, callee) in entries {
-        let (code, start) = code_at(addresses)?;
+        let (code, start) = read_code(tables, addresses)?;
         calls_to(&code, start, functions.get(callee)?.addresses.start).first()?;
     }
     let only_call = |caller: &str, callee: &str| {
@@ -95,6 +118,14 @@ fn addresses_taken(code: &[u8], start: u64) -> Vec<u64> {
         .collect()
 }
 
+#[cfg(target_arch = "x86_64")]
+fn addresses_loaded(code: &[u8], start: u64) -> Vec<u64> {
+    instructions(code, start)
+        .filter(|it| it.code() == iced_x86::Code::Mov_r64_rm64 && it.is_ip_rel_memory_operand())
+        .map(|load| load.ip_rel_memory_address())
+        .collect()
+}
+
 /// Each with its address.
 #[cfg(target_arch = "aarch64")]
 fn instructions(code: &[u8], start: u64) -> impl Iterator<Item = (u32, u64)> {
@@ -112,16 +143,29 @@ fn calls_to(code: &[u8], start: u64, callee: u64) -> Vec<u64> {
     instructions(code, start).filter_map(call).collect()
 }
 
-/// By an `adrp` and the `add` after it.
+/// By an `adrp`, and an instruction with this opcode whose offset counts in `unit` bytes.
 #[cfg(target_arch = "aarch64")]
-fn addresses_taken(code: &[u8], start: u64) -> Vec<u64> {
-    let pair = |((page, address), (add, _)): ((u32, u64), (u32, u64))| {
+fn addresses_used(code: &[u8], start: u64, opcode: u32, unit: u64) -> Vec<u64> {
+    let pair = |((page, address), (user, _)): ((u32, u64), (u32, u64))| {
         let pages = i64::from((page << 8) as i32 >> 13) << 2 | i64::from(page >> 29 & 3);
-        let taken =
-            (address & !0xfff).wrapping_add_signed(pages << 12) | u64::from(add >> 10 & 0xfff);
-        (page & 0x9f00_0000 == 0x9000_0000 && add & 0xffc0_0000 == 0x9100_0000).then_some(taken)
+        let used = (address & !0xfff).wrapping_add_signed(pages << 12);
+        let used = used.wrapping_add(unit * u64::from(user >> 10 & 0xfff));
+        (page & 0x9f00_0000 == 0x9000_0000 && user & 0xffc0_0000 == opcode).then_some(used)
     };
     instructions(code, start).zip(instructions(code, start).skip(1)).filter_map(pair).collect()
+}
+
+#[cfg(target_arch = "aarch64")]
+fn addresses_taken(code: &[u8], start: u64) -> Vec<u64> {
+    const ADD: u32 = 0x9100_0000;
+    addresses_used(code, start, ADD, 1)
+}
+
+/// Two words may be loaded at once, from an address that is taken first.
+#[cfg(target_arch = "aarch64")]
+fn addresses_loaded(code: &[u8], start: u64) -> Vec<u64> {
+    const LOAD: u32 = 0xf940_0000;
+    [addresses_used(code, start, LOAD, 8), addresses_taken(code, start)].concat()
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ const SAVED_REGISTERS: u64 = 56;
 pub struct Sleeper {
     /// The address of its `sudog`.
     pub id: u64,
+    pub goroutine: u64,
     pub semaphore: u64,
     pub registers: UserRegisters,
 }
@@ -53,6 +54,7 @@ pub fn sleepers(table: u64, read: impl Fn(u64, usize) -> Vec<u64>) -> Vec<Sleepe
         if let [sp, ip] = read(words[GOROUTINE].wrapping_add(SAVED_REGISTERS), 2)[..] {
             found.push(Sleeper {
                 id,
+                goroutine: words[GOROUTINE],
                 semaphore,
                 registers: UserRegisters { ip, sp, fp: 0, lr: 0 },
             });

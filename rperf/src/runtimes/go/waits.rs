@@ -9,12 +9,13 @@ const ACTIVITIES: [(&str, Activity); 4] = [
     ("gcstopm stopTheWorldWithSema", Activity::Pause),
     (
         "gcBgMarkWorker gcDrain gcDrainN gcAssistAlloc gcAssistAlloc1 gcStart gcMarkDone \
-         gcMarkTermination markroot wbBufFlush wbBufFlush1 bgsweep sweepone bgscavenge",
+         gcMarkTermination markroot wbBufFlush wbBufFlush1 bgsweep sweepone bgscavenge \
+         deductSweepCredit scanobject scanSpan",
         Activity::Collector,
     ),
     ("semacquire1 semrelease1", Activity::Lock),
     (
-        "schedule park_m mcall goschedImpl ready wakep startm stopm sysmon templateThread",
+        "schedule park_m mcall goschedImpl ready wakep startm stopm sysmon templateThread netpoll",
         Activity::Scheduler,
     ),
 ];
@@ -28,13 +29,15 @@ pub struct SemaphoreUse {
 }
 
 /// From Go 1.24 the mutex is in `internal/sync`.
-fn has(frames: &[NamedFrame], function: &str) -> bool {
+pub(super) fn has(frames: &[NamedFrame], function: &str) -> bool {
     frames.iter().any(|named| named.frame.function.trim_start_matches("internal/") == function)
 }
 
-fn has_of_runtime(frames: &[NamedFrame], functions: &str) -> bool {
+pub(super) fn has_of_runtime(frames: &[NamedFrame], functions: &str) -> bool {
     let names = frames.iter().filter_map(|named| named.frame.function.strip_prefix("runtime."));
-    names.into_iter().any(|name| functions.split_ascii_whitespace().any(|it| it == name))
+    // What runs on the system's stack starts with a closure, such as `gcAssistAlloc.func2`.
+    let mut names = names.map(|name| name.split_once(".func").map_or(name, |(outer, _)| outer));
+    names.any(|name| functions.split_ascii_whitespace().any(|it| it == name))
 }
 
 /// What a goroutine with this stack sleeps for. `None` for a wait group, or a file's descriptor.

@@ -28,12 +28,11 @@ use crate::paths::file_name;
 use crate::probes::Ring;
 use crate::process::SpaceId;
 use crate::recorder::Session;
+use crate::runtimes::go::probe_sites::SemaphoreProbes;
 
 /// While a Go process is watched, so that its budget is kept to.
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 const MOST_PROCESSES: usize = 64;
-
-const CHANNELS: &str = "goroutines that wait on channels or a sync.Cond are not counted; Go's block profile shows them";
 
 const MISSED: &str = "some goroutines that were asleep before rperf looked are not counted, since they are \
     too many or cannot be read; Go's goroutine profile lists them";
@@ -98,30 +97,24 @@ impl Goroutines {
 
     fn watch_new(&mut self, session: &mut Session) {
         let Session { runtimes, processes, .. } = session;
-        for (pid, space, go) in runtimes.go_processes() {
-            if self.processes.contains_key(&space) || !processes.is_current(pid, space) {
-                continue;
-            }
-            let (binary, has_room) =
-                (processes.binary(go.binary), self.watches().count() < MOST_PROCESSES);
-            let watch = has_room.then(|| go.probe_sites(processes)).flatten().and_then(|sites| {
-                let table =
-                    sites.table.and_then(|table| processes.address_in(pid, go.binary, table));
-                let uprobes = Uprobes::new(pid, binary.elf()?.file.clone(), sites);
-                Some(Watch::new((pid, space), uprobes, table, &self.options))
-            });
-            self.warnings.insert(match watch {
-                Some(_) => CHANNELS.into(),
-                None if has_room => unseen(
-                    &binary.name,
+        let new = runtimes.semaphore_probes(processes, |id| self.processes.contains_key(&id.space));
+        for (id, probes) in new {
+            let watch = match probes {
+                Err(binary) => Err(unseen(
+                    &binary,
                     "its Go is not known, or PGO has inlined the runtime's semaphores",
-                ),
-                None => unseen(
-                    &binary.name,
+                )),
+                Ok(_) if self.watches().count() >= MOST_PROCESSES => Err(unseen(
+                    "further processes",
                     &format!("{MOST_PROCESSES} Go processes are watched already"),
-                ),
-            });
-            self.processes.insert(space, (pid, watch));
+                )),
+                Ok(SemaphoreProbes { file, sites, table }) => {
+                    let log = runtimes.probed_waits.clone();
+                    Ok(Watch::new(id, Uprobes::new(id.pid, file, sites), table, &self.options, log))
+                }
+            };
+            let watch = watch.map_err(|warning| self.warnings.insert(warning)).ok();
+            self.processes.insert(id.space, (id.pid, watch));
         }
     }
 
@@ -165,7 +158,7 @@ impl Goroutines {
 
 fn unseen(program: &str, why: &str) -> String {
     format!(
-        "the Go locks of {} are not seen: {why}; Go's mutex profile shows them",
+        "the Go locks of {} are not probed: {why}; Go's mutex profile shows them",
         file_name(program)
     )
 }

@@ -14,6 +14,7 @@ pub struct Lock {
 
 pub struct Sleeper {
     pub lock: Rc<Lock>,
+    pub goroutine: u64,
     pub since_ns: u64,
     /// It was found asleep, so it has waited for longer.
     pub was_found: bool,

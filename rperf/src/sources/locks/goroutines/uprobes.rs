@@ -22,8 +22,8 @@ const RING_BYTES: u32 = 4 << 20;
 pub fn configure(config: &mut Config, btf: &Btf) -> Result<()> {
     let at = |register: &str| btf.required_offset(&format!("pt_regs.{register}"));
     let arguments: GoArguments = match cfg!(target_arch = "x86_64") {
-        true => [at("ax")?, at("bx")?, at("cx")?],
-        false => at("regs").map(|first| [first, first + 8, first + 16])?,
+        true => [at("ax")?, at("bx")?, at("cx")?, at("r14")?],
+        false => at("regs").map(|first| [0, 1, 2, 28].map(|number| first + 8 * number))?,
     };
     config.set_global("GO_ARGUMENTS", &arguments);
     config.set_length("GO_EVENTS", RING_BYTES);

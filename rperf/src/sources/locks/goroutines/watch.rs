@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use rperf_common::go::{MOST_FRAMES, SemaphoreEvent};
-use rperf_common::lock::kind;
+use rperf_common::lock::{FutexCall, kind};
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
@@ -15,11 +15,13 @@ use super::recent::{Finding, Recent};
 use super::uprobes::Uprobes;
 use crate::kernel::{self, memory};
 use crate::process::comm::comm_words;
-use crate::process::{LATEST, SpaceId, Stack};
+use crate::process::{LATEST, NoticedLock, Stack};
 use crate::recorder::Session;
+use crate::runtimes::RuntimeId;
 use crate::runtimes::go::semaphores;
 use crate::runtimes::go::waits::{self, SemaphoreUse};
 use crate::runtimes::native::waits::{Class, LockType, Use};
+use crate::runtimes::task_log::{ProbedLog, ProbedWait, Release};
 use crate::sources::locks::open_waits::BlockedThread;
 use crate::sources::locks::options::Options;
 use crate::sources::locks::totals::{
@@ -34,7 +36,9 @@ const STUCK_AFTER_NS: u64 = 400_000_000;
 
 enum State {
     New,
-    Watching,
+    Watching {
+        since_ns: u64,
+    },
     /// The recent findings, which took `window_ns`, stand for the time from `since_ns` on.
     Paused {
         since_ns: u64,
@@ -43,8 +47,8 @@ enum State {
 }
 
 pub struct Watch {
-    pid: u32,
-    space: SpaceId,
+    runtime: RuntimeId,
+    log: ProbedLog,
     options: Options,
     pub uprobes: Uprobes,
     /// The address of `runtime.semtable`.
@@ -62,16 +66,17 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(
-        (pid, space): (u32, SpaceId),
+        runtime: RuntimeId,
         uprobes: Uprobes,
         table: Option<u64>,
         options: &Options,
+        log: ProbedLog,
     ) -> Self {
         let (budget, queues, recent, stacks, locks) = Default::default();
         let (options, state) = (options.clone(), State::New);
         Self {
-            pid,
-            space,
+            runtime,
+            log,
             options,
             uprobes,
             table,
@@ -93,7 +98,7 @@ impl Watch {
         totals: &mut Totals,
     ) -> Result<()> {
         match self.state {
-            State::Watching if has_lost => self.end_all_waits(kernel::now(), totals),
+            State::Watching { .. } if has_lost => self.end_all_waits(kernel::now(), totals),
             State::New => self.uprobes.attach(&mut session.probes()?.ebpf)?,
             State::Paused { .. }
                 if self.budget.is_full(kernel::now()) && self.uprobes.are_gone() =>
@@ -104,7 +109,7 @@ impl Watch {
         }
         let now_ns = kernel::now();
         self.estimate_until(now_ns, totals);
-        self.state = State::Watching;
+        self.state = State::Watching { since_ns: now_ns };
         self.recent.restart(now_ns);
         self.has_missed_sleepers |= !self.find_sleepers(now_ns, session);
         Ok(())
@@ -112,7 +117,7 @@ impl Watch {
 
     /// False if some may have been missed.
     fn find_sleepers(&mut self, since_ns: u64, session: &mut Session) -> bool {
-        let (pid, Some(table)) = (self.pid, self.table) else { return false };
+        let (pid, Some(table)) = (self.runtime.pid, self.table) else { return false };
         let list = move || {
             let memory = File::open(format!("/proc/{pid}/mem")).ok()?;
             Some(semaphores::sleepers(table, |address, count| {
@@ -126,23 +131,24 @@ impl Watch {
         let Some(sleepers) = memory::guarded(pid, list) else { return false };
         for found in &sleepers {
             let stack = session.unwind_sleeper(pid, pid, found.registers);
-            let frames = session.runtimes.frames(self.space, &stack, &session.processes);
+            let frames = session.runtimes.frames(self.runtime.space, &stack, &session.processes);
             let Some(used_as) = waits::of_goroutine(&frames) else { continue };
             let thread = ThreadStack { stack, comm };
             let lock = self.lock(found.semaphore, used_as, &thread, session);
+            let goroutine = found.goroutine;
             self.queues.sleep(
                 found.id,
-                Sleeper { lock, since_ns, was_found: true, thread, tid: 0, cgroup: 0 },
+                Sleeper { lock, goroutine, since_ns, was_found: true, thread, tid: 0, cgroup: 0 },
             );
         }
         sleepers.len() < semaphores::MOST_SLEEPERS
     }
 
     pub fn take_in(&mut self, event: &SemaphoreEvent, session: &mut Session, totals: &mut Totals) {
-        let SemaphoreEvent { time_ns, tid, comm, .. } = *event;
+        let SemaphoreEvent { time_ns, tid, comm, goroutine, .. } = *event;
         let is_quiet = self.budget.is_full(time_ns);
         let is_affordable = self.budget.spend(time_ns);
-        if !matches!(self.state, State::Watching) {
+        if !matches!(self.state, State::Watching { .. }) {
             return;
         }
         if is_quiet || self.recent.is_full() {
@@ -153,14 +159,27 @@ impl Watch {
             if let (stack, Some(used_as)) = self.stack_of(event, session) {
                 let thread = ThreadStack { stack, comm };
                 let lock = self.lock(event.semaphore, used_as, &thread, session);
-                let sleeper =
-                    Sleeper { lock, since_ns: time_ns, was_found: false, thread, tid, cgroup };
+                let sleeper = Sleeper {
+                    lock,
+                    goroutine,
+                    since_ns: time_ns,
+                    was_found: false,
+                    thread,
+                    tid,
+                    cgroup,
+                };
                 self.queues.sleep(event.sleeper, sleeper);
             }
         } else if let Some((sleeper, weight)) = self.queues.wake(event.sleeper, time_ns) {
+            let stack = self.stack_of(event, session).0;
+            self.log_wait(
+                &sleeper,
+                time_ns,
+                Some(Release { task: goroutine, stack: stack.clone() }),
+            );
             // A short hold is no cause of the long waits that `--min-wait` asks for.
             if self.options.holders && weight.ns > self.min_wait_ns() / 2 * weight.waits {
-                let thread = ThreadStack { stack: self.stack_of(event, session).0, comm };
+                let thread = ThreadStack { stack, comm };
                 let sample = StackSample { thread, tid, cgroup, weight, is_exact: true };
                 self.recent.add(
                     Finding { lock: sleeper.lock.clone(), role: Role::Holder, sample },
@@ -194,9 +213,9 @@ impl Watch {
         }
         let Session { processes, runtimes, .. } = session;
         let codes = Vec::from_iter(
-            callers.iter().map(|at| processes.code_at(self.pid, event.time_ns, at - 1)),
+            callers.iter().map(|at| processes.code_at(self.runtime.pid, event.time_ns, at - 1)),
         );
-        let used_as = waits::of_goroutine(&runtimes.frames(self.space, &codes, processes));
+        let used_as = waits::of_goroutine(&runtimes.frames(self.runtime.space, &codes, processes));
         if self.stacks.len() >= MOST_REMEMBERED {
             self.stacks.clear();
         }
@@ -216,24 +235,46 @@ impl Watch {
         if self.locks.len() >= MOST_REMEMBERED {
             self.locks.clear();
         }
-        let (pid, SemaphoreUse { lock_type, offset }) = (self.pid, used_as);
+        let (pid, SemaphoreUse { lock_type, offset }) = (self.runtime.pid, used_as);
         let describe = || {
             let address = semaphore.wrapping_sub(offset);
             let side = if lock_type == LockType::Read { kind::READ } else { 0 };
             let used_as = Use { class: Class::Lock(lock_type), ..Use::UNKNOWN };
-            Rc::new(Lock {
-                identity: Identity { address, kind: kind::FUTEX | kind::OF_RUNTIME | side, pid },
-                futex: Futex::new(
-                    used_as,
-                    session.processes.data_at(pid, LATEST, address),
-                    waiter.clone(),
-                ),
-            })
+            let (kind, processes) = (kind::FUTEX | kind::OF_RUNTIME | side, &mut session.processes);
+            let data = processes.data_at(pid, LATEST, address);
+            if lock_type == LockType::Mutex {
+                let (call, data) = (FutexCall { address, kind, value: 0 }, data.clone());
+                processes.noticed_locks.add(NoticedLock { pid, tid: 0, call, data, used_as });
+            }
+            let futex = Futex::new(used_as, data, waiter.clone());
+            Rc::new(Lock { identity: Identity { address, kind, pid }, futex })
         };
         self.locks.entry((semaphore, lock_type)).or_insert_with(describe).clone()
     }
 
+    fn log_wait(&self, sleeper: &Sleeper, now_ns: u64, release: Option<Release>) {
+        let Futex { used_as, data, .. } = &sleeper.lock.futex;
+        let Class::Lock(lock_type) = used_as.class else { return };
+        self.log.add_wait(self.runtime, || ProbedWait {
+            task: sleeper.goroutine,
+            time: sleeper.since_ns..now_ns,
+            stack: sleeper.thread.stack.clone(),
+            lock: data.clone(),
+            lock_type,
+            release,
+        });
+    }
+
+    /// With these, the log has every wait from the attaching of the uprobes to `now_ns`.
+    fn log_open_waits(&self, now_ns: u64) {
+        if let State::Watching { since_ns } = self.state {
+            self.queues.sleepers().for_each(|sleeper| self.log_wait(sleeper, now_ns, None));
+            self.log.add_complete(self.runtime, since_ns..now_ns);
+        }
+    }
+
     fn end_all_waits(&mut self, now_ns: u64, totals: &mut Totals) {
+        self.log_open_waits(now_ns);
         self.queues.clear().for_each(|sleeper| self.end_wait(sleeper, now_ns, totals));
     }
 
@@ -261,6 +302,7 @@ impl Watch {
         totals: &mut Totals,
     ) -> Vec<BlockedThread> {
         self.estimate_until(now_ns, totals);
+        self.log_open_waits(now_ns);
         let mut blocked = Vec::new();
         for Sleeper { lock, since_ns, was_found, thread, tid, .. } in self.queues.sleepers() {
             let waited_ns = now_ns.saturating_sub(*since_ns);
@@ -273,7 +315,7 @@ impl Watch {
             sums.leave_open(tid, thread.comm, waited_ns.min(period_ns), Some(thread.clone()));
             blocked.push(BlockedThread {
                 identity: lock.identity,
-                pid: self.pid,
+                pid: self.runtime.pid,
                 tid: 0,
                 waited_ns,
                 before_start: *was_found,

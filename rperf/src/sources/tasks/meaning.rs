@@ -1,0 +1,39 @@
+//! What a sampled wait was for, once its frames have names.
+
+use std::hash::BuildHasher;
+
+use rperf_common::key::key_of;
+use rustc_hash::FxBuildHasher;
+
+use super::sampler::Awaited;
+use crate::process::{Data, NamedFrame};
+use crate::runtimes::tasks::{Interpreter, WaitKind};
+use crate::symbols::Symbols;
+use crate::tracer::naming::resources::word_of;
+
+impl Awaited {
+    pub fn interpret(
+        &self,
+        interpreter: Interpreter,
+        symbols: &mut Symbols,
+    ) -> (Vec<NamedFrame>, WaitKind) {
+        let mut frames = symbols.stack_frames(&self.stack);
+        let kind = interpreter(&mut frames, self.kind);
+        (frames, kind)
+    }
+
+    /// Equal for the waits for one object.
+    pub fn queue(&self, pid: u32, kind: WaitKind) -> u64 {
+        let own = match (self.object(kind), kind.object_offset) {
+            (Some(object), _) => return word_of(&object),
+            (None, Some(_)) => FxBuildHasher.hash_one(&*self.stack),
+            (None, None) => FxBuildHasher.hash_one(kind.type_name),
+        };
+        key_of(pid.into(), own)
+    }
+
+    /// The lock, channel or the like, where it is known and `kind` has one.
+    pub fn object(&self, kind: WaitKind) -> Option<Data> {
+        Some(self.object.as_ref()?.offset_by(-i64::from(kind.object_offset?)))
+    }
+}
