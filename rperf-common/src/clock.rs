@@ -14,6 +14,12 @@ pub const ARM_IP: usize = 32;
 /// The innermost frames of a kernel stack are enough to tell what the kernel is doing.
 pub const KERNEL_FRAMES: usize = 24;
 
+/// The number of the tick at `time`. Ticks that are in step fall on the multiples of the period.
+#[inline(always)]
+pub fn tick_at(time: u64, period_ns: u64) -> u64 {
+    time.wrapping_add(period_ns / 2).checked_div(period_ns).unwrap_or(0)
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ClockSettings {

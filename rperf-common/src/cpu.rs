@@ -1,5 +1,6 @@
 //! Each CPU's own state, which all probes share. No other CPU writes to it.
 
+use crate::cpu_ring::{Cursor, RINGS};
 use crate::lock::LockCpu;
 use crate::scheduler::SchedulerCpu;
 use crate::shared::{Mappable, Shared};
@@ -43,6 +44,8 @@ pub enum Purpose {
     IdleWaker,
     NewSleep,
     KnownSleep,
+    NewWakeup,
+    KnownWakeup,
     Introduction,
 }
 
@@ -66,13 +69,19 @@ pub struct Cpu {
     /// Always zero, which the verifier cannot know.
     pub zero: Shared<u64>,
     pub random: Shared<u64>,
-    pub preempt_count_address: Shared<u64>,
+    /// The address of its run queue, from which its other per-CPU variables are found.
+    pub run_queue: Shared<u64>,
     pub locks: LockCpu,
     pub scheduler: SchedulerCpu,
+    pub rings: [Cursor; RINGS],
     pub budgets: [Budget; PURPOSES],
     pub lost: [Shared<u64>; LOSSES],
     /// Ticks of the clock that found the target in the kernel.
     pub kernel_samples: Shared<u64>,
+    /// All ticks that found the target running.
+    pub ticks: Shared<u64>,
+    /// How long the clock's and the scheduler's programs ran on the target's threads.
+    pub probe_ns: Shared<u64>,
     /// A tick copies the stack if its number is a multiple of this. Zero for never.
     pub stack_stride: Shared<u64>,
 }

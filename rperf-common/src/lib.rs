@@ -4,6 +4,7 @@
 
 pub mod clock;
 pub mod cpu;
+pub mod cpu_ring;
 pub mod go;
 pub mod histogram;
 pub mod holdings;
@@ -17,3 +18,4 @@ pub mod settings;
 pub mod shared;
 pub mod sockets;
 pub mod user_stack;
+pub mod windows;

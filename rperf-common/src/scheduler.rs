@@ -1,8 +1,6 @@
 //! What the scheduler probes keep for each thread, and what they send to user space.
 //!
-//! A program may switch threads a million times a second, so the probes send only the intervals
-//! that contain a point of a regular grid in time. Those tell exactly what every thread was doing
-//! at each point, at a rate that does not depend on the rate of switches.
+//! They send the runs and waits that touch one of the [`crate::windows`], each of them whole.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,11 +8,17 @@ use crate::clock::KERNEL_FRAMES;
 use crate::shared::{Mappable, Shared};
 use crate::user_stack::{UserRegisters, UserStack};
 
-/// A thread is looked for in one bucket, which is one cache line.
+/// A thread is looked for in one bucket, which is one cache line. Ids are mostly consecutive, so
+/// the buckets fill evenly.
 pub const BUCKETS: u32 = 4096;
+pub const IDS_IN_BUCKET: usize = 16;
 pub const BUCKET_SLOTS: usize = 8;
-/// For the ways of falling asleep whose stacks user space has.
+/// The shift of a grid that has no points.
+pub const NO_GRID: u32 = 63;
+/// For the ways of falling asleep, and of waking a thread, whose stacks user space has.
 pub const SENT_SLOTS: u32 = 16_384;
+/// The flag of a task that is one of the kernel's own threads.
+pub const PF_KTHREAD: u32 = 0x0020_0000;
 
 /// The bits of a task's state.
 pub mod task_state {
@@ -44,14 +48,27 @@ pub mod interval_kind {
     pub const WAIT: u32 = 2;
 }
 
-/// What was running where a wake-up came from.
+/// The bits that tell where a wake-up came from.
 pub mod context {
-    pub const OTHER_THREAD: u32 = 0;
-    pub const TARGET_THREAD: u32 = 1;
-    pub const SOFTIRQ: u32 = 2;
-    /// A softirq on top of a thread of the target, as when that sends to a local socket.
-    pub const TARGET_SOFTIRQ: u32 = 3;
-    pub const INTERRUPT: u32 = 4;
+    pub const HARD_INTERRUPT: u32 = 1;
+    pub const SOFTIRQ: u32 = 1 << 1;
+    /// Of the running thread, which an interrupt may have landed on.
+    pub const KERNEL_THREAD: u32 = 1 << 2;
+    pub const TARGET: u32 = 1 << 3;
+    /// The running thread has just made the woken one.
+    pub const FORK: u32 = 1 << 4;
+    /// The callback of an hrtimer, or of the timer wheel, is running.
+    pub const TIMER: u32 = 1 << 5;
+    /// The CPU is receiving packets.
+    pub const RECEIVING: u32 = 1 << 6;
+    /// They come from the CPU's backlog, as those of the loopback device and of a veth pair do.
+    pub const BACKLOG: u32 = 1 << 7;
+    /// An eventfd is being signalled, as at the completion of asynchronous I/O.
+    pub const EVENTFD: u32 = 1 << 8;
+    /// The woken thread had told the scheduler that it waits for I/O.
+    pub const IO_WAIT: u32 = 1 << 9;
+    /// In place of `RECEIVING` for any softirq, where the kernel does not tell.
+    pub const MAY_BE_RECEIVING: u32 = 1 << 10;
 }
 
 /// Whether there is a multiple of `1 << shift` in `(start, end]`.
@@ -60,14 +77,28 @@ pub fn spans_grid(start: u64, end: u64, shift: u64) -> bool {
     start >> (shift & 63) != end >> (shift & 63)
 }
 
+/// What a [`Sleep`]'s argument is, where it is not the system call's first.
+pub mod subject {
+    pub const FIRST_ARGUMENT: u32 = 0;
+    /// The only `struct pollfd` of a poll.
+    pub const POLLED_FILE: u32 = 1;
+    /// The descriptor of the file whose lock the thread had just tried in vain.
+    pub const TRIED_LOCK: u32 = 2;
+    /// Nothing: the thread does not sleep, but wakes another.
+    pub const WAKEUP: u32 = 3;
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SchedulerSettings {
-    /// A bit for each system call that waits for several files at once.
-    pub polling_calls: [u64; 8],
+    /// The numbers of `poll` and `ppoll`.
+    pub poll_calls: [i32; 2],
+    /// Those of the calls that a thread may wait for a time with.
+    pub timer_calls: [i32; 4],
     /// 0 or 1.
     pub copies_stacks: u32,
     pub layout: SchedulerLayout,
+    pub wakers: WakerLayout,
 }
 
 /// Offsets in the running kernel's structures, named after the struct and the field.
@@ -76,7 +107,13 @@ pub struct SchedulerSettings {
 pub struct SchedulerLayout {
     pub task_runtime: u32,
     pub task_jobctl: u32,
-    pub padding: u32,
+    pub task_flags: u32,
+    pub task_restart: u32,
+    pub task_mm: u32,
+    /// `end_code` follows it.
+    pub mm_start_code: u32,
+    pub lock_start: u32,
+    pub lock_type: u32,
     pub task_on_cpu: u32,
     pub task_cpu: u32,
     pub task_files: u32,
@@ -86,6 +123,7 @@ pub struct SchedulerLayout {
     pub file_inode: u32,
     pub file_dentry: u32,
     pub file_socket: u32,
+    pub dentry_inode: u32,
     pub dentry_name: u32,
     pub inode_mode: u32,
     pub socket_sock: u32,
@@ -96,12 +134,35 @@ pub struct SchedulerLayout {
     pub unix_address: u32,
 }
 
+/// Where the kernel shows what an interrupt is doing. Per-CPU variables are given by their signed
+/// distance from the run queue. Any may be `ABSENT`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct WakerLayout {
+    /// In the first of the hrtimers' clock bases: four that expire in an interrupt, then four
+    /// that expire in a softirq.
+    pub running_hrtimer: u32,
+    pub hrtimer_base_size: u32,
+    /// In the first of the timer wheel's bases.
+    pub running_timer: u32,
+    pub timer_base_size: u32,
+    pub timer_bases: u32,
+    pub in_net_rx_action: u32,
+    pub backlog_state: u32,
+    /// These two are in a task, and count bits.
+    pub in_iowait_bit: u32,
+    pub in_eventfd_bit: u32,
+}
+
 #[repr(C)]
 pub struct SchedulerCpu {
+    /// Of the windows.
+    pub level: Shared<u64>,
+    /// An interval that contains a point of this grid is sent even if it touches no window.
     pub grid_shift: Shared<u64>,
     pub switched_at: Shared<u64>,
-    /// When the CPU clock last sampled the target here.
-    pub sampled_at: Shared<u64>,
+    /// How many threads were given a state here, less those whose state was freed here. It wraps.
+    pub threads: Shared<u64>,
     /// The length, and the CPU time, of the target's runs that were not sent.
     pub unsent_run_ns: Shared<u64>,
     pub unsent_cpu_ns: Shared<u64>,
@@ -111,41 +172,78 @@ pub struct SchedulerCpu {
     pub reads_wait_events: Shared<u64>,
 }
 
-/// The addresses of the tasks whose [`ThreadState`] has the same index.
+/// The kernel's ids of the threads whose [`ThreadState`] has the same index.
+#[repr(C)]
+pub struct IdBucket(pub [Shared<u32>; IDS_IN_BUCKET]);
+
+// SAFETY: it is an array of `Shared`.
+unsafe impl Mappable for IdBucket {}
+
+/// A cache line of a table's keys, where those are addresses.
 #[repr(C)]
 pub struct Bucket(pub [Shared<u64>; BUCKET_SLOTS]);
 
 // SAFETY: it is an array of `Shared`.
 unsafe impl Mappable for Bucket {}
 
-#[repr(C, align(128))]
+#[repr(C, align(64))]
 pub struct ThreadState {
+    /// The address of its task, since `exec` can hand a thread another's id.
+    pub task: Shared<u64>,
     /// Zero while it runs.
     pub off_cpu_since: Shared<u64>,
-    /// The kernel's count of its CPU time, when it last left a CPU.
+    /// The kernel's count of its CPU time, when it last left a CPU, and when it became known.
     pub runtime_ns: Shared<u64>,
+    pub first_runtime_ns: Shared<u64>,
     pub cgroup: Shared<u64>,
     pub pid: Shared<u32>,
     pub tid: Shared<u32>,
+    /// Non-zero once user space has heard of it, and so must hear of its end.
+    pub was_sent: Shared<u64>,
+    /// When it last failed to get a file's lock without waiting. Zero after its next sleep.
+    pub tried_at: Shared<u64>,
     pub sleep: Shared<Sleep>,
     pub wakeup: Shared<Wakeup>,
+    pub tried: Shared<TriedLock>,
 }
 
-/// In place of a system call: a wait for one of PostgreSQL's locks. Its argument is the wait event.
-pub const POSTGRES_LOCK: i32 = i32::MAX;
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct TriedLock {
+    /// The file may be closed before the thread sleeps, so this is not found by its descriptor.
+    pub dentry: u64,
+    /// A hash of the inode, the range and the type.
+    pub request: u32,
+    pub descriptor: u32,
+}
+
+/// Where a thread entered the kernel. Equal places are taken to have equal stacks.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Place {
+    pub ip: u64,
+    pub sp: u64,
+    /// A hash of the program's return addresses near the top of the stack, or zero.
+    pub callers: u32,
+    /// Negative in a page fault.
+    pub system_call: i32,
+}
 
 /// Where a thread fell asleep. All zero if it left the CPU ready to run.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Sleep {
-    pub ip: u64,
-    pub sp: u64,
-    /// The system call's first.
+    pub place: Place,
     pub argument: u64,
-    /// Negative in a page fault.
-    pub system_call: i32,
+    /// One of `subject`.
+    pub subject: u32,
     /// Bits of `task_state`.
     pub state: u32,
+    /// Bits of `lock::kind`, if a runtime has named the lock that this sleep is for. `argument` is
+    /// then that lock.
+    pub lock_kind: u32,
+    /// A Java lock's class.
+    pub lock_class: u32,
 }
 
 #[repr(C)]
@@ -153,24 +251,25 @@ pub struct Sleep {
 pub struct Wakeup {
     /// Zero if there was none.
     pub time: u64,
-    /// When the waker's CPU was last sampled. A wait that this falls in is always sent.
-    pub sampled_at: u64,
     pub comm: [u64; 2],
+    /// The waker's. Only the system call is set where its stack was not wanted.
+    pub place: Place,
     pub pid: u32,
     pub tid: u32,
-    /// One of `context`.
-    pub context: u32,
-    /// What the waker was in, for `TARGET_SOFTIRQ`.
-    pub system_call: i32,
+    /// Bits of `context`.
+    pub context: u64,
 }
 
+/// All of a run's record, and the start of a wait's.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Interval {
+pub struct Span {
     pub start: u64,
     pub end: u64,
     /// What the kernel charged for a run.
     pub cpu_ns: u64,
+    /// What it has charged the thread since that became known.
+    pub total_cpu_ns: u64,
     /// Zero where it is not known.
     pub cgroup: u64,
     pub comm: [u64; 2],
@@ -179,6 +278,12 @@ pub struct Interval {
     pub cpu: u32,
     /// One of `interval_kind`.
     pub kind: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Interval {
+    pub span: Span,
     pub sleep: Sleep,
     pub wakeup: Wakeup,
 }
@@ -191,13 +296,17 @@ pub struct CallDetails {
     /// The address of the file's inode, which all who have the file open share.
     pub inode: u64,
     pub mode: u32,
-    /// 1 for a socket that listens or was accepted, or for a poll in a process that has one.
+    /// 1 for a socket that listens or was accepted.
     pub serves: u32,
+    /// The first arguments that the kernel has kept for a restart of the call.
+    pub restart: u64,
+    pub restart_value: u32,
+    pub task_flags: u32,
     /// The last part of the file's path.
     pub name: [u8; 48],
 }
 
-/// Sent before the first wait with a new [`Sleep`], and now and then after that.
+/// Sent before the first wait with a new [`Sleep`] or waker's [`Place`], and now and then after that.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SleepSample {

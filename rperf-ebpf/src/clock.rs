@@ -2,14 +2,17 @@
 
 use core::ffi::c_void;
 
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::generated::bpf_get_stack;
 use aya_ebpf::macros::{map, perf_event};
-use aya_ebpf::maps::RingBuf;
+use aya_ebpf::maps::{Array, RingBuf};
 use aya_ebpf::{EbpfContext, programs::PerfEventContext};
 use rperf_common::clock::*;
 use rperf_common::cpu::{Cpu, Loss};
+use rperf_common::cpu_ring::{Block, RingId};
 
 use crate::atomic::Atomic;
+use crate::cpu_ring::CpuRing;
 use crate::cpu_speed::rperf_time_reference_loop;
 use crate::user_stack::{self, SavedRegisters};
 use crate::{cpu, scope, setting, task};
@@ -19,7 +22,9 @@ use crate::{cpu, scope, setting, task};
 static CLOCK_SETTINGS: ClockSettings = unsafe { core::mem::zeroed() };
 
 #[map]
-static CLOCK_SAMPLES: RingBuf = RingBuf::with_byte_size(1, 0);
+static CLOCK_SAMPLES: Array<Block> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static CLOCK_SAMPLES_BELL: RingBuf = RingBuf::with_byte_size(1, 0);
 
 /// The clock ticks on each CPU whatever runs there, so that it adds nothing to a context switch.
 #[perf_event]
@@ -64,19 +69,18 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
     fn send(&self, cpu: &Cpu) {
         let (is_kernel, ids, now) = (self.word(IP) >> 63, task::current_ids(), cpu::now());
         cpu.kernel_samples.add_local(is_kernel);
-        let tick = now.checked_div(setting!(CLOCK_SETTINGS.period_ns)).unwrap_or(0);
+        cpu.ticks.add_local((!WATCHED).into());
+        let tick = tick_at(now, setting!(CLOCK_SETTINGS.period_ns));
+        let ring = CpuRing::new(cpu, RingId::Clock, &CLOCK_SAMPLES, &CLOCK_SAMPLES_BELL);
         if ids.tid == 0 {
             if is_kernel == 0 {
                 cpu::lose(cpu, Loss::OtherNamespace);
             }
         } else if !WATCHED && tick.checked_rem(cpu.stack_stride.get()) == Some(0) {
-            let Some(mut entry) = CLOCK_SAMPLES.reserve::<StackSample>(0) else {
+            let Some((whole, entry)) = ring.reserve::<StackSample>() else {
                 return cpu::lose(cpu, Loss::SampleRingFull);
             };
-            // SAFETY: ring memory is mapped, and any bits are a valid `StackSample`.
-            let whole = unsafe { entry.assume_init_mut() };
             self.fill(&mut whole.sample, ids, now);
-            cpu.scheduler.sampled_at.set(now);
             let saved = SavedRegisters::of_current();
             (whole.system_call, whole.argument) =
                 (saved.system_call().into(), saved.argument::<0>());
@@ -86,15 +90,15 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
             user_stack::copy(&mut whole.user);
             let is_timed = setting!(CLOCK_SETTINGS.times_reference_loop) != 0;
             whole.reference_ns = if is_timed { rperf_time_reference_loop(now) } else { 0 };
-            entry.submit(user_stack::wakeup(&CLOCK_SAMPLES, false));
+            entry.submit();
         } else if is_kernel == 0 {
-            let Some(mut entry) = CLOCK_SAMPLES.reserve::<RegisterSample>(0) else {
+            let Some((sample, entry)) = ring.reserve::<RegisterSample>() else {
                 return cpu::lose(cpu, Loss::SampleRingFull);
             };
-            // SAFETY: as above.
-            self.fill(unsafe { entry.assume_init_mut() }, ids, now);
-            entry.submit(user_stack::wakeup(&CLOCK_SAMPLES, false));
+            self.fill(sample, ids, now);
+            entry.submit();
         }
+        cpu.probe_ns.add_local(cpu::now().wrapping_sub(now));
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@ mod atomic;
 mod budget;
 mod clock;
 mod cpu;
+mod cpu_ring;
 mod cpu_speed;
 mod go;
 mod holdings;

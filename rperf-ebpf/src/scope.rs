@@ -78,24 +78,28 @@ fn in_interrupt(cpu: &Cpu) -> bool {
 #[inline(never)]
 pub fn interrupt_bits(cpu: &Cpu) -> u32 {
     let count: u32 = match setting!(SETTINGS.layout.task_preempt_count) {
-        ABSENT => read(preempt_count_address(cpu), 0),
+        ABSENT => read(per_cpu(cpu, setting!(SETTINGS.layout.rq_to_preempt_count)), 0),
         offset => read(task::current(), offset),
     };
     count & setting!(SETTINGS.layout.interrupt_mask)
 }
 
-/// The count is a per-CPU variable, found from the run queue, which is another.
+/// The address of the per-CPU variable at this signed distance from the run queue, which is
+/// another. Zero if it is not known.
 #[inline(always)]
-fn preempt_count_address(cpu: &Cpu) -> u64 {
-    let distance = setting!(SETTINGS.layout.rq_to_preempt_count);
-    if cpu.preempt_count_address.get() == 0 && distance != ABSENT {
+pub fn per_cpu(cpu: &Cpu, distance: u32) -> u64 {
+    if distance == ABSENT {
+        return 0;
+    }
+    if cpu.run_queue.get() == 0 {
         let fair = pointer(task::current(), setting!(SETTINGS.layout.task_cfs_rq));
         let queue = pointer(fair, setting!(SETTINGS.layout.cfs_rq_rq));
-        if queue != 0 && read::<u32>(queue, setting!(SETTINGS.layout.rq_cpu)) == cpu::id() {
-            cpu.preempt_count_address.set(queue.wrapping_add_signed((distance as i32).into()));
+        if queue == 0 || read::<u32>(queue, setting!(SETTINGS.layout.rq_cpu)) != cpu::id() {
+            return 0;
         }
+        cpu.run_queue.set(queue);
     }
-    cpu.preempt_count_address.get()
+    cpu.run_queue.get().wrapping_add_signed((distance as i32).into())
 }
 
 /// The running thread's id, or `INTERRUPT`.

@@ -37,6 +37,12 @@ pub fn current() -> u64 {
     unsafe { bpf_get_current_task() }
 }
 
+/// The id that the kernel knows a task by, which is zero only for an idle task.
+#[inline(always)]
+pub fn kernel_id_of(task: u64) -> u32 {
+    read(task, setting!(PID_NAMESPACE.task_pid))
+}
+
 #[inline(always)]
 pub fn current_ids() -> Ids {
     if setting!(PID_NAMESPACE.inode) != 0 {

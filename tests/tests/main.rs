@@ -17,6 +17,7 @@ mod python;
 mod runtime_stress;
 mod saved;
 mod scale;
+mod schedule;
 mod script_tasks;
 mod servers;
 mod stat;

@@ -5,13 +5,10 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use rperf_common::scheduler::CallDetails;
 
 use super::maps::SCHEDULER_SETTINGS;
-use crate::memory::{pointer, read, volatile};
+use crate::memory::{pointer, read};
 use crate::opaque::is_zero;
 use crate::setting;
 use crate::user_stack::SavedRegisters;
-
-/// A server opens its listening sockets early.
-const FILES_SEARCHED: u64 = 96;
 
 const FILE_TYPE: u32 = 0o170_000;
 const SOCKET: u32 = 0o140_000;
@@ -35,33 +32,36 @@ fn file_at(task: u64, number: u64) -> u64 {
     pointer(slot & is_within.wrapping_neg(), 0)
 }
 
+/// The directory entry of a task's open file, or zero.
+#[inline(always)]
+pub fn dentry_at(task: u64, number: u32) -> u64 {
+    pointer(file_at(task, number.into()), offset!(file_dentry))
+}
+
+/// `dentry` is that of the file with this number, or of one that had it a moment ago.
 #[inline(never)]
-pub fn describe(details: &mut CallDetails, task: u64, saved: SavedRegisters) {
-    let number = u64::from(saved.argument::<0>() as u32);
-    let file = file_at(task, number);
+pub fn describe(
+    details: &mut CallDetails,
+    task: u64,
+    saved: SavedRegisters,
+    number: u32,
+    dentry: u64,
+) {
     details.arguments = [saved.argument::<1>(), saved.argument::<2>()];
-    details.inode = pointer(file, offset!(file_inode));
+    let [restart, value]: [u64; 2] = read(task, offset!(task_restart));
+    (details.restart, details.restart_value) = (restart, value as u32);
+    details.task_flags = read(task, offset!(task_flags));
+    details.inode = pointer(dentry, offset!(dentry_inode));
     details.mode = read::<u32>(details.inode, offset!(inode_mode)) & 0xffff;
-    let name = pointer(pointer(file, offset!(file_dentry)), offset!(dentry_name));
+    let name = pointer(dentry, offset!(dentry_name));
     let room = details.name.len() as u32;
     // SAFETY: the helper checks the address, and writes at most `room` bytes.
     unsafe { bpf_probe_read_kernel_str(details.name.as_mut_ptr().cast(), room, name as *const _) };
-    details.serves = rperf_waits_for_requests(task, saved.system_call() as u32, number);
+    details.serves = rperf_is_server_socket(task, number.into());
 }
 
-/// 1 or 0. It is exported, as is the next, so that the verifier checks it once and not for each
-/// path that leads to it.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn rperf_waits_for_requests(task: u64, call: u32, number: u64) -> u32 {
-    let polling = volatile(&SCHEDULER_SETTINGS.polling_calls[call as usize / 64 % 8]);
-    match call < 512 && polling >> (call % 64) & 1 != 0 {
-        true => (0..FILES_SEARCHED).any(|number| rperf_is_server_socket(task, number) != 0).into(),
-        false => rperf_is_server_socket(task, number),
-    }
-}
-
-/// 1 for a socket that requests come in by, else 0.
+/// 1 for a socket that requests come in by, else 0. It is exported so that the verifier checks it
+/// once, and not for each path that leads to it.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn rperf_is_server_socket(task: u64, number: u64) -> u32 {

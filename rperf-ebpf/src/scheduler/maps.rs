@@ -1,16 +1,18 @@
-//! The scheduler probes' settings, and their state for each of the target's threads.
+//! The scheduler probes' settings and rings, and their state for each of the target's threads.
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
 use rperf_common::cpu::{Cpu, Loss};
-use rperf_common::key::{home_slot, key_of};
+use rperf_common::cpu_ring::{Block, RingId};
 use rperf_common::scheduler::*;
 use rperf_common::shared::Shared;
+use rperf_common::windows::{Windows, extra_levels};
 
 use crate::atomic::Atomic;
 use crate::cpu;
-use crate::opaque::{hidden, is_zero};
+use crate::cpu_ring::CpuRing;
+use crate::task::Ids;
 
 // SAFETY: `SchedulerSettings` is plain integers.
 #[unsafe(no_mangle)]
@@ -18,46 +20,116 @@ pub static SCHEDULER_SETTINGS: SchedulerSettings = unsafe { core::mem::zeroed() 
 
 // Being mappable also aligns an array to cache lines.
 #[map]
-static THREAD_KEYS: Array<Bucket> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static THREAD_KEYS: Array<IdBucket> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static THREADS: Array<ThreadState> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
-pub static SENT_SLEEPS: Array<Shared<u64>> = Array::with_max_entries(1, 0);
+pub static SENT_STACKS: Array<Shared<u64>> = Array::with_max_entries(1, 0);
 #[map]
-pub static INTERVALS: RingBuf = RingBuf::with_byte_size(1, 0);
+static INTERVALS: Array<Block> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static INTERVALS_BELL: RingBuf = RingBuf::with_byte_size(1, 0);
+#[map]
+static SCHEDULER_STACKS: Array<Block> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static SCHEDULER_STACKS_BELL: RingBuf = RingBuf::with_byte_size(1, 0);
+
+/// An index past the end of `THREADS`.
+const NO_SLOT: u32 = u32::MAX;
+/// One run of a program in 64 is timed, by these bits of the time at which it began.
+const UNTIMED_BITS: u64 = 0x3f << 6;
 
 #[inline(always)]
-fn bucket_of(task: u64) -> u32 {
-    home_slot(key_of(task, 0), BUCKETS)
+pub fn intervals(cpu: &Cpu) -> CpuRing<'_> {
+    CpuRing::new(cpu, RingId::Intervals, &INTERVALS, &INTERVALS_BELL)
 }
 
-/// The state of the task at this address. It has no branch for each slot, which the verifier
-/// would have to follow.
-#[inline(never)]
-pub fn find(task: u64) -> Option<&'static ThreadState> {
-    let bucket = bucket_of(task);
-    let keys = THREAD_KEYS.get(bucket)?.0.iter().zip(1..);
-    let position: u64 = keys.map(|(key, position)| is_zero(key.get() ^ task) * position).sum();
-    THREADS.get(bucket * BUCKET_SLOTS as u32 + (position as u32).checked_sub(1)?)
+#[inline(always)]
+pub fn stacks(cpu: &Cpu) -> CpuRing<'_> {
+    CpuRing::new(cpu, RingId::SchedulerStacks, &SCHEDULER_STACKS, &SCHEDULER_STACKS_BELL)
 }
 
-/// Makes a state for a task that has none. The caller sets all of it.
+/// Whether an interval is to be sent from this CPU.
+#[inline(always)]
+pub fn is_wanted(start: u64, end: u64) -> bool {
+    rperf_is_wanted(start, end) != 0
+}
+
+/// 1 or 0. It is exported, as are the next two, so that the verifier checks it once and not for
+/// each path that leads to it.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn claim(cpu: &Cpu, task: u64) -> Option<&'static ThreadState> {
-    let bucket = bucket_of(task);
-    let takes = |key: &Shared<u64>| key.get() == 0 && [0, task].contains(&key.replace_if(0, task));
-    let Some(slot) = THREAD_KEYS.get(bucket)?.0.iter().position(takes) else {
-        cpu::lose(cpu, Loss::ThreadTableFull);
-        return None;
+pub extern "C" fn rperf_is_wanted(start: u64, end: u64) -> u32 {
+    let Some(cpu) = cpu::of(cpu::id()) else { return 0 };
+    let cursor = &cpu.rings[RingId::Intervals as usize];
+    let extra = extra_levels(cursor.fill_from(cursor.tail.get()));
+    let windows = Windows::at_level(cpu.scheduler.level.get() as u32 + extra);
+    let grid_shift = (cpu.scheduler.grid_shift.get() + u64::from(extra)).min(NO_GRID.into());
+    (windows.touch(start, end) || spans_grid(start, end, grid_shift)).into()
+}
+
+/// `id` is the kernel's for the thread.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn rperf_slot_of(id: u32) -> u32 {
+    let Some(bucket) = THREAD_KEYS.get(id % BUCKETS).filter(|_| id != 0) else { return NO_SLOT };
+    bucket.0.iter().position(|key| key.get() == id).map_or(NO_SLOT, |at| slot(id, at))
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn rperf_claim_slot(id: u32) -> u32 {
+    let (Some(bucket), Some(cpu)) = (THREAD_KEYS.get(id % BUCKETS), cpu::of(cpu::id())) else {
+        return NO_SLOT;
     };
-    THREADS.get(bucket * BUCKET_SLOTS as u32 + hidden(cpu, slot as u64) as u32)
+    let known = rperf_slot_of(id);
+    if known != NO_SLOT {
+        return known;
+    }
+    let takes = |key: &Shared<u32>| key.get() == 0 && [0, id].contains(&key.replace_if(0, id));
+    let Some(at) = bucket.0.iter().position(takes) else {
+        cpu::lose(cpu, Loss::ThreadTableFull);
+        return NO_SLOT;
+    };
+    cpu.scheduler.threads.add(1);
+    slot(id, at)
 }
 
-#[inline(never)]
-pub fn free(task: u64) {
-    let Some(bucket) = THREAD_KEYS.get(bucket_of(task)) else { return };
-    for key in &bucket.0 {
-        key.replace_if(task, 0);
+#[inline(always)]
+fn slot(id: u32, in_bucket: usize) -> u32 {
+    in_bucket as u32 * BUCKETS + id % BUCKETS
+}
+
+/// The state of the task with this address and the kernel's id.
+#[inline(always)]
+pub fn find(task: u64, id: u32) -> Option<&'static ThreadState> {
+    THREADS.get(rperf_slot_of(id)).filter(|thread| thread.task.get() == task)
+}
+
+/// Makes a state for a task that has used this much CPU time. The caller sets its sleep, and since
+/// when it is off the CPU.
+#[inline(always)]
+pub fn claim(task: u64, id: u32, ids: Ids, runtime_ns: u64) -> Option<&'static ThreadState> {
+    let thread = THREADS.get(rperf_claim_slot(id))?;
+    thread.pid.set(ids.pid);
+    thread.tid.set(ids.tid);
+    thread.cgroup.set(0);
+    thread.runtime_ns.set(runtime_ns);
+    thread.first_runtime_ns.set(runtime_ns);
+    thread.was_sent.set(0);
+    thread.tried_at.set(0);
+    clear_wakeup(thread);
+    thread.task.set(task);
+    Some(thread)
+}
+
+#[inline(always)]
+pub fn free(cpu: &Cpu, thread: &ThreadState, id: u32) {
+    thread.task.set(0);
+    let in_bucket = (rperf_slot_of(id) / BUCKETS) as usize % IDS_IN_BUCKET;
+    if let Some(bucket) = THREAD_KEYS.get(id % BUCKETS) {
+        bucket.0[in_bucket].replace_if(id, 0);
+        cpu.scheduler.threads.add(u64::MAX);
     }
 }
 
@@ -72,4 +144,12 @@ pub fn clear_wakeup(thread: &ThreadState) {
 pub fn woken_at(thread: &ThreadState) -> u64 {
     // SAFETY: as in `clear_wakeup`.
     unsafe { thread.wakeup.as_ptr().cast::<u64>().read_volatile() }
+}
+
+/// Notes the cost of a program that began at `began`, on a thread of the target.
+#[inline(always)]
+pub fn charge(cpu: &Cpu, began: u64) {
+    if began & UNTIMED_BITS == 0 {
+        cpu.probe_ns.add_local(cpu::now().wrapping_sub(began) << UNTIMED_BITS.count_ones());
+    }
 }

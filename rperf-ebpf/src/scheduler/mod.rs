@@ -3,6 +3,9 @@
 mod files;
 mod maps;
 mod open_intervals;
-mod sleep_sample;
+mod sleep;
+mod stacks;
 mod switch;
+mod tried_lock;
+mod waker;
 mod wakeup;

@@ -5,60 +5,71 @@ use aya_ebpf::programs::RawTracePointContext;
 use rperf_common::scheduler::*;
 use rperf_common::settings;
 
-use super::maps;
-use super::switch::sleep_of;
+use super::maps::{self, SCHEDULER_SETTINGS};
+use super::sleep::{AWAKE, place_of};
+use super::stacks;
+use super::waker::rperf_waker_context;
 use crate::cpu::{self, SETTINGS};
 use crate::user_stack::SavedRegisters;
 use crate::{scope, setting, task};
 
-/// The bit of the preemption count that means a softirq is being served.
-const IN_SOFTIRQ: u32 = 0x100;
+/// A woken thread mostly runs within this time, so a window that opens later will miss its wait.
+const USUAL_LATENCY_NS: u64 = 100_000;
 
 #[raw_tracepoint]
 pub fn rperf_waking(program: RawTracePointContext) -> i32 {
-    let Some(thread) = maps::find(program.arg(0)) else { return 0 };
+    let woken = program.arg(0);
+    let Some(thread) = maps::find(woken, task::kernel_id_of(woken)) else { return 0 };
     let Some(cpu) = cpu::measuring() else { return 0 };
-    let (ids, mut system_call) = (task::current_ids(), -1);
-    let context = match (scope::interrupt_bits(cpu), ids.tid != 0 && scope::has_current()) {
-        (0, false) => context::OTHER_THREAD,
-        (0, true) => context::TARGET_THREAD,
-        (IN_SOFTIRQ, false) => context::SOFTIRQ,
-        (IN_SOFTIRQ, true) => {
-            system_call = SavedRegisters::of_current().system_call();
-            context::TARGET_SOFTIRQ
-        }
-        _ => context::INTERRUPT,
-    };
-    thread.wakeup.set(Wakeup {
-        time: cpu::now(),
-        sampled_at: cpu.scheduler.sampled_at.get(),
-        comm: if context == context::OTHER_THREAD { scope::current_comm() } else { [0; 2] },
-        pid: ids.pid,
-        tid: ids.tid,
-        context,
-        system_call,
-    });
+    let (now, context) = (cpu::now(), rperf_waker_context(woken));
+    let mut wakeup = by_current(now, context);
+    if context & context::SOFTIRQ != 0 {
+        wakeup.place.system_call = SavedRegisters::of_current().system_call();
+    }
+    let involuntary = context::HARD_INTERRUPT | context::KERNEL_THREAD | context::TIMER;
+    // It is zero if the wake-up has overtaken the switch.
+    let asleep_since = thread.off_cpu_since.get().wrapping_sub(1).min(now);
+    let has_stack = setting!(SCHEDULER_SETTINGS.copies_stacks) != 0
+        && context & (involuntary | context::TARGET) == context::TARGET
+        && maps::is_wanted(asleep_since, now + USUAL_LATENCY_NS);
+    if has_stack {
+        wakeup.place = place_of(SavedRegisters::of_current());
+        wakeup.place.callers = stacks::rperf_hash_callers(wakeup.place.sp);
+    }
+    thread.wakeup.set(wakeup);
+    if has_stack {
+        stacks::send_wakeup(cpu, wakeup.place, now);
+    }
+    if context & context::TARGET != 0 {
+        maps::charge(cpu, now);
+    }
     0
+}
+
+#[inline(always)]
+fn by_current(time: u64, context: u32) -> Wakeup {
+    let (task::Ids { pid, tid }, comm) = (task::current_ids(), scope::current_comm());
+    Wakeup { time, comm, place: AWAKE.place, pid, tid, context: context.into() }
 }
 
 /// A new thread waits for a CPU before its first run.
 #[raw_tracepoint]
 pub fn rperf_new_thread(program: RawTracePointContext) -> i32 {
-    let Some(cpu) = cpu::measuring() else { return 0 };
+    if cpu::measuring().is_none() {
+        return 0;
+    }
     let (task, is_inherited) =
         (program.arg(0), setting!(SETTINGS.scope) == settings::scope::CGROUPS);
-    let ids = task::ids_of(task);
+    let (ids, is_parent_member) = (task::ids_of(task), scope::has_current());
     if ids.tid != 0
-        && (if is_inherited { scope::has_current() } else { scope::has_listed(ids) })
-        && let Some(thread) = maps::find(task).or_else(|| maps::claim(cpu, task))
+        && (if is_inherited { is_parent_member } else { scope::has_listed(ids) })
+        && let Some(thread) = maps::claim(task, task::kernel_id_of(task), ids, 0)
     {
-        thread.pid.set(ids.pid);
-        thread.tid.set(ids.tid);
-        thread.cgroup.set(0);
-        thread.runtime_ns.set(0);
-        thread.sleep.set(sleep_of(SavedRegisters(0), 0));
-        maps::clear_wakeup(thread);
-        thread.off_cpu_since.set(cpu::now());
+        let now = cpu::now();
+        let context = context::FORK | (u32::from(is_parent_member) * context::TARGET);
+        thread.sleep.set(AWAKE);
+        thread.wakeup.set(by_current(now, context));
+        thread.off_cpu_since.set(now);
     }
     0
 }

@@ -63,7 +63,7 @@ impl Machine {
     pub fn new(cpus: u32, seed: u64) -> Self {
         let (ready, tasks, waitables, events) = Default::default();
         let trace = Trace {
-            schedule: Schedule::starting(START, GRID_SHIFT),
+            schedule: Schedule { grid_shift: GRID_SHIFT, ..Schedule::starting(START) },
             sample_ns: SAMPLE_NS,
             has_stacks: true,
             ..Trace::default()
@@ -273,7 +273,7 @@ impl Machine {
             end: 0,
             point,
             waker: Waker::Nobody,
-            sampled_at: 0,
+            woken_from: None,
         });
     }
 

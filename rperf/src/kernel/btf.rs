@@ -117,10 +117,10 @@ impl Btf {
             .find(|found| found.kind == Kind::Struct as u32 || found.kind == Kind::Union as u32)
     }
 
-    /// A member's offset and type id, looking into unnamed structs and unions as C does.
+    /// A member's offset in bits and its type id, looking into unnamed structs and unions as C does.
     fn member(&self, of: Type, name: &str, depth: u32) -> Option<(u32, u32)> {
         self.items(of).find_map(|[member, id, bits]| {
-            let offset = if of.has_bitfields { bits & 0xff_ffff } else { bits } / 8;
+            let offset = if of.has_bitfields { bits & 0xff_ffff } else { bits };
             if self.is_named(member, name) {
                 return Some((offset, id));
             }
@@ -132,6 +132,11 @@ impl Btf {
 
     /// The offset of a field, given as `task_struct.se.cfs_rq`.
     pub fn offset(&self, path: &str) -> Option<u32> {
+        Some(self.bit_offset(path)? / 8)
+    }
+
+    /// The same in bits, for a bit field.
+    pub fn bit_offset(&self, path: &str) -> Option<u32> {
         let mut names = path.split('.');
         let (mut within, mut total) = (self.find(Kind::Struct, names.next()?), 0u32);
         for name in names {
@@ -152,13 +157,18 @@ impl Btf {
 
     /// Where a variable lies among each CPU's own.
     pub fn per_cpu_offset(&self, name: &str) -> Option<u32> {
+        Some(self.per_cpu_variable(name)?.0)
+    }
+
+    /// Its offset and its size.
+    pub fn per_cpu_variable(&self, name: &str) -> Option<(u32, u32)> {
         let is_it = |id| {
             self.by_id(id).is_some_and(|found| {
                 found.kind == Kind::Variable as u32 && self.is_named(found.name, name)
             })
         };
         self.items(self.find(Kind::Section, ".data..percpu")?)
-            .find_map(|[id, offset, _]| is_it(id).then_some(offset))
+            .find_map(|[id, offset, size]| is_it(id).then_some((offset, size)))
     }
 
     pub fn has_function(&self, name: &str) -> bool {

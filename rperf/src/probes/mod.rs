@@ -2,6 +2,7 @@
 //! dropped, or when the process dies: nothing is pinned.
 
 mod config;
+mod cpu_rings;
 pub mod layout;
 mod members;
 mod object_file;
@@ -14,6 +15,7 @@ use rperf_common::cpu::{Cpu, LOSSES, Loss};
 use rperf_common::key::key_of;
 
 pub use self::config::{Config, Configure};
+pub use self::cpu_rings::{CpuRings, RingSize};
 use self::members::Members;
 pub use self::ring::Ring;
 use crate::kernel::bpf::{self, with_program};

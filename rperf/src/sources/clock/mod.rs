@@ -3,6 +3,7 @@
 //! Any number of sources may subscribe to it. They come after it in the recorder's list.
 
 mod phase;
+pub mod user_code;
 
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -12,14 +13,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use aya::programs::{self, ProgramFd};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
-use rperf_common::clock::{ClockSettings, RegisterSample, StackSample};
+use rperf_common::clock::{ClockSettings, RegisterSample, StackSample, tick_at};
+use rperf_common::cpu_ring::RingId;
+use rperf_common::windows::TICK_SHIFT;
 use tokio::time::{Instant, timeout_at};
 
 use crate::decode::Architecture;
 use crate::kernel::bpf;
 use crate::kernel::btf::Btf;
 use crate::kernel::perf_event::{PerfEvent, PerfTarget};
-use crate::probes::{Config, Configure, Probes, Ring};
+use crate::probes::{Config, Configure, CpuRings, Probes, RingSize};
 use crate::process::{Code, Stack, is_kernel};
 use crate::recorder::{Due, Session, Source};
 use crate::targets::Target;
@@ -28,12 +31,13 @@ use crate::targets::Target;
 /// so that it does not keep step with the target's own timers.
 pub const USUAL_FREQUENCY: u32 = 599;
 /// A little slower, where each tick copies a stack.
-pub const PERIOD_WITH_STACKS: Duration = Duration::from_micros(2003);
+pub const PERIOD_WITH_STACKS: Duration = Duration::from_nanos(1 << TICK_SHIFT);
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// How long the reader may be kept off the CPU before samples are lost.
-const RING_HOLDS: Duration = Duration::from_millis(500);
+const RING_HOLDS: Duration = Duration::from_millis(750);
 const CANNOT_START: &str = "cannot start the CPU clock";
-const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=1 << 25;
+/// The least is a tenth of a second of stacks.
+const RINGS: RingSize = RingSize { wanted_each: 0, most_in_all: 64 << 20, least_each: 512 << 10 };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -65,7 +69,7 @@ pub type Subscription = Receiver<Rc<[ClockSample]>>;
 
 pub struct Clock {
     events: Vec<PerfEvent>,
-    ring: Ring,
+    ring: CpuRings,
     subscribers: Vec<Sender<Rc<[ClockSample]>>>,
     next_drain: Instant,
     pub options: Options,
@@ -77,19 +81,17 @@ fn architecture() -> Result<Architecture> {
 }
 
 impl Configure for Options {
-    fn configure(&self, config: &mut Config, _: &Btf, target: &Target) -> Result<()> {
+    fn configure(&self, config: &mut Config, _: &Btf, _: &Target) -> Result<()> {
         let settings = ClockSettings {
             period_ns: self.period.as_nanos() as u64,
             register_words: architecture()?.register_words() as u64,
             times_reference_loop: self.compares_cpus.into(),
         };
         config.set_global("CLOCK_SETTINGS", &settings);
-        let held = RING_HOLDS.div_duration_f64(self.period) as u64 * target.cpus.len() as u64;
+        let held = RING_HOLDS.div_duration_f64(self.period) as u64;
         let stack_bytes = (size_of::<StackSample>() as u64).checked_div(self.stack_stride);
-        let bytes = held * (size_of::<RegisterSample>() as u64 + stack_bytes.unwrap_or(0));
-        let bytes = bytes.clamp(*RING_BYTES.start(), *RING_BYTES.end());
-        config.set_length("CLOCK_SAMPLES", bytes.next_power_of_two() as u32);
-        Ok(())
+        let wanted_each = held * (size_of::<RegisterSample>() as u64 + stack_bytes.unwrap_or(0));
+        CpuRings::configure(config, RingId::Clock, RingSize { wanted_each, ..RINGS })
     }
 }
 
@@ -115,7 +117,7 @@ impl Clock {
         }
         Ok(Self {
             events,
-            ring: Ring::take(&mut probes.ebpf, "CLOCK_SAMPLES")?,
+            ring: CpuRings::open(&mut probes.ebpf, RingId::Clock)?,
             subscribers: Vec::new(),
             next_drain: Instant::now(),
             options,
@@ -133,7 +135,7 @@ impl Clock {
 /// Whether a tick of [`PERIOD_WITH_STACKS`] at `time` is left after halving the ticks so many times.
 /// The probe chooses the ticks that copy a stack in the same way.
 pub fn is_kept(time: u64, halvings: u32) -> bool {
-    (time / PERIOD_WITH_STACKS.as_nanos() as u64).trailing_zeros() >= halvings
+    tick_at(time, 1 << TICK_SHIFT).trailing_zeros() >= halvings
 }
 
 /// How many ticks have found the target in the kernel.
@@ -180,7 +182,7 @@ fn context_of(
     architecture: Architecture,
     session: &mut Session,
 ) -> ThreadContext {
-    let user = session.unwind(&whole.user);
+    let user = user_code::unwind(&whole.user, session);
     let reference_ns = whole.reference_ns.try_into().unwrap_or(u32::MAX);
     if !is_kernel(architecture.instruction_pointer(&whole.sample.registers)) {
         return ThreadContext { stack: user, system_call: None, reference_ns };

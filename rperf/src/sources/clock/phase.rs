@@ -45,8 +45,8 @@ pub fn align(events: &[PerfEvent], period: Duration) -> io::Result<()> {
 }
 
 fn restart_in_step(timers: &mut impl Timers, count: usize, period: u64) -> io::Result<()> {
-    // Ticks are numbered by dividing their time by the period, so they keep clear of its multiples.
-    let phase = |time: u64| (time + period / 2) % period;
+    // A timer fires a little late, so it is started just before a multiple of the period.
+    let phase = |time: u64| (time + TOLERANCE_NS) % period;
     let end = timers.now() + MOST_PERIODS * period;
     for index in 0..count {
         let deadline = end.min(timers.now() + MOST_PERIODS_EACH * period);
@@ -71,7 +71,7 @@ mod tests {
 
     use super::*;
 
-    const PERIOD: u64 = 2_003_000;
+    const PERIOD: u64 = 1 << 21;
 
     struct Simulated {
         now: u64,
@@ -109,7 +109,7 @@ mod tests {
         #[test]
         fn all_cpus_tick_together(now in 0..1u64 << 50, call_ns in 1000..6000u64, cpus in 2..=512usize) {
             let timers = aligned(now, call_ns, cpus);
-            let phases = Vec::from_iter(timers.started.iter().map(|it| it.unwrap() % PERIOD));
+            let phases = Vec::from_iter(timers.started.iter().map(|it| (it.unwrap() + TOLERANCE_NS) % PERIOD));
             prop_assert!(phases.iter().max().unwrap() - phases.iter().min().unwrap() <= TOLERANCE_NS);
         }
     }

@@ -5,38 +5,41 @@ mod options;
 mod records;
 pub mod sleeps;
 pub mod system_calls;
+pub mod thinning;
+mod wakers;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use aya::programs::RawTracePoint;
+use bytemuck::Zeroable;
+use rperf_common::cpu_ring::RingId;
 use rperf_common::scheduler::*;
+use rperf_common::windows::extra_levels;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::time::{Instant, timeout_at};
 
 use self::allowance::{AllowanceWatch, Allowances};
 pub use self::options::Options;
+pub use self::records::Recorded;
 use self::records::Records;
-use self::sleeps::{SleepPoint, Sleeps, leaf_alone};
-use super::clock;
+use self::sleeps::leaf_alone;
+use self::thinning::{Detail, Thinning};
+use super::clock::user_code;
 use crate::kernel::{self, bpf};
-use crate::probes::Ring;
+use crate::probes::CpuRings;
 use crate::process::LATEST;
 use crate::recorder::{Due, Session, Source};
 use crate::targets::Scope;
-use crate::trace::schedule::{CpuTime, Schedule};
+use crate::trace::schedule::CpuTime;
 
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
-/// About a millisecond, and in step with no timer.
-const FINEST_GRID_SHIFT: u32 = 20;
-/// Beyond either, the grid is made coarser, so that memory and the probes' traffic stay flat.
-const MOST_INTERVALS: usize = 100_000;
-const MOST_GRID_POINTS: u64 = 16_384;
 /// Of the threads that sleep at the start, this many have their stacks read.
 const MOST_SLEEPERS_UNWOUND: usize = 1024;
+const FILE_LOCK_TRACEPOINTS: [&str; 2] = ["flock_lock_inode", "posix_lock_inode"];
 
 pub struct Period {
-    pub schedule: Schedule<Arc<SleepPoint>>,
+    pub schedule: Recorded,
     /// By CPU.
     pub cpu_times: FxHashMap<u32, CpuTime>,
     pub switches: u64,
@@ -45,155 +48,185 @@ pub struct Period {
 
 pub struct Scheduler {
     options: Options,
-    ring: Ring,
+    intervals: CpuRings,
+    stacks: CpuRings,
     records: Records,
+    thinning: Thinning,
     allowances: AllowanceWatch,
     /// By CPU: the probes' totals, when the period began.
     unsent_before: Vec<CpuTime>,
     switches_before: u64,
-    first_grid_shift: u32,
     /// Without `CONFIG_PARAVIRT_TIME_ACCOUNTING`, the kernel charges threads for what the hypervisor takes.
     charges_steal: bool,
     next_drain: Instant,
-    stopped_at: Option<u64>,
+    is_stopped: bool,
+    /// It is ended as measuring stops, since the probes' totals go on growing.
+    last_period: Option<Result<Period>>,
 }
 
 impl Scheduler {
     /// The probes must have been loaded with `options`.
     pub fn open(session: &mut Session, options: Options) -> Result<Self> {
         session.follow_processes()?;
-        let first_grid_shift = FINEST_GRID_SHIFT + (session.target.cpus.len() / 16).max(1).ilog2();
         let cpus = session.target.cpus.clone();
         let probes = session.probes()?;
         probes.load_task_iterator("rperf_open_intervals")?;
         bpf::attach_raw(&mut probes.ebpf, "rperf_waking", "sched_waking")?;
         bpf::attach_raw(&mut probes.ebpf, "rperf_new_thread", "sched_wakeup_new")?;
         bpf::attach_raw(&mut probes.ebpf, "rperf_switch", "sched_switch")?;
-        let now = kernel::now();
-        for cpu in probes.cpus.iter() {
-            cpu.scheduler.grid_shift.set(first_grid_shift.into());
-            cpu.scheduler.switched_at.set(now);
+        if probes.btf()?.has_tracepoint(FILE_LOCK_TRACEPOINTS[0]) {
+            bpf::with_program(&mut probes.ebpf, "rperf_tried_lock", |it: &mut RawTracePoint| {
+                it.load()?;
+                FILE_LOCK_TRACEPOINTS.iter().try_for_each(|name| it.attach(name).map(drop))
+            })?;
         }
-        Ok(Self {
+        let mut scheduler = Self {
             options,
             charges_steal: probes.btf()?.offset("rq.prev_steal_time_rq").is_none(),
-            ring: Ring::take(&mut probes.ebpf, "INTERVALS")?,
-            records: Records {
-                schedule: Schedule::starting(now, first_grid_shift),
-                cpu_times: FxHashMap::default(),
-                sleeps: Sleeps::default(),
-            },
+            intervals: CpuRings::open(&mut probes.ebpf, RingId::Intervals)?,
+            stacks: CpuRings::open(&mut probes.ebpf, RingId::SchedulerStacks)?,
+            records: Records::default(),
+            thinning: Thinning::new(Detail::default(), 0),
             allowances: AllowanceWatch::new(&cpus),
             unsent_before: Vec::new(),
             switches_before: 0,
-            first_grid_shift,
             next_drain: Instant::now(),
-            stopped_at: None,
-        })
+            is_stopped: false,
+            last_period: None,
+        };
+        scheduler.set_detail(Detail::default(), session);
+        Ok(scheduler)
+    }
+
+    /// Call it before measuring starts.
+    pub fn set_detail(&mut self, detail: Detail, session: &Session) {
+        self.thinning = Thinning::new(detail, kernel::now());
+        self.tell_probes(session);
     }
 
     /// Leaves out all that came before, such as rperf's own code in a command that it starts.
     pub fn open_window(&mut self, session: &Session) {
         (self.unsent_before, self.switches_before) = (unsent_times(session), switches(session));
-        self.records.schedule.window = kernel::now()..u64::MAX;
+        let now = kernel::now();
+        self.records.schedule.window = now..u64::MAX;
+        self.thinning = self.thinning.next_period(now);
     }
 
     /// What happened since the start or the last call.
     pub fn take(&mut self, session: &mut Session) -> Result<Period> {
-        let end = self.stopped_at.unwrap_or_else(kernel::now);
+        self.last_period.take().unwrap_or_else(|| self.end_period(session))
+    }
+
+    fn end_period(&mut self, session: &mut Session) -> Result<Period> {
+        let end = kernel::now();
         self.records.schedule.window.end = end;
         let (unsent, all_switches) = (unsent_times(session), switches(session));
         let switches = all_switches - std::mem::replace(&mut self.switches_before, all_switches);
         // An interval that ends in between is then seen twice, and never missed.
-        let open = self.open_intervals(session)?;
-        let mut closed = FxHashSet::default();
-        self.drain_ring(session, |interval| _ = closed.insert((interval.tid, interval.start)));
+        let open = open_intervals(session)?;
+        let mut closed = self.receive(session);
+        self.learn_sleepers(&open, session);
+        closed.iter().for_each(|interval| self.records.add(interval, false, session));
+        closed.retain(|interval| interval.span.end > end);
+        let ended_since =
+            FxHashSet::from_iter(closed.iter().map(|it| (it.span.tid, it.span.start)));
         for OpenInterval { interval, .. } in &open {
-            if !closed.contains(&(interval.tid, interval.start)) {
+            if !ended_since.contains(&(interval.span.tid, interval.span.start)) {
                 self.records.add(interval, true, session);
             }
         }
-        if open.iter().all(|open| open.interval.kind == interval_kind::FOREIGN_RUN)
-            && self.stopped_at.is_some()
-        {
+        let is_foreign = |it: &OpenInterval| it.interval.span.kind == interval_kind::FOREIGN_RUN;
+        if self.is_stopped && open.iter().all(is_foreign) {
             self.records.schedule.end_with_target();
         }
         let allowances = self.allowances.take(self.records.target_threads());
-        let next = Schedule::starting(end, self.first_grid_shift);
-        let mut schedule = std::mem::replace(&mut self.records.schedule, next);
-        schedule.complete.push(schedule.window.clone());
-        self.records.schedule.window.end = u64::MAX;
-        open.iter().for_each(|open| self.records.note_thread(&open.interval));
-        self.tell_grid(session);
+        let mut schedule = std::mem::take(&mut self.records.schedule);
         let mut cpu_times = std::mem::take(&mut self.records.cpu_times);
+        self.thinning.finish(&mut schedule);
         for ((cpu, now), before) in (0..).zip(&unsent).zip(&self.unsent_before) {
             let time = cpu_times.entry(cpu).or_default();
             time.run_ns += now.run_ns - before.run_ns;
             time.cpu_ns += now.cpu_ns - before.cpu_ns;
         }
-        self.unsent_before = unsent;
         if self.charges_steal {
             let capacity =
                 session.target.cpus.len() as u64 * (schedule.window.end - schedule.window.start);
             cpu_times.values_mut().for_each(|time| time.discount(allowances.steal_ns, capacity));
         }
+        (self.unsent_before, self.thinning) = (unsent, self.thinning.next_period(end));
+        self.tell_probes(session);
+        self.records.begin(end, &open);
+        closed.iter().for_each(|interval| self.records.add(interval, false, session));
         Ok(Period { schedule, cpu_times, switches, allowances })
     }
 
-    fn open_intervals(&mut self, session: &mut Session) -> Result<Vec<OpenInterval>> {
-        session.probes.iter().for_each(|probes| probes.members.refresh(&session.target.scope));
-        let open =
-            bpf::iterate::<OpenInterval>(&mut session.probes()?.ebpf, "rperf_open_intervals")?;
-        if self.is_before_exec(session) {
-            return Ok(open);
-        }
+    /// Reads the stacks of the threads that fell asleep before the probes could see it.
+    fn learn_sleepers(&mut self, open: &[OpenInterval], session: &mut Session) {
         let mut unwound = 0;
-        for OpenInterval { interval, registers, details } in &open {
-            let Interval { pid, tid, sleep, .. } = *interval;
-            if sleep.state != 0 && !self.records.sleeps.knows(pid, &sleep) {
+        for OpenInterval { interval: Interval { span, sleep, .. }, registers, details } in open {
+            let Span { pid, tid, .. } = *span;
+            if sleep.state != 0 && !self.records.sleeps.knows(pid, sleep) {
                 unwound += 1;
-                let stack = match self.options.copies_stacks && unwound <= MOST_SLEEPERS_UNWOUND {
+                let stack = match self.options.copies_stacks
+                    && unwound <= MOST_SLEEPERS_UNWOUND
+                    && sleep.place.ip != 0
+                {
                     true => session.unwind_sleeper(pid, tid, *registers),
-                    false => leaf_alone((pid, LATEST), sleep.ip, session),
+                    false => leaf_alone((pid, LATEST), sleep.place.ip, session),
                 };
-                self.records.sleeps.learn((pid, LATEST), sleep, (stack, details), session);
+                self.records.sleeps.learn((pid, LATEST), *sleep, (stack, details), session);
             }
         }
-        Ok(open)
     }
 
-    /// A command that is still held has only rperf's own code on its stack.
-    fn is_before_exec(&self, session: &Session) -> bool {
-        matches!(session.target.scope, Scope::Command(_)) && self.unsent_before.is_empty()
-    }
-
-    fn drain_ring(&mut self, session: &mut Session, mut on_interval: impl FnMut(&Interval)) {
+    /// The intervals that have ended since the last call. Their stacks are known by the return.
+    fn receive(&mut self, session: &mut Session) -> Vec<Interval> {
+        let mut intervals = Vec::new();
+        let fill = self.intervals.drain(|record| match bytemuck::try_from_bytes::<Span>(record) {
+            Ok(run) => intervals.push(Interval { span: *run, ..Interval::zeroed() }),
+            Err(_) => intervals.extend(bytemuck::try_from_bytes::<Interval>(record)),
+        });
+        self.thinning.advance(kernel::now(), intervals.len(), extra_levels(fill));
+        self.tell_probes(session);
         let is_command = matches!(session.target.scope, Scope::Command(_));
         let exec_at = if is_command { self.records.schedule.window.start } else { 0 };
-        self.ring.drain(|record| {
-            if let Ok(interval) = bytemuck::try_from_bytes::<Interval>(record) {
-                on_interval(interval);
-                self.records.add(interval, false, session);
-            } else if let Ok(whole) = bytemuck::try_from_bytes::<SleepSampleWithStack>(record) {
+        self.stacks.drain(|record| {
+            if let Ok(whole) = bytemuck::try_from_bytes::<SleepSampleWithStack>(record) {
                 if whole.sample.time >= exec_at {
-                    self.records.learn(&whole.sample, session.unwind(&whole.user), session);
+                    let stack = user_code::unwind(&whole.user, session);
+                    self.records.learn(&whole.sample, stack, session);
                 }
             } else if let Ok(sample) = bytemuck::try_from_bytes::<SleepSample>(record) {
-                let leaf = leaf_alone((sample.pid, sample.time), sample.sleep.ip, session);
+                let leaf = leaf_alone((sample.pid, sample.time), sample.sleep.place.ip, session);
                 self.records.learn(sample, leaf, session);
             }
         });
+        // A thread's name and CPU time are those of its latest interval.
+        intervals.sort_by_key(|interval| interval.span.end);
+        intervals
     }
 
-    fn tell_grid(&self, session: &Session) {
-        let cpus = session.probes.iter().flat_map(|probes| &*probes.cpus);
-        cpus.for_each(|cpu| cpu.scheduler.grid_shift.set(self.records.schedule.grid_shift.into()));
+    fn tell_probes(&self, session: &Session) {
+        for cpu in probe_states(session) {
+            cpu.level.set(self.thinning.level().into());
+            cpu.grid_shift.set(self.thinning.grid_shift().into());
+        }
     }
 }
 
 impl Source for Scheduler {
     fn start(&mut self, session: &mut Session) -> Result<()> {
-        self.open_intervals(session)?.iter().for_each(|it| self.records.note_thread(&it.interval));
+        let now = kernel::now();
+        let unswitched = probe_states(session).filter(|cpu| cpu.switched_at.get() == 0);
+        unswitched.for_each(|cpu| cpu.switched_at.set(now));
+        let open = open_intervals(session)?;
+        self.records.begin(now, &open);
+        // A command is still held, and has only rperf's own code on its stack.
+        if !matches!(session.target.scope, Scope::Command(_)) {
+            self.learn_sleepers(&open, session);
+            // Reading their stacks took time, in which the others ran.
+            self.records.begin(now, &open_intervals(session)?);
+        }
         self.allowances.start();
         self.next_drain = Instant::now() + DRAIN_EVERY;
         self.open_window(session);
@@ -201,34 +234,46 @@ impl Source for Scheduler {
     }
 
     fn due(&self) -> Due<'_> {
-        Box::pin(async { drop(timeout_at(self.next_drain, self.ring.wanted()).await) })
+        let wanted = async {
+            tokio::select! {
+                () = self.intervals.wanted() => {}
+                () = self.stacks.wanted() => {}
+            }
+        };
+        Box::pin(async { drop(timeout_at(self.next_drain, wanted).await) })
     }
 
     fn drain(&mut self, session: &mut Session) {
         self.next_drain = Instant::now() + DRAIN_EVERY;
-        self.drain_ring(session, |_| {});
-        self.allowances.poll(self.records.target_threads());
-        let schedule = &mut self.records.schedule;
-        let grid_points = (kernel::now() - schedule.window.start) >> schedule.grid_shift;
-        // Each thread needs an interval or two at any resolution.
-        let most = MOST_INTERVALS.max(8 * schedule.threads.len().min(MOST_INTERVALS));
-        if grid_points > MOST_GRID_POINTS || schedule.runs.len() + schedule.waits.len() > most {
-            // The samples that are left after a while are those at the coarser strides.
-            let coarseness = schedule.grid_shift + 1 - self.first_grid_shift;
-            schedule.coarsen(|time| clock::is_kept(time, coarseness));
-            self.tell_grid(session);
+        if self.is_stopped {
+            return;
         }
+        for interval in self.receive(session) {
+            self.records.add(&interval, false, session);
+        }
+        self.allowances.poll(self.records.target_threads());
+        let threads = probe_states(session).map(|cpu| cpu.threads.get()).fold(0, u64::wrapping_add);
+        self.thinning.fit(&mut self.records.schedule, (threads as i64).max(0) as usize);
     }
 
-    fn stop(&mut self, _: &mut Session) {
-        let now = kernel::now();
-        (self.stopped_at, self.records.schedule.window.end) = (Some(now), now);
+    fn stop(&mut self, session: &mut Session) {
+        self.is_stopped = true;
+        self.last_period = Some(self.end_period(session));
     }
 }
 
+fn open_intervals(session: &mut Session) -> Result<Vec<OpenInterval>> {
+    session.probes.iter().for_each(|probes| probes.members.refresh(&session.target.scope));
+    bpf::iterate(&mut session.probes()?.ebpf, "rperf_open_intervals")
+}
+
+fn probe_states(session: &Session) -> impl Iterator<Item = &SchedulerCpu> {
+    session.probes.iter().flat_map(|probes| &*probes.cpus).map(|cpu| &cpu.scheduler)
+}
+
 fn unsent_times(session: &Session) -> Vec<CpuTime> {
-    let cpus = session.probes.iter().flat_map(|probes| &*probes.cpus).map(|cpu| &cpu.scheduler);
-    cpus.map(|it| CpuTime { run_ns: it.unsent_run_ns.get(), cpu_ns: it.unsent_cpu_ns.get() })
+    probe_states(session)
+        .map(|it| CpuTime { run_ns: it.unsent_run_ns.get(), cpu_ns: it.unsent_cpu_ns.get() })
         .collect()
 }
 

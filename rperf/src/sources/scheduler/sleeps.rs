@@ -5,35 +5,40 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use rperf_common::lock::{FutexCall, futex_kind, kind};
-use rperf_common::scheduler::{CallDetails, POSTGRES_LOCK, Sleep, task_state};
-use rustc_hash::FxHashMap;
+use rperf_common::scheduler::{CallDetails, PF_KTHREAD, Place, Sleep, subject, task_state};
 
 use super::system_calls::SystemCall;
+use crate::cache::Cache;
 use crate::paths::file_name;
 use crate::process::{Data, Stack};
 use crate::recorder::Session;
 use crate::runtimes::Activity;
 use crate::runtimes::native::waits::Use;
+use crate::sources::clock::user_code;
 
 /// The probes renew what is forgotten within a second.
 const MOST_REMEMBERED: usize = 1 << 15;
+/// No pointer is below this.
+const PAGE_BYTES: u64 = 4096;
 
 /// A stack at which a thread slept, and what for.
-#[derive(Debug)]
 pub struct SleepPoint {
     pub pid: u32,
     pub stack: Stack,
     pub awaited: Awaited,
     pub activity: Activity,
+    /// The identity of the file on a disk that its system call names.
+    pub file: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Awaited {
     /// `name` is the runtime's for the lock.
     Futex {
         data: Data,
         used_as: Use,
         name: Option<String>,
+        call: FutexCall,
     },
     /// A lock that its runtime has a name and a number for.
     NamedLock(Object),
@@ -45,8 +50,14 @@ pub enum Awaited {
     Signal,
     /// A connection, a request on an accepted one, or a terminal's input.
     Request(Object),
-    /// A pipe, a client's socket, or several files at once.
+    /// Input from a pipe, a client's socket or any other file.
     Stream(Object),
+    /// Room to write to a pipe or a socket.
+    Room(Object),
+    /// Any of several files, or of the operations in an io_uring.
+    Poll(Object),
+    /// The completion of asynchronous I/O.
+    Disk,
     /// Something that only the kernel's stack tells: a disk, a page or a kernel lock.
     Kernel,
     /// To be continued, after a signal, a debugger or a freezer stopped it.
@@ -62,9 +73,37 @@ pub struct Object {
 
 #[derive(Default)]
 pub struct Sleeps {
-    points: FxHashMap<(u32, Sleep), Arc<SleepPoint>>,
-    /// By process, instruction and stack pointer, for a sleep that had no sample of its own.
-    callers: FxHashMap<(u32, u64, u64), (Stack, CallDetails)>,
+    points: Cache<(u32, Sleep), Arc<SleepPoint>, MOST_REMEMBERED>,
+    /// For a sleep that had no sample of its own.
+    callers: ByPlace<(Stack, CallDetails)>,
+    wakers: ByPlace<Stack>,
+}
+
+/// What was seen at a place of a process, or else at the most similar one.
+struct ByPlace<T>(Cache<(u32, Place), T, MOST_REMEMBERED>);
+
+impl<T> Default for ByPlace<T> {
+    fn default() -> Self {
+        Self(Cache::default())
+    }
+}
+
+impl<T: Clone> ByPlace<T> {
+    /// The stacks of a process's threads begin at equal offsets in their pages.
+    fn likenesses(place: Place) -> [Place; 4] {
+        let in_any_thread = Place { sp: place.sp % PAGE_BYTES, ..place };
+        [place, in_any_thread, Place { callers: 0, ..place }, Place { callers: 0, ..in_any_thread }]
+    }
+
+    fn insert(&mut self, pid: u32, place: Place, value: T) {
+        for place in Self::likenesses(place) {
+            self.0.put((pid, place), value.clone());
+        }
+    }
+
+    fn get(&self, pid: u32, place: Place) -> Option<&T> {
+        Self::likenesses(place).iter().find_map(|place| self.0.peek(&(pid, *place)))
+    }
 }
 
 impl Sleeps {
@@ -75,15 +114,20 @@ impl Sleeps {
         (stack, details): (Stack, &CallDetails),
         session: &mut Session,
     ) {
-        if self.points.len() >= MOST_REMEMBERED {
-            *self = Self::default();
-        }
-        self.callers.insert((pid, sleep.ip, sleep.sp), (stack.clone(), *details));
-        self.points.insert((pid, sleep), point((pid, time), &sleep, stack, details, session));
+        self.callers.insert(pid, sleep.place, (stack.clone(), *details));
+        self.points.put((pid, sleep), point((pid, time), &sleep, stack, details, session));
     }
 
     pub fn knows(&self, pid: u32, sleep: &Sleep) -> bool {
-        self.callers.contains_key(&(pid, sleep.ip, sleep.sp))
+        self.callers.0.contains(&(pid, sleep.place))
+    }
+
+    pub fn learn_waker(&mut self, pid: u32, place: Place, stack: Stack) {
+        self.wakers.insert(pid, place, stack);
+    }
+
+    pub fn find_waker(&self, pid: u32, place: Place) -> Option<Stack> {
+        if place.ip == 0 { None } else { self.wakers.get(pid, place).cloned() }
     }
 
     /// `None` for a thread that did not sleep.
@@ -96,24 +140,24 @@ impl Sleeps {
         if sleep.state == 0 {
             return None;
         }
-        if self.points.len() >= MOST_REMEMBERED {
-            self.points.clear();
-        }
         let guess = || {
-            let (stack, details) = match self.callers.get(&(pid, sleep.ip, sleep.sp)) {
+            let (stack, details) = match self.callers.get(pid, sleep.place) {
                 // The same code, so a file of the same kind, but another one.
                 Some((stack, like)) => {
                     (stack.clone(), CallDetails { inode: 0, name: [0; 48], ..*like })
                 }
-                None => (leaf_alone((pid, time), sleep.ip, session), CallDetails::zeroed()),
+                None => (leaf_alone((pid, time), sleep.place.ip, session), CallDetails::zeroed()),
             };
             point((pid, time), &sleep, stack, &details, session)
         };
-        Some(self.points.entry((pid, sleep)).or_insert_with(guess).clone())
+        Some(self.points.get_or_insert((pid, sleep), guess).clone())
     }
 }
 
 pub fn leaf_alone((pid, time): (u32, u64), ip: u64, session: &mut Session) -> Stack {
+    if ip == 0 {
+        return user_code::none(session);
+    }
     let leaf = session.processes.code_at(pid, time, ip);
     session.processes.intern_stack(&[leaf])
 }
@@ -127,28 +171,51 @@ fn point(
 ) -> Arc<SleepPoint> {
     let space = processes.space_of(pid, time);
     let file = || file_of(pid, sleep.argument, details);
-    let kind = details.mode & libc::S_IFMT;
-    let several = || Object { id: u64::from(pid) << 32 | sleep.sp >> 4, name: "poll".into() };
-    let awaited = match SystemCall::of(sleep.system_call.into()) {
+    let (Place { ip, sp, system_call, .. }, mode) = (sleep.place, details.mode & libc::S_IFMT);
+    let own = |name: &str| Object { id: u64::from(pid) << 32 | sp >> 4, name: name.into() };
+    let input = || match details.serves != 0 || mode == libc::S_IFCHR {
+        true => Awaited::Request(file()),
+        false => Awaited::Stream(file()),
+    };
+    let call = match SystemCall::of(system_call.into()) {
+        SystemCall::Restart => restarted(sleep.argument, details),
+        call => call,
+    };
+    let in_kernel = sleep.state & task_state::IN_KERNEL != 0;
+    let awaited = match call {
         _ if sleep.state & task_state::HALTED != 0 => Awaited::Stopped,
-        _ if sleep.system_call == POSTGRES_LOCK => {
-            let (id, kind) = (sleep.argument, kind::FUTEX | kind::POSTGRES);
+        _ if sleep.lock_kind & kind::POSTGRES != 0 => {
+            let (id, kind) = (sleep.argument, sleep.lock_kind);
             let name =
                 runtimes.lock_name(space, &FutexCall { address: id, kind, value: 0 }, &stack);
             Awaited::NamedLock(Object { id, name: name.unwrap_or("a lock of PostgreSQL's".into()) })
         }
-        SystemCall::Child => Awaited::Child,
-        // A kernel thread has no user registers, and waits for work.
-        _ if sleep.ip == 0 || sleep.state & task_state::NO_LOAD != 0 => Awaited::Signal,
-        _ if sleep.state & task_state::IN_KERNEL != 0 || sleep.system_call < 0 => Awaited::Kernel,
+        _ if sleep.state & task_state::NO_LOAD != 0 => Awaited::Signal,
+        // A kernel thread, or a worker of io_uring, has no user code. Mostly it waits for work.
+        _ if ip == 0 && (!in_kernel || details.task_flags & PF_KTHREAD != 0) => Awaited::Signal,
+        SystemCall::Child if ip != 0 => Awaited::Child,
+        _ if in_kernel || system_call < 0 => Awaited::Kernel,
+        _ if sleep.subject == subject::TRIED_LOCK => Awaited::FileLock(file()),
+        _ if sleep.subject == subject::POLLED_FILE => {
+            let events = (sleep.argument >> 32) as i16;
+            match events & (libc::POLLIN | libc::POLLOUT) {
+                libc::POLLIN => input(),
+                libc::POLLOUT => Awaited::Room(file()),
+                _ => Awaited::Poll(file()),
+            }
+        }
         SystemCall::Futex => {
             let [operation, value] = details.arguments.map(|argument| argument as u32);
-            let call =
-                FutexCall { address: sleep.argument, kind: futex_kind(operation, value), value };
+            let (kind, value) = match sleep.lock_kind {
+                0 => (futex_kind(operation, value), value),
+                kind => (kind, sleep.lock_class),
+            };
+            let call = FutexCall { address: sleep.argument, kind, value };
             Awaited::Futex {
                 data: processes.data_at(pid, time, call.address),
                 used_as: runtimes.classify((pid, time), &call, &stack, processes),
                 name: runtimes.lock_name(space, &call, &stack),
+                call,
             }
         }
         SystemCall::FileLock => Awaited::FileLock(file()),
@@ -157,22 +224,37 @@ fn point(
         SystemCall::Select if sleep.argument as u32 == 0 => Awaited::Timer,
         SystemCall::Signal => Awaited::Signal,
         SystemCall::Accept => Awaited::Request(file()),
-        SystemCall::Read if details.serves != 0 || kind == libc::S_IFCHR => {
-            Awaited::Request(file())
-        }
-        SystemCall::Poll | SystemCall::Select if details.serves != 0 => Awaited::Request(several()),
-        SystemCall::Poll | SystemCall::Select => Awaited::Stream(several()),
-        SystemCall::Read | SystemCall::Write => Awaited::Stream(file()),
-        SystemCall::Yield | SystemCall::Other => {
-            Awaited::Stream(Object { name: "a system call".into(), ..several() })
-        }
+        SystemCall::Poll if sleep.argument == 0 => Awaited::Timer,
+        SystemCall::Poll | SystemCall::Select | SystemCall::Epoll => Awaited::Poll(own("poll")),
+        SystemCall::IoRing => Awaited::Poll(own("io_uring")),
+        SystemCall::DiskEvents => Awaited::Disk,
+        SystemCall::Read => input(),
+        SystemCall::Write => Awaited::Room(file()),
+        SystemCall::Connection | SystemCall::FileAccess => Awaited::Stream(file()),
+        _ => Awaited::Stream(own("a system call")),
     };
+    let names_file = matches!(call, SystemCall::Read | SystemCall::Write | SystemCall::FileAccess)
+        && matches!(mode, libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR);
     Arc::new(SleepPoint {
         pid,
         activity: runtimes.activity(space, &stack, processes),
         stack,
         awaited,
+        file: Some(details.inode).filter(|inode| names_file && *inode != 0),
     })
+}
+
+/// The call that a restart goes on with. The registers still hold its arguments, and the kernel has
+/// kept a futex's address and value, or a poll's files and their number.
+fn restarted(first: u64, details: &CallDetails) -> SystemCall {
+    let [second, third] = details.arguments.map(|argument| argument as u32);
+    let is_futex_wait =
+        matches!(second as i32 & libc::FUTEX_CMD_MASK, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET);
+    match details.restart_value {
+        _ if first < PAGE_BYTES || first != details.restart => SystemCall::Timer,
+        value if value == third && is_futex_wait => SystemCall::Futex,
+        _ => SystemCall::Poll,
+    }
 }
 
 fn file_of(pid: u32, number: u64, details: &CallDetails) -> Object {

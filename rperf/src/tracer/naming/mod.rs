@@ -3,6 +3,7 @@
 mod goroutines;
 mod kernel;
 pub mod resources;
+mod schedule;
 pub mod sites;
 
 use std::sync::Arc;
@@ -20,10 +21,9 @@ use crate::reports::{c2c, lock};
 use crate::runtimes::Activity;
 use crate::schema::Kind;
 use crate::sources::profile::{Doing, Instruction, Samples};
-use crate::sources::scheduler::sleeps::{Awaited, SleepPoint};
+use crate::sources::scheduler::Recorded;
 use crate::symbols::Symbols;
-use crate::trace::schedule::Schedule;
-use crate::trace::{CpuState, Sample, SharedLine, Trace, WaitPoint};
+use crate::trace::{CpuState, Sample, SharedLine, Trace};
 
 /// What the other sources found in the same run.
 #[derive(Clone, Copy)]
@@ -41,14 +41,13 @@ pub struct Builder<'a> {
 }
 
 pub fn trace(
-    schedule: Schedule<Arc<SleepPoint>>,
+    schedule: Recorded,
     samples: &Samples,
     (others, additions): (Others, Vec<Addition>),
     symbols: &mut Symbols,
 ) -> Trace {
     let mut frames = FxHashMap::<Stack, (Frames, u64)>::default();
-    let slept_at =
-        schedule.waits.iter().filter_map(|wait| wait.point.as_ref()).map(|it| (&it.stack, 0));
+    let slept_at = schedule::stacks(&schedule).map(|stack| (stack, 0));
     for (stack, count) in slept_at.chain(samples.all.iter().map(|sample| (&sample.doing.stack, 1)))
     {
         frames.entry(stack.clone()).or_insert_with(|| (Frames::of(stack, symbols), 0)).1 += count;
@@ -59,19 +58,7 @@ pub fn trace(
         FxHashMap::from_iter(schedule.threads.iter().map(|(tid, thread)| (*tid, thread.comm)));
     let comm = |tid: u32| comms.get(&tid).copied().filter(|comm| *comm != [0; 2]);
 
-    let mut points = FxHashMap::default();
-    let schedule = schedule.map_points(|tid, point| {
-        *points.entry((Arc::as_ptr(point), comm(tid))).or_insert_with(|| {
-            let frames = &frames[&point.stack].0;
-            let (resource, queue) = resources.of_sleep(point, frames);
-            let keeps_kernel = matches!(point.awaited, Awaited::Kernel);
-            WaitPoint {
-                resource,
-                queue,
-                site: sites.intern(frames, keeps_kernel, comm(tid).map(thread_name)),
-            }
-        })
-    });
+    let schedule = schedule::name(schedule, &frames, &mut sites, &mut resources);
     let mut doings = FxHashMap::default();
     let named = |sample: &crate::sources::profile::Sample| {
         let (doing, time, tid) = (&sample.doing, sample.time, sample.tid);

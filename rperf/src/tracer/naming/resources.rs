@@ -17,9 +17,9 @@ use crate::reports::why::report::PAUSES;
 use crate::runtimes::Activity;
 use crate::runtimes::native::waits::{Class, IdleKind, LockType, Use, classify};
 use crate::sources::profile::{Instruction, Samples};
+use crate::sources::scheduler::Recorded;
 use crate::sources::scheduler::sleeps::{Awaited, Object, SleepPoint};
 use crate::symbols::{Symbols, Variable};
-use crate::trace::schedule::Schedule;
 use crate::trace::{FILE_LOCK, LockInstance, Primitive, Resource, ResourceId};
 
 const SPINLOCK: Use = Use { class: Class::Lock(LockType::Spin), ..Use::UNKNOWN };
@@ -145,7 +145,7 @@ fn counted<'a, T>(items: impl Iterator<Item = (&'a Arc<T>, u32, u64)>) -> Vec<(&
 impl Resources {
     /// A lock's identity depends on all who waited for it, so all are looked at first.
     pub fn new<'a>(
-        schedule: &Schedule<Arc<SleepPoint>>,
+        schedule: &Recorded,
         samples: &Samples,
         frames: impl Fn(&Stack) -> &'a Frames,
         symbols: &mut Symbols,
@@ -278,26 +278,6 @@ impl Resources {
             }
             (Awaited::NamedLock(lock), _) => self.of_object(lock, LockType::Postgres),
             (Awaited::FileLock(file), _) => self.of_object(file, LockType::File),
-            (Awaited::Semaphore(set), _) => (
-                self.intern(format!("System V semaphore {set}"), Primitive::Semaphore, "semaphore"),
-                *set,
-            ),
-            (Awaited::Child, _) => {
-                (self.intern("a child process", Primitive::Join, "join"), process)
-            }
-            (Awaited::Signal, _) => (self.intern("a signal", Primitive::Join, "signal"), process),
-            (Awaited::Timer, _) => (self.intern(function, Primitive::Timer, "timer"), process),
-            (Awaited::Stopped, _) => {
-                (self.intern("being continued", Primitive::Stopped, "stop"), process)
-            }
-            (Awaited::Request(file), _) => (
-                self.intern(format!("{} in {function}", file.name), Primitive::Request, "socket"),
-                file.id,
-            ),
-            (Awaited::Stream(file), _) => (
-                self.intern(format!("{} in {function}", file.name), Primitive::Stream, "pipe"),
-                file.id,
-            ),
             (Awaited::Kernel, _) => match kernel::asleep(&frames.kernel) {
                 Asleep::Lock(taker) => (self.kernel_lock(&taker), process),
                 Asleep::Page => (self.intern("pages", Primitive::Device, "fault"), process),
@@ -307,6 +287,7 @@ impl Resources {
                     process,
                 ),
             },
+            _ => super::schedule::resource_of(point, function, self),
         }
     }
 
