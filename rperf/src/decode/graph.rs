@@ -2,8 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::effect::{Effect, Operation};
-use super::instruction::Flow;
+use super::instruction::{Flow, Instruction, Operation};
 use super::{Architecture, Code};
 
 /// Bounds on one search for paths, since their number doubles with each branch.
@@ -19,7 +18,7 @@ pub struct Graph<'a> {
     outline: Vec<(u64, Flow)>,
     successors: Vec<Vec<Node>>,
     predecessors: Vec<Vec<Node>>,
-    effects: Vec<OnceCell<Option<Effect>>>,
+    instructions: Vec<OnceCell<Option<Instruction>>>,
 }
 
 /// Instructions that can all reach each other. Loops that start at one instruction count as one.
@@ -48,21 +47,15 @@ impl<'a> Graph<'a> {
         let count = outline.len();
         let at = |address: u64| outline.binary_search_by_key(&address, |(start, _)| *start).ok();
         let successors = outline.iter().enumerate().map(|(node, (_, flow))| {
-            let next = Some(node + 1).filter(|next| *next < count);
-            let targets = match *flow {
-                Flow::Next | Flow::Call => [next, None],
-                Flow::Jump(target) => [at(target), None],
-                Flow::Branch(target) => [next, at(target)],
-                Flow::Elsewhere => [None, None],
-            };
-            targets.into_iter().flatten().collect()
+            let next = Some(node + 1).filter(|next| *next < count && flow.goes_on());
+            next.into_iter().chain(flow.jump_address().and_then(at)).collect()
         });
         let mut graph = Self {
             architecture,
             code,
             successors: successors.collect(),
             predecessors: vec![Vec::new(); count],
-            effects: vec![OnceCell::new(); count],
+            instructions: vec![OnceCell::new(); count],
             outline,
         };
         for (node, targets) in graph.successors.iter().enumerate() {
@@ -75,7 +68,7 @@ impl<'a> Graph<'a> {
     /// The no-ops that align a loop are never run, and would look like a way into it.
     fn disconnect_padding(&mut self) {
         for node in 1..self.outline.len() {
-            if self.predecessors[node].is_empty() && self.operation(node) == Operation::Nothing {
+            if self.predecessors[node].is_empty() && self.operation(node) == Operation::Padding {
                 for next in std::mem::take(&mut self.successors[node]) {
                     self.predecessors[next].retain(|source| *source != node);
                 }
@@ -91,13 +84,13 @@ impl<'a> Graph<'a> {
         &self.successors[node]
     }
 
-    pub fn effect(&self, node: Node) -> Option<&Effect> {
-        let decode = || self.architecture.effect(self.code.from(self.address(node))?);
-        self.effects[node].get_or_init(decode).as_ref()
+    pub fn instruction(&self, node: Node) -> Option<&Instruction> {
+        let decode = || self.architecture.instruction_at(self.address(node), self.code);
+        self.instructions[node].get_or_init(decode).as_ref()
     }
 
     pub fn operation(&self, node: Node) -> Operation {
-        self.effect(node).map_or(Operation::Untracked, |effect| effect.operation)
+        self.instruction(node).map_or(Operation::Untracked, |it| it.operation)
     }
 
     /// The loops around `node`, innermost first.

@@ -4,9 +4,8 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use super::effect::{Effect, Operation, registers_in};
 use super::graph::{Graph, Node};
-use super::{Architecture, Code};
+use super::instruction::{Instruction, registers_in};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Induction {
@@ -28,38 +27,33 @@ pub struct Progress {
 }
 
 impl Induction {
-    /// That of the innermost loop around `ip`, if it keeps one in a register.
-    pub fn at(ip: u64, code: Code, architecture: Architecture) -> Option<Self> {
-        let (graph, here) = Graph::around(ip, code, architecture)?;
+    /// That of the innermost loop around `here`, if it keeps one in a register.
+    pub(super) fn at(graph: &Graph, here: Node) -> Option<Self> {
         let innermost = graph.loops_around(here).into_iter().next()?;
         let header = innermost.headers[0];
-        let body = innermost.nodes().map(|node| Some((node, graph.effect(node)?)));
+        let body = innermost.nodes().map(|node| Some((node, graph.instruction(node)?)));
         let body: Vec<_> = body.collect::<Option<_>>()?;
-        let changes = |effect: &Effect| match effect.operation {
-            Operation::Call => architecture.call_clobbers(),
-            _ => effect.outputs | effect.instruction.clobbers,
-        };
         let is_in_every_round = |node: Node| {
             node == header
                 || !graph.leads(header, header, |it| it != node && innermost.contains(it))
         };
-        let (register, step) = body.iter().find_map(|(node, effect)| {
-            let step = effect.increment.filter(|_| effect.instruction.operand.is_none())? as i32;
-            let register = registers_in(effect.inputs & effect.instruction.clobbers).next()?;
-            let writers = body.iter().filter(|(_, other)| changes(other) >> register & 1 == 1);
+        let (register, step) = body.iter().find_map(|(node, it)| {
+            let step = it.increment.filter(|_| it.operand.is_none())? as i32;
+            let register = registers_in(it.inputs & it.outputs).next()?;
+            let writers = body.iter().filter(|(_, other)| other.changes() >> register & 1 == 1);
             (step != 0 && writers.count() == 1 && is_in_every_round(*node))
                 .then_some((register, step))
         })?;
-        let union = |of: &dyn Fn(&Effect) -> u64| body.iter().fold(0, |all, (_, it)| all | of(it));
-        let accesses = body.iter().filter(|(node, effect)| {
-            effect.instruction.operand.is_some() && is_in_every_round(*node)
+        let union = |of: fn(&Instruction) -> u64| body.iter().fold(0, |all, (_, it)| all | of(it));
+        let accesses = body.iter().filter(|(node, it)| {
+            it.operand.is_some() && is_in_every_round(*node)
         });
         Some(Self {
             header: graph.address(header),
             accesses: accesses.map(|(node, _)| graph.address(*node)).collect(),
             register,
             step,
-            invariants: union(&|effect| effect.inputs) & !union(&changes),
+            invariants: union(|it| it.inputs) & !union(Instruction::changes),
         })
     }
 
@@ -81,7 +75,7 @@ impl Induction {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::decode::Loops;
     use crate::decode::snippets::builds;
 
     #[test]
@@ -89,7 +83,7 @@ mod tests {
         for build in builds().iter().filter(|build| build.command.contains("-O2")) {
             let found = |name| {
                 let (code, mut ips) = (build.code(name), build.instructions(name).into_iter());
-                ips.find_map(|ip| Induction::at(ip, code, build.architecture))
+                ips.find_map(|ip| Loops::around(ip, code, build.architecture).induction)
             };
             assert_eq!(found("wait_for_flag"), None, "{}", build.command);
             let counted = found("store_rounds").expect(build.command);

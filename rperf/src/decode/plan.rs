@@ -1,6 +1,7 @@
 //! Which accesses can be worked out from the registers of a thread that was stopped at an address.
 
-use super::instruction::{Flow, Instruction, Operand};
+use super::formula::Formula;
+use super::instruction::{Flow, Instruction, Operand, Target};
 use super::{Architecture, Code};
 
 /// How much code, on each side of an address, to look through for jumps to it.
@@ -37,32 +38,26 @@ pub enum Doubt {
 
 impl Plan {
     pub fn at(ip: u64, code: Code, architecture: Architecture) -> Self {
-        let describe = |address| architecture.describe(code.from(address)?);
-        let step = |(ip, operand)| Step::at(ip, operand, code, architecture);
-        Self {
-            previous: previous(ip, code, architecture).map(|(it, doubt)| (step(it), doubt)),
-            upcoming: upcoming(ip, describe).map(|access| access.map(step)),
-        }
+        Self { previous: previous(ip, code, architecture), upcoming: upcoming(ip, code, architecture) }
     }
 }
 
 impl Step {
-    pub(super) fn at(ip: u64, operand: Operand, code: Code, architecture: Architecture) -> Self {
-        let effect = || architecture.effect(code.from(ip)?);
-        let is_atomic = operand.writes && effect().is_some_and(|it| it.operation.is_atomic());
-        Self { ip, operand, is_atomic }
+    /// The access of `instruction`, with its address put in other terms.
+    pub(super) fn of(instruction: &Instruction, address: Formula) -> Option<Self> {
+        let operand = Operand { address, ..instruction.operand? };
+        Some(Self { ip: instruction.address, operand, is_atomic: instruction.operation.is_atomic() })
     }
 }
 
-fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<((u64, Operand), Doubt)> {
+fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<(Step, Doubt)> {
     let (outline, here) = architecture.outline_around(ip, code)?;
     let back = |steps: usize| {
-        let found = architecture.describe(code.from(outline[here.checked_sub(steps)?].0)?)?;
+        let found = architecture.instruction_at(outline[here.checked_sub(steps)?].0, code)?;
         (found.flow == Flow::Next).then_some(found)
     };
     let last_jump_to = |target: u64| {
-        let leads_there = |flow| [Flow::Jump(target), Flow::Branch(target)].contains(flow);
-        outline.iter().rfind(|(_, flow)| leads_there(flow)).map(|(address, _)| *address)
+        outline.iter().rfind(|(_, flow)| flow.jump_address() == Some(target)).map(|(address, _)| *address)
     };
     let last = back(1)?;
     let operand = last.operand?;
@@ -77,29 +72,28 @@ fn previous(ip: u64, code: Code, architecture: Architecture) -> Option<((u64, Op
         Some(_) => Doubt::JumpTarget,
         None => Doubt::None,
     };
-    let operand = Operand { address: address.unwrap_or(operand.address), ..operand };
-    Some(((last.address, operand), doubt))
+    Some((Step::of(&last, address.unwrap_or(operand.address))?, doubt))
 }
 
-fn upcoming(ip: u64, describe: impl Fn(u64) -> Option<Instruction>) -> [Option<(u64, Operand)>; 2] {
+fn upcoming(ip: u64, code: Code, architecture: Architecture) -> [Option<Step>; 2] {
     let mut path: Vec<Instruction> = Vec::with_capacity(INSTRUCTIONS_AHEAD);
     let mut next = Some(ip);
-    while let Some(instruction) = next.and_then(&describe) {
-        if path.len() == INSTRUCTIONS_AHEAD || path.contains(&instruction) {
+    while let Some(instruction) = next.and_then(|at| architecture.instruction_at(at, code)) {
+        if path.len() == INSTRUCTIONS_AHEAD || path.iter().any(|it| it.address == instruction.address) {
             break;
         }
-        path.push(instruction);
         next = match instruction.flow {
             Flow::Next => instruction.address.checked_add(instruction.length.into()),
-            Flow::Jump(target) => Some(target),
-            Flow::Branch(_) | Flow::Call | Flow::Elsewhere => None,
+            Flow::Jump(Target::Address(target)) => Some(target),
+            _ => None,
         };
+        path.push(instruction);
     }
     let mut steps = path.iter().enumerate().filter_map(|(index, instruction)| {
         let operand = instruction.operand?;
         let mut earlier = path[..index].iter().rev();
         let address = earlier.try_fold(operand.address, |address, by| address.before(by))?;
-        Some((instruction.address, Operand { address, ..operand }))
+        Step::of(instruction, address)
     });
     [steps.next(), steps.next()]
 }

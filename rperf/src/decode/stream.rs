@@ -1,21 +1,19 @@
 //! Whether a sample was waiting for a load that streams through memory.
 
-use super::dataflow::{LONGEST_PATH, Machine, positions};
-use super::effect::Operation;
+use super::dataflow::path::{LONGEST_PATH, Machine, positions};
+use super::instruction::Operation;
 use super::graph::{Graph, Node};
-use super::{Architecture, Code};
 
-/// Whether the instruction before `ip` loads from an address that its loop moves on by a stride.
+/// Whether the instruction before `here` loads from an address that its loop moves on by a stride.
 /// Following pointers, and looking up by a hash or by another array, do not count.
-pub fn follows_streaming_load(ip: u64, code: Code, architecture: Architecture) -> bool {
-    let Some((graph, here)) = Graph::around(ip, code, architecture) else { return false };
+pub fn follows_streaming_load(graph: &Graph, here: Node) -> bool {
     // An interrupt lands on a block copy, and not after it.
     graph.operation(here) == Operation::BlockCopy
-        || here.checked_sub(1).is_some_and(|load| streams(&graph, load))
+        || here.checked_sub(1).is_some_and(|load| streams(graph, load))
 }
 
 fn streams(graph: &Graph, load: Node) -> bool {
-    let operand = graph.effect(load).and_then(|effect| effect.instruction.operand);
+    let operand = graph.instruction(load).and_then(|it| it.operand);
     if !operand.is_some_and(|operand| operand.reads) {
         return false;
     }
@@ -27,11 +25,11 @@ fn streams(graph: &Graph, load: Node) -> bool {
 /// Whether the address of a cycle's first instruction changes only by what the cycle adds to it.
 fn strides(graph: &Graph, cycle: &[Node]) -> Option<bool> {
     let [earlier, round] = Machine::new(graph.architecture).repeat(graph, cycle)?;
-    let moves = |at: usize| earlier[at].address_term() != round[at].address_term();
+    let moves = |at: usize| earlier[at].place() != round[at].place();
     let (sources, advancing) =
-        (round[0].address?.sources, positions(&round, |it| it.effect.advances.is_some()));
+        (round[0].address?.sources, positions(&round, |it| it.instruction.advances.is_some()));
     let is_steady = |at: usize| {
-        let operation = round[at].effect.operation;
+        let operation = round[at].instruction.operation;
         let accumulates = round[at].input.sources >> at & 1 == 1;
         let is_looked_up = round[at].is_fresh_load && moves(at) && advancing >> at & 1 == 0;
         let is_scrambled = accumulates && operation == Operation::Compute;
@@ -42,7 +40,7 @@ fn strides(graph: &Graph, cycle: &[Node]) -> Option<bool> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::decode::Loops;
     use crate::decode::snippets::builds;
 
     #[test]
@@ -59,7 +57,7 @@ mod tests {
         for build in builds() {
             for (name, streams) in expected {
                 let (mut ips, code) = (build.instructions(name).into_iter(), build.code(name));
-                let found = ips.any(|ip| follows_streaming_load(ip, code, build.architecture));
+                let found = ips.any(|ip| Loops::around(ip, code, build.architecture).is_streaming);
                 assert_eq!(found, streams, "{name}, {}", build.command);
             }
         }

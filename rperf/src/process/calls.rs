@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::binary::Binary;
 use super::demangle::demangle;
-use super::machine::{Flow, Machine, Target};
 use super::{Code, Processes};
+use crate::decode::{self, Architecture, Flow, Target};
 
 const LONGEST_STUB: u64 = 16;
 const LARGEST_FUNCTION: u64 = 1 << 16;
@@ -24,7 +24,7 @@ impl Binary {
         let elf = self
             .elf()
             .filter(|_| function.end.saturating_sub(function.start) <= LARGEST_FUNCTION)?;
-        Some((elf.machine?.flows)(&elf.code(function)?, function.start))
+        Some(elf.architecture?.outline(decode::Code { start: function.start, bytes: &elf.code(function)? }))
     }
 
     /// The name of the function that the loader finds for `target`, a stub or a slot of the GOT.
@@ -33,10 +33,8 @@ impl Binary {
             Target::Slot(slot) => slot,
             Target::Address(stub) => {
                 let elf = self.elf().filter(|elf| elf.is_stub(stub))?;
-                (elf.machine?.stub_slot)(
-                    &elf.code(&(stub..stub.checked_add(LONGEST_STUB)?))?,
-                    stub,
-                )?
+                let bytes = &elf.code(&(stub..stub.checked_add(LONGEST_STUB)?))?;
+                elf.architecture?.stub_slot(decode::Code { start: stub, bytes })?
             }
             Target::Register(_) | Target::Unknown => return None,
         };
@@ -77,8 +75,8 @@ impl Processes {
         let Code::File { binary, offset } = call else { return None };
         let elf = self.binaries[binary].elf()?;
         let end = elf.code_address(offset)?.wrapping_add(1);
-        let start = call.offset_by(1 - Machine::LONGEST_CALL as i64);
-        elf.machine?.call_ending(&self.code_bytes(start, Machine::LONGEST_CALL)?, end)
+        let start = call.offset_by(1 - Architecture::LONGEST_CALL as i64);
+        elf.architecture?.call_ending(&self.code_bytes(start, Architecture::LONGEST_CALL)?, end)
     }
 
     /// The imported function that a caller's frame called, or that a tail caller's jumped to.
@@ -86,8 +84,9 @@ impl Processes {
         let Code::File { binary, offset } = frame else { return None };
         let binary = &self.binaries[binary];
         let jumped = || {
-            let (elf, code) = (binary.elf()?, self.code_bytes(frame, Machine::LONGEST_CALL)?);
-            (elf.machine?.flows)(&code, elf.code_address(offset)?).first()?.1.jump()
+            let (elf, bytes) = (binary.elf()?, &self.code_bytes(frame, Architecture::LONGEST_CALL)?);
+            let code = decode::Code { start: elf.code_address(offset)?, bytes };
+            elf.architecture?.outline(code).first()?.1.jump()
         };
         let imported = |target| binary.import_called(target);
         self.called_by(frame).and_then(imported).or_else(|| imported(jumped()?))

@@ -11,7 +11,7 @@ use object::{LittleEndian as Le, Pod, pod};
 use xz4rust::{XzDecoder, XzReader};
 
 use super::files::{LARGEST_READ, RegularFile, room_for};
-use super::machine::Machine;
+use crate::decode::Architecture;
 use crate::kernel::record::until_nul;
 
 /// For section names and notes.
@@ -33,7 +33,7 @@ pub struct Segment {
 pub struct Elf {
     pub file: Arc<RegularFile>,
     pub build_id: Option<Vec<u8>>,
-    pub machine: Option<&'static Machine>,
+    pub architecture: Option<Architecture>,
     /// Whether it is always loaded at its addresses at link time.
     pub is_fixed: bool,
     pub sections: Vec<Section>,
@@ -77,9 +77,9 @@ impl Elf {
             .take(16)
             .find_map(|notes| build_id_in_notes(&small(notes)?, notes.sh_addralign.get(Le)));
         let (segments, names) = (segments.collect(), names.unwrap_or_default());
-        let machine = Machine::of(header.e_machine(Le));
+        let architecture = Architecture::of_elf(header.e_machine(Le));
         let is_fixed = header.e_type(Le) == elf::ET_EXEC;
-        Some(Self { file, build_id, machine, is_fixed, sections, segments, names })
+        Some(Self { file, build_id, architecture, is_fixed, sections, segments, names })
     }
 
     /// The address at link time of a file offset in, or in the page before, the code.

@@ -8,6 +8,7 @@ mod address_space;
 mod binaries;
 pub mod binary;
 mod calls;
+mod code_cache;
 pub mod comm;
 mod contain;
 pub mod debug_files;
@@ -16,7 +17,6 @@ pub mod elf;
 pub mod files;
 mod live;
 mod location;
-pub mod machine;
 mod moved_code;
 mod noticed;
 mod proc_maps;
@@ -43,6 +43,7 @@ use self::live::Live;
 use self::stack::Interner;
 use self::table::ProcessTable;
 pub use self::{
+    code_cache::CodeCache,
     contain::{contained, silence_contained_panics},
     debug_files::in_perf_cache,
     elf::build_id_in_notes,
@@ -51,6 +52,7 @@ pub use self::{
     snapshot::Snapshot,
     stack::{NamedFrame, Stack},
 };
+use crate::cache::Cache;
 use crate::kernel::sideband::{Change, Event};
 
 /// In place of a time: as the process is now, or was when it exited.
@@ -67,7 +69,7 @@ pub struct Processes {
     /// For a function that left by one of several jumps: those, by its start.
     uncertain_exits: FxHashMap<Code, Vec<Code>>,
     /// By a callee and its caller: the library function between them that left no frame.
-    pub hidden_calls: FxHashMap<(Code, Code), Option<Code>>,
+    pub hidden_calls: Cache<(Code, Code), Option<Code>, { 1 << 14 }>,
     pub noticed_locks: noticed::NoticedLocks,
 }
 

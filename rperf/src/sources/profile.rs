@@ -2,19 +2,17 @@
 //! system call.
 
 use std::hash::BuildHasher;
-use std::num::NonZero;
 use std::sync::Arc;
 
-use lru::LruCache;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::clock::{self, Clock, ClockSample, Subscription};
 use super::scheduler::system_calls::SystemCall;
+use crate::cache::Cache;
 use crate::decode::plan::REACH;
-use crate::decode::spin::{Role, Spin, backs_off_from_lock};
-use crate::decode::stream::follows_streaming_load;
-use crate::decode::{self, Architecture};
-use crate::process::{Code, Data, Processes, Stack, is_kernel};
+use crate::decode::spin::{Role, backs_off_from_lock};
+use crate::decode::{self, Architecture, Loops};
+use crate::process::{Code, CodeCache, Data, Processes, Stack, is_kernel};
 use crate::recorder::{Session, Source};
 use crate::runtimes::Activity;
 use crate::runtimes::native::frames::symbol_frame;
@@ -22,9 +20,7 @@ use crate::runtimes::native::frames::symbol_frame;
 /// Beyond this, every other sample is dropped and the clock copies half as many stacks.
 const MOST_SAMPLES: usize = 32_768;
 /// Decoding is dear, and a spin loop is short, so it soon has this many samples at one place.
-const SAMPLES_BEFORE_DECODING: u32 = 2;
-const STATES_REMEMBERED: NonZero<usize> = NonZero::new(4096).unwrap();
-const MOST_REMEMBERED: usize = 1 << 16;
+const SAMPLES_FOR_DECODING: u32 = 3;
 
 pub struct Sample {
     pub time: u64,
@@ -67,17 +63,6 @@ pub struct Samples {
     pub has_stacks: bool,
 }
 
-enum Decoding {
-    /// It has had this many samples.
-    NotYet(u32),
-    Done {
-        spin: Option<Spin>,
-        is_streaming: bool,
-        /// In the C library's `sched_yield`, around its system call.
-        is_yielding: bool,
-    },
-}
-
 pub struct Profile {
     subscription: Subscription,
     options: clock::Options,
@@ -87,12 +72,13 @@ pub struct Profile {
     coarseness: u32,
     first_coarseness: u32,
     interned: FxHashSet<Arc<Doing>>,
-    /// By address too, since a loop may poll one that is relative to its own.
-    decodings: FxHashMap<(Code, u64), Decoding>,
+    loops: CodeCache<Loops>,
+    /// Whether code is in the C library's `sched_yield`, around its system call.
+    yields: Cache<Code, bool, { 1 << 15 }>,
     /// By the call of `sched_yield`.
-    yield_roles: FxHashMap<Code, Role>,
+    yield_roles: Cache<Code, Role, 4096>,
     /// A hash of the registers, by thread and instruction.
-    states: LruCache<(u32, u64), u64>,
+    states: Cache<(u32, u64), u64, 4096>,
 }
 
 impl Profile {
@@ -106,9 +92,10 @@ impl Profile {
             coarseness,
             first_coarseness: coarseness,
             interned: FxHashSet::default(),
-            decodings: FxHashMap::default(),
-            yield_roles: FxHashMap::default(),
-            states: LruCache::new(STATES_REMEMBERED),
+            loops: CodeCache::new(clock.architecture, SAMPLES_FOR_DECODING, Loops::around),
+            yields: Cache::default(),
+            yield_roles: Cache::default(),
+            states: Cache::default(),
         }
     }
 
@@ -149,21 +136,7 @@ impl Profile {
             Some((SystemCall::Yield, _)) => {
                 Instruction::Yielding(self.role_of_yield(&stack, processes))
             }
-            _ if is_kernel(ip) => Instruction::Plain,
-            _ => match self.decode(code, ip, registers, processes) {
-                Decoding::Done { spin: Some(spin), .. } if spin.is_waiting(registers) => {
-                    let word = spin.awaited.map(|awaited| awaited.value(registers));
-                    Instruction::Spinning(
-                        spin.role,
-                        word.map(|at| processes.data_at(pid, time, at)),
-                    )
-                }
-                Decoding::Done { is_yielding: true, .. } => {
-                    Instruction::Yielding(self.role_of_yield(&stack, processes))
-                }
-                Decoding::Done { is_streaming: true, .. } => Instruction::Streaming,
-                _ => Instruction::Plain,
-            },
+            _ => self.user_instruction(sample, (code, &stack), processes),
         };
         let activity = runtimes.activity(processes.space_of(pid, time), &stack, processes);
         Doing { stack, instruction, activity }
@@ -177,51 +150,38 @@ impl Profile {
         self.states.put((sample.tid, ip), state).map(|last| last == state)
     }
 
+    fn user_instruction(
+        &mut self,
+        ClockSample { registers: sample, .. }: &ClockSample,
+        (code, stack): (Code, &[Code]),
+        processes: &mut Processes,
+    ) -> Instruction {
+        let Code::File { .. } = code else { return Instruction::Plain };
+        let Some(loops) = self.loops.at(sample, processes) else { return Instruction::Plain };
+        if let Some(spin) = loops.spin.as_ref().filter(|spin| spin.is_waiting(&sample.registers)) {
+            let word = spin.awaited.map(|awaited| awaited.value(&sample.registers));
+            let word = word.map(|at| processes.data_at(sample.pid, sample.time, at));
+            return Instruction::Spinning(spin.role, word);
+        }
+        let is_yielding = || symbol_frame(processes, code).frame.function.ends_with("sched_yield");
+        match (*self.yields.get_or_insert(code, is_yielding), loops.is_streaming) {
+            (true, _) => Instruction::Yielding(self.role_of_yield(stack, processes)),
+            (_, true) => Instruction::Streaming,
+            _ => Instruction::Plain,
+        }
+    }
+
     /// The innermost user frame is the C library's, and the next has the loop.
     fn role_of_yield(&mut self, stack: &[Code], processes: &Processes) -> Role {
         let caller = stack.iter().filter(|code| !matches!(code, Code::Kernel(_))).nth(1);
         let Some(&caller) = caller else { return Role::Flag };
-        if self.yield_roles.len() >= MOST_REMEMBERED {
-            self.yield_roles.clear();
-        }
-        *self.yield_roles.entry(caller).or_insert_with(|| {
+        *self.yield_roles.get_or_insert(caller, || {
             let (before, bytes) =
                 processes.code_around(caller.offset_by(1), REACH).unwrap_or_default();
             let around = decode::Code { start: 0, bytes: &bytes };
             let is_lock = backs_off_from_lock(before, around, self.architecture);
             if is_lock { Role::Acquire } else { Role::Flag }
         })
-    }
-
-    fn decode(
-        &mut self,
-        code: Code,
-        ip: u64,
-        registers: &[u64],
-        processes: &Processes,
-    ) -> &Decoding {
-        if self.decodings.len() >= MOST_REMEMBERED {
-            self.decodings.clear();
-        }
-        let decoding = self.decodings.entry((code, ip)).or_insert(Decoding::NotYet(0));
-        if let (Decoding::NotYet(seen), Code::File { .. }) = (&mut *decoding, code) {
-            *seen += 1;
-            if *seen > SAMPLES_BEFORE_DECODING {
-                let (before, bytes) = processes.code_around(code, REACH).unwrap_or_default();
-                let around = decode::Code { start: ip - before, bytes: &bytes };
-                let architecture = self.architecture.of_thread(registers);
-                *decoding = Decoding::Done {
-                    spin: architecture.and_then(|it| Spin::at(ip, around, it)),
-                    is_yielding: symbol_frame(processes, code)
-                        .frame
-                        .function
-                        .ends_with("sched_yield"),
-                    is_streaming: architecture
-                        .is_some_and(|it| follows_streaming_load(ip, around, it)),
-                };
-            }
-        }
-        decoding
     }
 }
 

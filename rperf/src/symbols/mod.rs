@@ -5,7 +5,6 @@
 mod debuginfod;
 mod dwarf;
 mod fields;
-mod flow;
 pub mod gaps;
 mod naming;
 mod objects;

@@ -1,6 +1,7 @@
 //! A64 instructions.
 
-pub mod effect;
+mod effects;
+mod operation;
 
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{
@@ -8,12 +9,13 @@ use yaxpeax_arm::armv8::a64::{
 };
 
 use super::Code;
-use super::instruction::{Extension, Flow, Formula, Instruction, Operand};
+use super::architecture::Convention;
+use super::formula::{Extension, Formula};
+use super::instruction::{Flow, IMAGE, Instruction, Operand, Operation, Register, Target};
 
-pub const SP: u8 = 31;
-pub const FRAME_POINTER: u8 = 29;
+pub const SP: Register = 31;
 /// x0 to x18, the link register and the flags.
-pub const CALL_CLOBBERS: u64 = 0x7_ffff | 1 << 30 | 1 << PSTATE;
+const CALL_CLOBBERS: u64 = 0x7_ffff | 1 << 30 | 1 << PSTATE;
 /// Outside an address, register 31 reads as zero.
 const ZERO: u16 = 31;
 const PSTATE: usize = 33;
@@ -21,31 +23,75 @@ const AARCH32: u64 = 1 << 4;
 /// The top byte of a pointer is a tag.
 const TAG_BITS: u8 = 8;
 
+pub const CONVENTION: Convention = Convention {
+    stack_pointer: SP,
+    frame_pointer: 29,
+    frame_address: 0,
+    arguments: &[0, 1, 2, 3, 4, 5, 6, 7, 8],
+    result: 0,
+    call_lengths: &[4],
+};
+
 pub fn is_32_bit(registers: &[u64]) -> bool {
     registers[PSTATE] & AARCH32 != 0
 }
 
-pub fn outline(code: Code) -> Vec<(u64, Flow)> {
-    let words = (code.start..).step_by(4).zip(code.bytes.chunks_exact(4));
-    let flow_at = |address, bytes| decode(bytes).map_or(Flow::Elsewhere, |it| flow(&it, address));
-    words.map(|(address, bytes)| (address, flow_at(address, bytes))).collect()
-}
-
-pub fn describe(code: Code) -> Option<Instruction> {
-    let word = u32::from_le_bytes(*code.bytes.first_chunk()?);
-    let found = decode(code.bytes)?;
-    Some(Instruction {
-        address: code.start,
-        length: 4,
-        flow: flow(&found, code.start),
-        operand: operand(&found, word),
-        clobbers: clobbers(&found),
-        sets: assignment(&found, code.start),
+/// Each word with its address, and what it is if the decoder knows.
+fn decode(code: Code<'_>) -> impl Iterator<Item = (u64, u32, Option<a64::Instruction>)> {
+    (0..).zip(code.bytes.as_chunks().0).map(move |(index, bytes): (u64, &[u8; 4])| {
+        let found = InstDecoder::default().decode(&mut U8Reader::new(bytes)).ok();
+        (code.start.wrapping_add(4 * index), u32::from_le_bytes(*bytes), found)
     })
 }
 
-fn decode(bytes: &[u8]) -> Option<a64::Instruction> {
-    InstDecoder::default().decode(&mut U8Reader::new(bytes)).ok()
+pub fn outline(code: Code) -> Vec<(u64, Flow)> {
+    decode(code).map(|(at, _, found)| (at, found.map_or(Flow::Next, |it| flow(&it, at)))).collect()
+}
+
+pub fn instructions(code: Code<'_>) -> impl Iterator<Item = Instruction> {
+    decode(code).map(|(address, word, found)| {
+        let unknown = Instruction {
+            address,
+            length: 4,
+            flow: Flow::Next,
+            operation: Operation::Untracked,
+            operand: None,
+            inputs: 0,
+            // Mostly a vector instruction of a later extension. Its result is in the lowest bits.
+            outputs: 1 << (word % 32) & !(1 << ZERO),
+            advances: None,
+            effects: Vec::new(),
+            increment: None,
+            condition: None,
+        };
+        let Some(found) = found else { return unknown };
+        let (flow, operand) = (flow(&found, address), operand(&found, word));
+        let operation = flow.operation().unwrap_or_else(|| operation::of(&found, operand, word));
+        let (inputs, outputs) = operation::inputs_and_outputs(&found, operation, operand);
+        Instruction {
+            flow,
+            operation,
+            operand,
+            inputs,
+            outputs: match flow {
+                Flow::Call(_) => CALL_CLOBBERS,
+                Flow::SystemCall => 1 << CONVENTION.result,
+                _ => outputs,
+            },
+            advances: found.operands.iter().find_map(advance).map(|(base, _)| base),
+            effects: effects::of(&found, address, operand).unwrap_or_default(),
+            increment: operation::increment(&found).filter(|_| operation == Operation::Increment),
+            condition: operation::condition(&found),
+            ..unknown
+        }
+    })
+}
+
+/// A stub finds the slot's page with `adrp`, and loads from there.
+pub fn stub_slot(code: Code) -> Option<u64> {
+    let page = instructions(code).find_map(|it| it.sets().filter(|it| it.1.base == Some(IMAGE)))?.1;
+    let load = instructions(code).find_map(|it| it.operand)?.address;
+    Some(page.displacement.wrapping_add(load.displacement) as u64)
 }
 
 fn flow(found: &a64::Instruction, address: u64) -> Flow {
@@ -54,13 +100,38 @@ fn flow(found: &a64::Instruction, address: u64) -> Flow {
         Argument::PCOffset(offset) => Some(address.wrapping_add_signed(*offset)),
         _ => None,
     });
+    let indirect = register(&found.operands[0]).map_or(Target::Unknown, Target::Register);
     match (found.opcode, target) {
-        (B, Some(target)) => Flow::Jump(target),
+        (B, Some(target)) => Flow::Jump(Target::Address(target)),
+        (BL, Some(target)) => Flow::Call(Target::Address(target)),
         (Bcc(_) | BCcc(_) | CBZ | CBNZ | TBZ | TBNZ, Some(target)) => Flow::Branch(target),
-        (BL | BLR | SVC | BLRAA | BLRAAZ | BLRAB | BLRABZ, _) => Flow::Call,
-        (BR | RET | BRK | UDF | BRAA | BRAAZ | BRAB | BRABZ, _) => Flow::Elsewhere,
-        (RETAA | RETAB | RETAASPPC | RETABSPPC | RETAASPPCR | RETABSPPCR, _) => Flow::Elsewhere,
+        (BR | BRAA | BRAAZ | BRAB | BRABZ, _) => Flow::Jump(indirect),
+        (BLR | BLRAA | BLRAAZ | BLRAB | BLRABZ, _) => Flow::Call(indirect),
+        (RET | RETAA | RETAB | RETAASPPC | RETABSPPC | RETAASPPCR | RETABSPPCR, _) => Flow::Return,
+        (SVC, _) => Flow::SystemCall,
+        (BRK | UDF, _) => Flow::Stop,
         _ => Flow::Next,
+    }
+}
+
+fn register(argument: &Argument) -> Option<Register> {
+    match *argument {
+        Argument::Register(_, number) if number != ZERO => Some(number as u8),
+        Argument::RegisterOrSP(_, number) => Some(number as u8),
+        _ => None,
+    }
+}
+
+/// The register that an address moves on, and its new value.
+fn advance(argument: &Argument) -> Option<(Register, Formula)> {
+    match *argument {
+        Argument::RegPreIndex(base, offset, true) | Argument::RegPostIndex(base, offset) => {
+            Some((base as u8, Formula::of(base as u8, offset.into())))
+        }
+        Argument::RegPostIndexReg(base, step) => {
+            Some((base as u8, Formula::of(base as u8, 0).plus(step as u8, 1)))
+        }
+        _ => None,
     }
 }
 
@@ -90,14 +161,10 @@ fn is_store_exclusive(opcode: Opcode) -> bool {
 }
 
 fn address(argument: &Argument) -> Option<Formula> {
-    let from = |base: u16| Formula {
-        base: Some(base as u8),
-        ignored_bits: TAG_BITS,
-        ..Formula::default()
-    };
+    let from = |base: u16| Formula { ignored_bits: TAG_BITS, ..Formula::of(base as u8, 0) };
     Some(match *argument {
         Argument::RegPreIndex(base, offset, _) => {
-            Formula { displacement: i64::from(offset) as u64, ..from(base) }
+            Formula { displacement: offset.into(), ..from(base) }
         }
         Argument::RegPostIndex(base, _) | Argument::RegPostIndexReg(base, _) => from(base),
         Argument::RegRegOffset(base, index, _, style, shift) => {
@@ -106,8 +173,8 @@ fn address(argument: &Argument) -> Option<Formula> {
                 ShiftStyle::SXTW => Extension::Signed32,
                 _ => Extension::Whole,
             };
-            let index = (index != ZERO).then_some((index as u8, extension));
-            Formula { index, shift, ..from(base) }
+            let index = (index != ZERO).then_some(index as u8);
+            Formula { index, extension, scale: 1 << (shift % 64), ..from(base) }
         }
         _ => return None,
     })
@@ -147,45 +214,4 @@ fn size(found: &a64::Instruction, word: u32) -> u8 {
         // Every other load and store has its size in the top two bits.
         _ => 1 << (word >> 30),
     }
-}
-
-/// Errs on the side of too many, which only costs a sample.
-fn clobbers(found: &a64::Instruction) -> u64 {
-    let is_memory = found.operands.iter().any(|argument| address(argument).is_some());
-    let results = match direction(found.opcode) {
-        _ if !is_memory || is_store_exclusive(found.opcode) => 1,
-        Some((true, _)) => 2,
-        _ => 0,
-    };
-    let changed = |(position, argument): (usize, &Argument)| match *argument {
-        Argument::RegPreIndex(base, _, true)
-        | Argument::RegPostIndex(base, _)
-        | Argument::RegPostIndexReg(base, _) => 1 << base,
-        _ if position >= results => 0,
-        Argument::Register(_, register) if register != ZERO => 1 << register,
-        Argument::RegisterOrSP(_, register) => 1 << register,
-        Argument::RegisterPair(_, first) => 0b11 << first,
-        _ => 0,
-    };
-    found.operands.iter().enumerate().map(changed).fold(0u64, |all, mask| all | mask)
-}
-
-fn assignment(found: &a64::Instruction, address: u64) -> Option<(u8, Formula)> {
-    use SizeCode::X;
-    let (target, base, displacement) = match (found.opcode, found.operands) {
-        (Opcode::ADRP, [Argument::Register(_, target), Argument::PCOffset(offset), ..]) => {
-            (target, None, (address & !0xfff).wrapping_add_signed(offset))
-        }
-        (
-            Opcode::ADD,
-            [
-                Argument::RegisterOrSP(X, target),
-                Argument::RegisterOrSP(X, base),
-                Argument::Immediate(add),
-                _,
-            ],
-        ) => (target, Some(base as u8), add.into()),
-        _ => return None,
-    };
-    Some((target as u8, Formula { base, displacement, ..Formula::default() }))
 }

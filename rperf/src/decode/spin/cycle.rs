@@ -3,10 +3,10 @@
 //! It does none if it holds a pause. Without one, it may only read memory at unchanging addresses,
 //! try to take a lock there, count its tries, and run inner loops that do no work either.
 
-use crate::decode::dataflow::{Executed, Machine, Positions, positions};
-use crate::decode::effect::Operation;
+use crate::decode::dataflow::path::{Executed, Machine, Positions, positions};
+use crate::decode::formula::Formula;
 use crate::decode::graph::{Graph, Loop, Node};
-use crate::decode::instruction::{Flow, Formula};
+use crate::decode::instruction::{Flow, Operation};
 
 pub const LONGEST_CYCLE: usize = 64;
 /// Enough for counting tries and masking the polled word; and for choosing a delay besides.
@@ -79,14 +79,14 @@ fn trace(graph: &Graph, nodes: &[Node], pauses: bool, backs_off: bool) -> Option
     let mut machine = Machine::new(graph.architecture);
     let [earlier, round] = machine.repeat(graph, nodes)?;
     let all = || 0..round.len();
-    let stays = |at: usize| earlier[at].address_term() == round[at].address_term();
+    let stays = |at: usize| earlier[at].place() == round[at].place();
     let loads = all().filter(|at| round[*at].is_fresh_load && stays(*at));
     let loads = loads.fold(0, |all: Positions, at| all | 1 << at);
     let waits = |at: &usize| {
         let input = round[*at].input;
         is_branch(&round[*at])
             && input.sources & loads != 0
-            && input.term == earlier[*at].input.term
+            && input.value == earlier[*at].input.value
     };
     let polls = loads & all().filter(waits).fold(0, |polls, at| polls | round[at].input.sources);
     let is_retry = retries_a_store(graph, nodes, &round);
@@ -96,10 +96,10 @@ fn trace(graph: &Graph, nodes: &[Node], pauses: bool, backs_off: bool) -> Option
     }
     // Unoptimised code keeps the value to compare with on the stack.
     let poll = (all().filter(|at| polls >> at & 1 == 1 && !is_retry))
-        .min_by_key(|at| (round[*at].is_on_stack, !round[*at].effect.operation.is_atomic()));
-    let awaited = poll.and_then(|at| round[at].address_term());
+        .min_by_key(|at| (round[*at].is_on_stack, !round[*at].instruction.operation.is_atomic()));
+    let awaited = poll.and_then(|at| round[at].place());
     let is_attempt =
-        |it: &Executed| it.effect.operation.is_atomic() && it.address_term() == awaited;
+        |it: &Executed| it.instruction.operation.is_atomic() && it.place() == awaited;
     Some(Cycle {
         nodes: nodes.to_vec(),
         poll,
@@ -120,35 +120,35 @@ fn is_light(graph: &Graph, nodes: &[Node], backs_off: bool) -> bool {
 }
 
 fn is_branch(executed: &Executed) -> bool {
-    matches!(executed.effect.instruction.flow, Flow::Branch(_))
+    matches!(executed.instruction.flow, Flow::Branch(_))
 }
 
 /// Whether the cycle repeats because a store-exclusive failed. That is one atomic, and no wait.
 fn retries_a_store(graph: &Graph, nodes: &[Node], round: &[Executed]) -> bool {
-    let stores = positions(round, |it| it.effect.operation == Operation::StoreExclusive);
+    let stores = positions(round, |it| it.instruction.operation == Operation::StoreExclusive);
     let failed = vec![1; graph.architecture.register_words()];
     round.iter().enumerate().any(|(at, executed)| {
         let is_taken = nodes[(at + 1) % nodes.len()] != nodes[at] + 1;
         is_branch(executed)
             && executed.input.sources & stores != 0
-            && executed.effect.condition.is_some_and(|it| it.holds(&failed) == is_taken)
+            && executed.instruction.condition.is_some_and(|it| it.holds(&failed) == is_taken)
     })
 }
 
 /// Whether a round leaves nothing behind but a count of tries, or the length of the next delay.
 fn only_waits(round: &[Executed], backs_off: bool, is_retry: bool) -> bool {
     let shared_loads = positions(round, |it| it.is_fresh_load && !it.is_on_stack);
-    let arithmetic = positions(round, |it| it.effect.operation.is_arithmetic());
+    let arithmetic = positions(round, |it| it.instruction.operation.is_arithmetic());
     let decisions = round.iter().filter(|it| is_branch(it)).map(|it| it.input);
     let addresses = round.iter().filter_map(|it| it.address);
     let used = decisions.chain(addresses).fold(0, |used, value| used | value.sources);
     round.iter().enumerate().all(|(at, executed)| {
         let own: Positions = 1 << at;
         let polled_there = positions(round, |other| {
-            other.is_fresh_load && other.address_term() == executed.address_term()
+            other.is_fresh_load && other.place() == executed.place()
         });
         let is_derived = executed.input.sources & shared_loads != 0;
-        let is_harmless = match executed.effect.operation {
+        let is_harmless = match executed.instruction.operation {
             operation if operation.is_atomic() && executed.is_on_stack => true,
             // glibc's x86 spinlock is taken by a decrement, and then waited for by plain loads.
             Operation::FetchAndUpdate => backs_off && polled_there & !own != 0,

@@ -13,9 +13,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use self::cycle::Cycle;
-use super::effect::{Condition, Operation};
+use super::condition::Condition;
+use super::formula::Formula;
 use super::graph::{Graph, Loop, Node};
-use super::instruction::{Flow, Formula, Operand};
+use super::instruction::{Flow, Operation};
 use super::plan::Step;
 use super::{Architecture, Code};
 
@@ -46,12 +47,11 @@ pub enum Role {
 }
 
 impl Spin {
-    /// The spin loop that holds the instruction at `ip`, if there is one.
-    pub fn at(ip: u64, code: Code, architecture: Architecture) -> Option<Self> {
-        let (graph, here) = Graph::around(ip, code, architecture)?;
+    /// The spin loop that holds the instruction `here`, if there is one.
+    pub(super) fn at(graph: &Graph, here: Node) -> Option<Self> {
         let nest = graph.loops_around(here);
-        let levels = spinning_levels(&graph, here, &nest);
-        let Some(outermost) = levels.len().checked_sub(1) else { return lone_pause(&graph, here) };
+        let levels = spinning_levels(graph, here, &nest);
+        let Some(outermost) = levels.len().checked_sub(1) else { return lone_pause(graph, here) };
 
         let cycles = || levels.iter().flatten();
         let nodes: BTreeSet<_> = cycles().flat_map(|cycle| cycle.nodes.iter().copied()).collect();
@@ -61,22 +61,20 @@ impl Spin {
         let awaited = polling.and_then(|(level, cycle)| {
             // An outer loop's formula is for the start of the inner one.
             let inner = nest[..level].last().into_iter().flat_map(Loop::nodes);
-            let mut inner = inner.filter_map(|node| graph.effect(node));
-            cycle.awaited.filter(|it| inner.all(|effect| it.survives(&effect.instruction)))
+            let mut inner = inner.filter_map(|node| graph.instruction(node));
+            cycle.awaited.filter(|it| inner.all(|instruction| it.survives(instruction)))
         });
         let poll = polling.zip(awaited).and_then(|((_, cycle), address)| {
-            let instruction = graph.effect(cycle.nodes[cycle.poll?])?.instruction;
-            let operand = Operand { address, ..instruction.operand? };
-            Some(Step::at(instruction.address, operand, code, architecture))
+            Step::of(graph.instruction(cycle.nodes[cycle.poll?])?, address)
         });
         let role = match polling {
             _ if cycles().any(|cycle| cycle.tries_to_lock) => Role::Acquire,
-            Some((level, cycle)) => role::of(&graph, &nest[level..=outermost], cycle),
+            Some((level, cycle)) => role::of(graph, &nest[level..=outermost], cycle),
             None => Role::Flag,
         };
-        let exit = levels[0].iter().find_map(|cycle| exit(&graph, cycle, &nodes));
+        let exit = levels[0].iter().find_map(|cycle| exit(graph, cycle, &nodes));
         Some(Self {
-            range: range(&graph, *nodes.first()?, *nodes.last()?)?,
+            range: range(graph, *nodes.first()?, *nodes.last()?)?,
             awaited,
             poll,
             role,
@@ -138,18 +136,18 @@ fn lone_pause(graph: &Graph, here: Node) -> Option<Spin> {
 }
 
 fn range(graph: &Graph, first: Node, last: Node) -> Option<Range<u64>> {
-    let length = graph.effect(last)?.instruction.length;
+    let length = graph.instruction(last)?.length;
     Some(graph.address(first)..graph.address(last).checked_add(length.into())?)
 }
 
 /// When the first branch of `cycle` leaves the spin, if the registers at its start decide that.
 fn exit(graph: &Graph, cycle: &Cycle, spin: &BTreeSet<Node>) -> Option<Condition> {
-    let effects = cycle.nodes.iter().map(|node| graph.effect(*node));
-    let effects: Vec<_> = effects.collect::<Option<_>>()?;
-    let at = effects.iter().position(|it| matches!(it.instruction.flow, Flow::Branch(_)))?;
+    let steps = cycle.nodes.iter().map(|node| graph.instruction(*node));
+    let steps: Vec<_> = steps.collect::<Option<_>>()?;
+    let at = steps.iter().position(|it| matches!(it.flow, Flow::Branch(_)))?;
     let branch = cycle.nodes[at];
     let mut others = graph.successors(branch).iter().filter(|next| !spin.contains(next));
     let leaves_by = others.next().filter(|_| cycle.waiting_branches >> at & 1 == 1)?;
-    let leaves = effects[at].condition?.negated_if(*leaves_by == branch + 1);
-    effects[..at].iter().rev().try_fold(leaves, |condition, effect| condition.before(effect))
+    let leaves = steps[at].condition?.negated_if(*leaves_by == branch + 1);
+    steps[..at].iter().rev().try_fold(leaves, |condition, it| condition.before(it))
 }

@@ -2,8 +2,9 @@
 
 use super::Role;
 use super::cycle::{Cycle, LONGEST_CYCLE};
-use crate::decode::dataflow::{Executed, LONGEST_PATH, Machine, Positions, Term, positions};
-use crate::decode::effect::Operation;
+use crate::decode::dataflow::path::{Executed, LONGEST_PATH, Machine, Positions, positions};
+use crate::decode::dataflow::Value;
+use crate::decode::instruction::Operation;
 use crate::decode::graph::{Graph, Loop, Node};
 
 const LONGEST_APPROACH: usize = LONGEST_PATH - LONGEST_CYCLE;
@@ -36,11 +37,11 @@ struct Wait<'a> {
     graph: &'a Graph<'a>,
     spin: &'a Loop,
     path: Vec<Node>,
-    executed: Vec<Executed>,
+    executed: Vec<Executed<'a>>,
     /// The positions at which the loop starts, and at which it polls.
     entry: usize,
     poll: usize,
-    awaited: Term,
+    awaited: Value,
 }
 
 impl<'a> Wait<'a> {
@@ -54,7 +55,7 @@ impl<'a> Wait<'a> {
         let path = [approach, round].concat();
         let executed = Machine::new(graph.architecture).run(graph, &path)?;
         let (entry, poll) = (approach.len(), approach.len() + poll);
-        let awaited = executed[poll].address_term()?;
+        let awaited = executed[poll].place()?;
         Some(Self { graph, spin, path, executed, entry, poll, awaited })
     }
 
@@ -77,16 +78,16 @@ impl<'a> Wait<'a> {
     fn last_atomic(&self) -> Option<(usize, Positions)> {
         let approach = &self.executed[..self.entry];
         let at =
-            approach.iter().rposition(|it| it.effect.operation.is_atomic() && !it.is_on_stack)?;
-        let address = approach[at].address_term();
-        let reads_there = |it: &Executed| it.is_fresh_load && it.address_term() == address;
+            approach.iter().rposition(|it| it.instruction.operation.is_atomic() && !it.is_on_stack)?;
+        let address = approach[at].place();
+        let reads_there = |it: &Executed| it.is_fresh_load && it.place() == address;
         // A store-exclusive's result came from the load before it.
         let load = approach[..=at].iter().rposition(reads_there)?;
         Some((at, 1 << load))
     }
 
     fn is_count(&self, at: usize, result: Positions) -> bool {
-        match self.executed[at].effect.operation {
+        match self.executed[at].instruction.operation {
             Operation::StoreExclusive => self.executed[at].input.sources & result != 0,
             operation => operation == Operation::FetchAndUpdate,
         }
@@ -95,10 +96,10 @@ impl<'a> Wait<'a> {
     /// Whether it adds to a word, and then waits for that word. A ticket lock may add to one half
     /// of a word and wait for the other.
     fn awaits_its_own_count(&self) -> bool {
-        let size = |at: usize| self.executed[at].effect.instruction.operand.map(|it| it.size);
+        let size = |at: usize| self.executed[at].instruction.operand.map(|it| it.size);
         self.last_atomic().is_some_and(|(at, result)| {
             self.is_count(at, result)
-                && self.executed[at].address_term() == Some(self.awaited)
+                && self.executed[at].place() == Some(self.awaited)
                 && size(at) == size(self.poll)
         })
     }
@@ -107,7 +108,7 @@ impl<'a> Wait<'a> {
     fn has_joined_a_queue(&self) -> bool {
         let Some((at, result)) = self.last_atomic() else { return false };
         let decides = |it: &Executed| {
-            it.effect.operation == Operation::Jump && it.input.sources & result != 0
+            it.instruction.operation == Operation::Jump && it.input.sources & result != 0
         };
         let points = |it: &Executed| it.address.is_some_and(|it| it.sources & result != 0);
         match self.is_count(at, result) {
@@ -120,8 +121,8 @@ impl<'a> Wait<'a> {
     /// waiting. A lock's holder writes it too, but that is where the waiters go next.
     fn is_skipped_by_the_releaser(&self) -> bool {
         let attempts = positions(&self.executed[..self.entry], |it| {
-            it.effect.operation == Operation::CompareAndSwap
-                && it.address_term() == Some(self.awaited)
+            it.instruction.operation == Operation::CompareAndSwap
+                && it.place() == Some(self.awaited)
         });
         let releases = |at: usize| {
             let branch = self.path[at];
@@ -138,7 +139,7 @@ impl<'a> Wait<'a> {
         // The count may have been made by a call, or by the caller.
         let count = self.last_atomic().filter(|(at, result)| self.is_count(*at, *result));
         let counts = count.map_or(0, |(_, result)| result)
-            | positions(&self.executed, |it| it.effect.operation == Operation::Call);
+            | positions(&self.executed, |it| it.instruction.operation == Operation::Call);
         let loads = positions(&self.executed, |it| it.is_fresh_load);
         let tests_count = |at: &usize| {
             let sources = self.executed[*at].input.sources;
@@ -167,11 +168,11 @@ impl<'a> Wait<'a> {
         let mut seen = Vec::from_iter(avoided);
         while let Some((node, mut machine)) = queue.pop_front().filter(|_| seen.len() < most) {
             let is_new = !self.spin.contains(node) && !seen.contains(&node);
-            let Some(effect) = self.graph.effect(node).filter(|_| is_new) else { continue };
+            let Some(next) = self.graph.instruction(node).filter(|_| is_new) else { continue };
             seen.push(node);
-            let executed = machine.step(effect, 0);
-            if executed.writes() && executed.address_term() == Some(self.awaited) {
-                return Some((node, effect.operation));
+            let executed = machine.step(next, 0);
+            if executed.writes() && executed.place() == Some(self.awaited) {
+                return Some((node, next.operation));
             }
             queue.extend(self.graph.successors(node).iter().map(|next| (*next, machine.clone())));
         }

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::decode::snippets::{Build, builds};
-use crate::decode::stream::follows_streaming_load;
+use crate::decode::Loops;
 
 /// Each register word holds its index times 0x10000.
 fn registers() -> Vec<u64> {
@@ -10,7 +10,7 @@ fn registers() -> Vec<u64> {
 }
 
 fn spins(build: &Build, function: &str) -> Vec<(u64, Spin)> {
-    let at = |ip| Some((ip, Spin::at(ip, build.code(function), build.architecture)?));
+    let at = |ip| Some((ip, Loops::around(ip, build.code(function), build.architecture).spin?));
     build.instructions(function).into_iter().filter_map(at).collect()
 }
 
@@ -112,7 +112,7 @@ fn a_try_that_took_the_lock_is_no_waiting() {
         (Architecture::Arm64, &swap, 4, 2, [0, 1]),
     ];
     for (architecture, bytes, ip, register, free_and_held) in cases {
-        let spin = Spin::at(ip, Code { start: 0, bytes }, architecture).unwrap();
+        let spin = Loops::around(ip, Code { start: 0, bytes }, architecture).spin.unwrap();
         let waits = free_and_held.map(|value| {
             let mut registers = registers();
             registers[register] = value;
@@ -148,8 +148,7 @@ proptest! {
         let mut bytes = builds()[build].code(name).bytes.to_vec();
         damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
         let (code, ip) = (Code { start: 0, bytes: &bytes }, offset.index(bytes.len()) as u64 & !3);
-        follows_streaming_load(ip, code, architecture);
-        if let Some(spin) = Spin::at(ip, code, architecture) {
+        if let Some(spin) = Loops::around(ip, code, architecture).spin {
             prop_assert!(spin.range.contains(&ip));
             spin.is_waiting(&registers());
             spin.awaited.map(|formula| formula.value(&registers()));

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::process::Code;
 use crate::process::Processes;
 use crate::process::binary::Binary;
-use crate::process::machine::{Flow, Target};
+use crate::decode::{Flow, Target};
 
 const LONGEST_CHAIN: usize = 4;
 

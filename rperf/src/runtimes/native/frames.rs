@@ -9,7 +9,6 @@ use crate::process::demangle::demangle;
 use crate::process::{Code, NamedFrame, Processes};
 use crate::schema::Frame;
 
-const MOST_REMEMBERED: usize = 16_384;
 
 /// The function at `code` by the symbol table alone, which is quick enough while capturing.
 pub fn symbol_frame(processes: &Processes, code: Code) -> NamedFrame {
@@ -91,9 +90,6 @@ fn hidden_call(callee: Code, caller: Code, processes: &mut Processes) -> Option<
         }
         processes.intern_frame(NamedFrame { frame: Frame { function, ..inner.frame }, ..inner })
     });
-    if processes.hidden_calls.len() >= MOST_REMEMBERED {
-        processes.hidden_calls.clear();
-    }
-    processes.hidden_calls.insert((callee, caller), call);
+    processes.hidden_calls.put((callee, caller), call);
     call
 }

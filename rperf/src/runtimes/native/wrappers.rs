@@ -2,7 +2,7 @@
 
 use super::words::Words;
 use crate::process::binary::Binary;
-use crate::process::machine::Flow;
+use crate::decode::Flow;
 
 /// In bytes: room for a call, and for reporting its failure.
 const LARGEST: u64 = 160;

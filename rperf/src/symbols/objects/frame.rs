@@ -7,12 +7,12 @@ use super::function::Analysis;
 use super::locals::{self, Binding};
 use crate::process::binary::Binary;
 use crate::process::demangle::demangle;
-use crate::process::machine::{Flow, Register, Target};
+use crate::decode::{Flow, Register, Target};
 use crate::process::{BinaryId, Code};
 use crate::runtimes::native::library::is_runtime_library;
 use crate::symbols::Symbols;
 use crate::symbols::dwarf::{DebugInfo, Die};
-use crate::symbols::flow::{Definition, State, Symbol, Value};
+use crate::decode::dataflow::{Definition, State, Symbol, Value};
 
 /// How many functions in a row may have left by a jump, and so left no frame.
 const MOST_TAIL_CALLS: usize = 2;
@@ -91,7 +91,7 @@ impl<'s> Frame<'s> {
     }
 
     pub fn first_argument(&self) -> Value {
-        self.state.register(self.analysis.values.machine.arguments[0])
+        self.state.register(self.analysis.values.architecture.convention().arguments[0])
     }
 
     pub fn variable(&self, binding: &Binding) -> Option<Die<'_>> {
@@ -121,7 +121,7 @@ impl<'s> Frame<'s> {
         let Caller { frame, passes_all_arguments } =
             &**self.caller.get_or_init(|| self.find_caller().map(Box::new)).as_ref()?;
         let is_passed =
-            *passes_all_arguments || register == self.analysis.values.machine.arguments[0];
+            *passes_all_arguments || register == self.analysis.values.architecture.convention().arguments[0];
         is_passed.then(|| (frame, frame.state.register(register)))
     }
 

@@ -7,10 +7,10 @@ use gimli::{Expression, constants as dw};
 
 use crate::process::BinaryId;
 use crate::process::binary::Binary;
-use crate::process::machine::{Flow, Target};
+use crate::decode::{Code, Flow, Target};
 use crate::symbols::Symbols;
 use crate::symbols::dwarf::{DebugInfo, Local, Reader};
-use crate::symbols::flow::Values;
+use crate::decode::dataflow::Values;
 
 const LARGEST_FUNCTION: u64 = 1 << 18;
 const MOST_RANGES: usize = 64;
@@ -57,12 +57,12 @@ impl Symbols {
 
 fn analyse(binary: &Binary, ranges: &[Range<u64>]) -> Option<Values> {
     let elf = binary.elf().filter(|_| ranges.len() <= MOST_RANGES)?;
-    let (machine, mut room, mut instructions) = (elf.machine?, LARGEST_FUNCTION, Vec::new());
+    let (architecture, mut room, mut instructions) = (elf.architecture?, LARGEST_FUNCTION, Vec::new());
     for range in ranges {
         room = room.checked_sub(range.end.checked_sub(range.start)?)?;
-        instructions.append(&mut (machine.decode)(&elf.code(range)?, range.start));
+        instructions.extend(architecture.instructions(Code { start: range.start, bytes: &elf.code(range)? }));
     }
-    Values::analyse(machine, instructions, ranges, |callee| returns(binary, callee).unwrap_or(true))
+    Values::analyse(architecture, instructions, ranges, |callee| returns(binary, callee).unwrap_or(true))
 }
 
 fn returns(binary: &Binary, callee: Target) -> Option<bool> {

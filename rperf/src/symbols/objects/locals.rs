@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use super::function::Analysis;
 use crate::symbols::dwarf::{Local, Reader};
-use crate::symbols::flow::{State, Symbol, Value};
+use crate::decode::dataflow::{State, Symbol, Value};
 
 const MOST_OPERATIONS: usize = 64;
 const MOST_BINDINGS: usize = 1 << 14;
@@ -123,8 +123,8 @@ impl Evaluator<'_> {
         stack: &mut Vec<Value>,
         is_outermost: bool,
     ) -> Option<()> {
-        let register =
-            |gimli::Register(number)| (number < 32).then(|| self.state.register(number as u8));
+        let own = |gimli::Register(number)| self.analysis.values.architecture.dwarf_register(number);
+        let register = |number| Some(self.state.register(own(number)?));
         let constant = |value| Value::of(Symbol::Zero).plus(value);
         let value = match operation {
             Operation::Register { register: number } => register(number)?,
@@ -137,12 +137,12 @@ impl Evaluator<'_> {
                 base.plus(offset)
             }
             Operation::CallFrameCFA => {
-                Value::of(Symbol::Frame).plus(self.analysis.values.machine.frame_address)
+                Value::of(Symbol::Frame).plus(self.analysis.values.architecture.convention().frame_address)
             }
             Operation::EntryValue { expression } => {
                 match Expression(expression).operations(self.encoding).next().ok()?? {
                     Operation::Register { register } => {
-                        Value::of(Symbol::Entry(register.0.try_into().ok()?))
+                        Value::of(Symbol::Entry(own(register)?))
                     }
                     _ => return None,
                 }

@@ -17,7 +17,7 @@ use self::frame::Frame;
 use self::function::Analysis;
 use super::{Symbols, Variable};
 use crate::cache;
-use crate::process::machine::Flow;
+use crate::decode::Flow;
 use crate::process::{BinaryId, Code, contained};
 
 /// Callers beyond this many are not looked at.

@@ -9,7 +9,7 @@ use super::locals::{Binding, Relation};
 use crate::symbols::Variable;
 use crate::symbols::dwarf::{Die, Language};
 use crate::symbols::fields::{Path, is_class, is_pointer};
-use crate::symbols::flow::{Definition, Symbol, Value};
+use crate::decode::dataflow::{Definition, Symbol, Value};
 use crate::symbols::naming::global_in;
 
 /// A trace that takes more steps, as around the loops of a tree, gives no name.

@@ -7,17 +7,13 @@ use rperf_common::clock::RegisterSample;
 use super::rounds::Rounds;
 use super::watchpoint::WATCHED_BYTES;
 use crate::cache::Cache;
-use crate::decode::induction::Induction;
-use crate::decode::plan::{Doubt, Plan, REACH, Step};
-use crate::decode::spin::{Role, Spin};
-use crate::decode::{self, Architecture};
-use crate::kernel::memory;
-use crate::process::{Data, Processes, SpaceId};
+use crate::decode::plan::{Doubt, Plan, Step};
+use crate::decode::spin::Role;
+use crate::decode::{Architecture, Loops};
+use crate::process::{CodeCache, Data, Processes};
 use crate::sources::memory::access::{Access, Evidence, Memory};
 
 const MOST_CACHED: usize = 7 << 12;
-/// A JIT may put new code where old code was.
-const JIT_PLAN_LIFE_NS: u64 = 500_000_000;
 /// An instruction that was seen to use one address this many times running is taken to keep to it.
 const HABIT: u8 = 3;
 /// Between two hits of a watchpoint, of which each takes ten microseconds in a virtual machine.
@@ -40,21 +36,10 @@ pub struct Located {
     pub is_waiting: bool,
 }
 
-/// What is known of the code at an address.
-#[derive(Clone)]
-struct Decoded {
-    /// `None` where the code could not be read.
-    plan: Option<Plan>,
-    /// Of the loop around it, once it is hot.
-    spin: Option<Rc<Spin>>,
-    induction: Option<Rc<Induction>>,
-    samples: u32,
-    valid_until: u64,
-}
-
 pub struct Locator {
     kernel: Architecture,
-    decoded: Cache<(SpaceId, u64), Decoded, MOST_CACHED>,
+    plans: CodeCache<Plan>,
+    loops: CodeCache<Rc<Loops>>,
     /// By thread and instruction: the address that it last surely used, and how many times running.
     habits: Cache<(u32, u64), (u64, u8), MOST_CACHED>,
     /// By thread and watched word: the time of the last hit.
@@ -66,8 +51,10 @@ pub struct Locator {
 
 impl Locator {
     pub fn new(kernel: Architecture) -> Self {
-        let (decoded, habits, last_hits, unreadable, rounds) = Default::default();
-        Self { kernel, decoded, habits, last_hits, unreadable, rounds }
+        let (habits, last_hits, unreadable, rounds) = Default::default();
+        let plans = CodeCache::new(kernel, 1, Plan::at);
+        let loops = CodeCache::new(kernel, HOT, |ip, code, of| Loops::around(ip, code, of).into());
+        Self { kernel, plans, loops, habits, last_hits, unreadable, rounds }
     }
 
     pub fn accesses(
@@ -76,12 +63,12 @@ impl Locator {
         processes: &mut Processes,
     ) -> impl Iterator<Item = Located> + use<> {
         let mut found = [None, None, None];
-        let Some(Decoded { plan: Some(plan), spin, induction, .. }) =
-            self.decode(sample, processes)
-        else {
+        let Some(plan) = self.plans.at(sample, processes).copied() else {
             self.unreadable += 1;
             return found.into_iter().flatten();
         };
+        let loops = self.loops.at(sample, processes).cloned();
+        let spin = loops.as_ref().and_then(|loops| loops.spin.as_ref());
         let stack = self.kernel.stack_pointer(&sample.registers);
         let mut describe = |step: Step, address: u64, evidence, is_sure| {
             let data = processes.data_at(sample.pid, sample.time, address);
@@ -102,7 +89,7 @@ impl Locator {
             let is_on_own_stack = OWN_STACK.contains(&(address.wrapping_sub(stack) as i64));
             // Such an access is about to fault.
             let is_user = address >= SMALLEST_PAGE && access.memory != Memory::Kernel;
-            let spin = spin.as_ref().filter(|spin| spin.range.contains(&step.ip));
+            let spin = spin.filter(|spin| spin.range.contains(&step.ip));
             is_user.then(|| Located {
                 access,
                 data,
@@ -122,14 +109,14 @@ impl Locator {
         }
         // All the time of a spin goes to the word that it polls.
         let poll =
-            spin.as_ref().filter(|it| it.is_waiting(&sample.registers)).and_then(|it| it.poll);
+            spin.filter(|it| it.is_waiting(&sample.registers)).and_then(|it| it.poll);
         found[0] =
             poll.map(|poll| (poll, Doubt::None)).or(plan.previous).and_then(|(step, doubt)| {
                 let (address, is_sure) = self.blamed(sample, step, doubt)?;
                 describe(step, address, Evidence::Clock, is_sure)
             });
-        if let Some(induction) = induction {
-            self.rounds.add(sample, &induction, found[0].as_ref().map(|it| it.access.ip));
+        if let Some(induction) = loops.as_ref().and_then(|loops| loops.induction.as_ref()) {
+            self.rounds.add(sample, induction, found[0].as_ref().map(|it| it.access.ip));
         }
         for (slot, step) in found[1..].iter_mut().zip(plan.upcoming.into_iter().flatten()) {
             let address = step.operand.address.value(&sample.registers);
@@ -190,45 +177,4 @@ impl Locator {
         *times = if *known == address { times.saturating_add(1) } else { 1 };
         *known = address;
     }
-
-    fn decode(&mut self, sample: &RegisterSample, processes: &mut Processes) -> Option<Decoded> {
-        let ip = self.kernel.instruction_pointer(&sample.registers);
-        let key = (processes.space_of(sample.pid, sample.time), ip);
-        let mut samples = u32::from(sample.watched == 0);
-        if let Some(known) = self.decoded.get_mut(&key).filter(|it| sample.time < it.valid_until) {
-            let was_hot = known.samples >= HOT;
-            known.samples = known.samples.saturating_add(samples);
-            samples = known.samples;
-            if was_hot || samples < HOT {
-                return Some(known.clone());
-            }
-        }
-        let architecture = self.kernel.of_thread(&sample.registers)?;
-        let at = processes.code_at(sample.pid, sample.time, ip);
-        let from_file = processes.code_around(at, REACH);
-        let valid_until = from_file.as_ref().map_or(sample.time + JIT_PLAN_LIFE_NS, |_| u64::MAX);
-        let bytes = from_file.or_else(|| code_in_memory(sample.pid, ip));
-        let code = bytes.as_ref().and_then(|(before, bytes)| {
-            Some(decode::Code { start: ip.checked_sub(*before)?, bytes })
-        });
-        let hot = code.filter(|_| samples >= HOT);
-        let decoded = Decoded {
-            plan: code.map(|code| Plan::at(ip, code, architecture)),
-            spin: hot.and_then(|code| Spin::at(ip, code, architecture)).map(Rc::new),
-            induction: hot.and_then(|code| Induction::at(ip, code, architecture)).map(Rc::new),
-            samples,
-            valid_until,
-        };
-        self.decoded.put(key, decoded.clone());
-        Some(decoded)
-    }
-}
-
-/// As `Processes::code_around`, for a JIT's code, the vDSO's or a 32-bit program's, while the process lives.
-fn code_in_memory(pid: u32, ip: u64) -> Option<(u64, Vec<u8>)> {
-    // The page before may not be mapped.
-    [REACH, (ip % SMALLEST_PAGE).min(REACH)].into_iter().find_map(|before| {
-        let bytes = memory::read(pid, pid, ip.checked_sub(before)?, (before + REACH) as usize)?;
-        (bytes.len() as u64 > before).then_some((before, bytes))
-    })
 }

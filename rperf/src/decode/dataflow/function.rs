@@ -4,16 +4,17 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::graph::{self, Block};
-use super::state::{Definition, Location, State, Symbol, Value, access_symbol};
-use crate::process::machine::{Flow, Instruction, Machine, Target};
+use super::blocks::{self, Block};
+use super::{Definition, Location, State, Symbol, Value};
+use crate::decode::Architecture;
+use crate::decode::instruction::{Flow, Instruction, Operation, Target};
 
 /// Each pass finds the values that change in loops one level further.
 const MOST_PASSES: usize = 16;
 
 pub struct Values {
-    pub machine: &'static Machine,
-    /// In order of address.
+    pub architecture: Architecture,
+    /// In order of address, without padding.
     pub instructions: Vec<Instruction>,
     blocks: Vec<Block>,
     /// At the start of each block.
@@ -24,33 +25,35 @@ pub struct Values {
 impl Values {
     /// The first of `ranges` starts at the function's entry. `returns` tells whether a callee does.
     pub fn analyse(
-        machine: &'static Machine,
+        architecture: Architecture,
         mut instructions: Vec<Instruction>,
         ranges: &[Range<u64>],
         returns: impl Fn(Target) -> bool,
     ) -> Option<Self> {
+        // Padding would look like a block that nothing leads to, as a case of a switch does.
+        instructions.retain(|instruction| instruction.operation != Operation::Padding);
         instructions.sort_by_key(|instruction| instruction.address);
         // What follows a call that never returns is unrelated code, which something jumps to.
-        let targets = instructions.iter().filter_map(graph::jump_target);
-        let targets = targets.filter_map(|address| graph::index_at(&instructions, ranges, address));
+        let targets = instructions.iter().filter_map(|it| it.flow.jump_address());
+        let targets = targets.filter_map(|address| blocks::index_at(&instructions, ranges, address));
         for before in FxHashSet::from_iter(targets.filter_map(|index| index.checked_sub(1))) {
             if matches!(instructions[before].flow, Flow::Call(callee) if !returns(callee)) {
                 instructions[before].flow = Flow::Stop;
             }
         }
-        let blocks = graph::blocks(&instructions, ranges)?;
+        let blocks = blocks::blocks(&instructions, ranges)?;
         let mut changing = vec![FxHashSet::default(); blocks.len()];
         let (states, definitions) = Default::default();
-        let mut values = Self { machine, instructions, blocks, states, definitions };
+        let mut values = Self { architecture, instructions, blocks, states, definitions };
         (0..MOST_PASSES).any(|_| values.pass(&mut changing)).then_some(values)
     }
 
     /// Assumes that loops change only the locations that `changing` has for their first block.
     /// Adds those for which that proved wrong, and returns whether there were none.
     fn pass(&mut self, changing: &mut [FxHashSet<Location>]) -> bool {
-        let Self { machine, instructions, blocks, states, definitions } = self;
+        let Self { architecture, instructions, blocks, states, definitions } = self;
         let (entry, mut ends, mut joins) =
-            (State::at_entry(machine), Vec::<State>::new(), Vec::new());
+            (State::at_entry(architecture.convention()), Vec::<State>::new(), Vec::new());
         states.clear();
         definitions.clear();
         for (number, block) in blocks.iter().enumerate() {
@@ -66,7 +69,7 @@ impl Values {
             states.push(state.clone());
             for index in block.instructions.clone() {
                 let define = &mut |symbol, definition| drop(definitions.insert(symbol, definition));
-                state.execute(machine, (index, &instructions[index]), define);
+                state.execute(architecture.convention(), (index, &instructions[index]), define);
             }
             ends.push(state);
         }
@@ -101,7 +104,7 @@ impl Values {
 
     /// The address that the instruction with this index reads or writes, given the state before it.
     pub fn accessed(&self, index: usize, state: &State) -> Option<Value> {
-        Some(state.evaluate(self.instructions[index].access?, access_symbol(index), &mut |_, _| {}))
+        state.accessed((index, &self.instructions[index]), &mut |_, _| {})
     }
 
     /// Shows `visit` the state before each instruction that is bound to run if the one at `index`
@@ -123,7 +126,7 @@ impl Values {
                 if current == index {
                     wanted = Some(state.clone());
                 }
-                state.execute(self.machine, (current, instruction), &mut |_, _| {});
+                state.execute(self.architecture.convention(), (current, instruction), &mut |_, _| {});
             }
         }
         wanted

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::process::machine::{Flow, Instruction, Target};
+use crate::decode::instruction::{Flow, Instruction, Target};
 
 /// Each `switch` is taken to lead to all cases of the function, which can make many edges.
 const MOST_CASE_EDGES: usize = 1 << 16;
@@ -24,24 +24,17 @@ pub fn index_at(
     (index < instructions.len() && ranges.iter().any(|at| at.contains(&address))).then_some(index)
 }
 
-pub fn jump_target(instruction: &Instruction) -> Option<u64> {
-    let Target::Address(to) = instruction.flow.jump()? else { return None };
-    Some(to)
-}
-
 /// The blocks that can be reached, the entry first, in reverse postorder: a predecessor that does
 /// not come before its block closes a loop. The first of `ranges` starts at the entry.
 pub fn blocks(instructions: &[Instruction], ranges: &[Range<u64>]) -> Option<Vec<Block>> {
     let index_at = |address| index_at(instructions, ranges, address);
-    let jumped_to = |index: usize| index_at(jump_target(&instructions[index])?);
-    let goes_on = |index: usize| {
-        !matches!(instructions[index].flow, Flow::Jump(_) | Flow::Return | Flow::Stop)
-    };
+    let jumped_to = |index: usize| index_at(instructions[index].flow.jump_address()?);
+    let goes_on = |index: usize| instructions[index].flow.goes_on();
     let mut starts = Vec::from_iter(ranges.iter().filter_map(|range| index_at(range.start)));
     let range_starts = starts.clone();
     for (index, instruction) in instructions.iter().enumerate() {
         starts.extend(jumped_to(index));
-        if jump_target(instruction).is_some() || !goes_on(index) {
+        if instruction.flow.jump_address().is_some() || !goes_on(index) {
             starts.push(index + 1);
         }
     }

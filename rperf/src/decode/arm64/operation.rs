@@ -2,25 +2,22 @@
 
 use yaxpeax_arm::armv8::a64::{self, Opcode, Operand as Argument, SizeCode};
 
-use super::{PSTATE, ZERO, decode, describe, is_store_exclusive};
-use crate::decode::Code;
-use crate::decode::effect::{Condition, Effect, Operation};
-use crate::decode::instruction::{Flow, Instruction};
+use super::{PSTATE, ZERO, is_store_exclusive};
+use crate::decode::condition::Condition;
+use crate::decode::instruction::{Operand, Operation};
 
 const FLAGS: u64 = 1 << PSTATE;
 const ZERO_FLAG: u64 = 1 << 30;
+const NOP: u32 = 0xd503_201f;
 const WFE: u32 = 0xd503_205f;
 const YIELD: u32 = 0xd503_203f;
 /// Bits that mark a floating-point or vector instruction: 26 and 27.
 const VECTOR: u32 = 0b11 << 26;
 
-pub fn of(code: Code) -> Option<Effect> {
+pub fn inputs_and_outputs(found: &a64::Instruction, operation: Operation, operand: Option<Operand>) -> (u64, u64) {
     use Opcode::*;
-    let (instruction, found) = (describe(code)?, decode(code.bytes)?);
-    let word = u32::from_le_bytes(*code.bytes.first_chunk()?);
     let [first, second, third, fourth] = found.operands.map(registers);
-    let operation = operation(&found, &instruction, word);
-    let (inputs, outputs) = match (operation, instruction.operand) {
+    let (inputs, outputs) = match (operation, operand) {
         (Operation::CompareAndSwap, _) => (second, first),
         (Operation::StoreExclusive, _) => (second | third, first),
         _ if operation.is_atomic() => (first, second),
@@ -36,21 +33,7 @@ pub fn of(code: Code) -> Option<Effect> {
         found.opcode,
         ADDS | SUBS | ANDS | BICS | ADCS | SBCS | CCMP | CCMN | FCMP | FCMPE
     );
-    let advances = found.operands.iter().find_map(|argument| match *argument {
-        Argument::RegPreIndex(base, _, true)
-        | Argument::RegPostIndex(base, _)
-        | Argument::RegPostIndexReg(base, _) => Some(base as u8),
-        _ => None,
-    });
-    Some(Effect {
-        instruction,
-        operation,
-        inputs: inputs | if reads_flags { FLAGS } else { 0 },
-        outputs: outputs | if sets_flags { FLAGS } else { 0 },
-        advances,
-        increment: increment(&found).filter(|_| operation == Operation::Increment),
-        condition: condition(&found),
-    })
+    (inputs | if reads_flags { FLAGS } else { 0 }, outputs | if sets_flags { FLAGS } else { 0 })
 }
 
 /// The integer registers that an argument names, other than in an address.
@@ -66,13 +49,12 @@ fn registers(argument: Argument) -> u64 {
 }
 
 #[rustfmt::skip]
-fn operation(found: &a64::Instruction, instruction: &Instruction, word: u32) -> Operation {
+pub fn of(found: &a64::Instruction, operand: Option<Operand>, word: u32) -> Operation {
     use Opcode::*;
     let [first, second, third, _] = found.operands.map(registers);
-    match (found.opcode, instruction.operand) {
-        _ if instruction.flow == Flow::Call => Operation::Call,
-        _ if instruction.flow != Flow::Next => Operation::Jump,
+    match (found.opcode, operand) {
         _ if word & VECTOR == VECTOR => Operation::Untracked,
+        _ if word == NOP => Operation::Padding,
         _ if word == WFE || word == YIELD => Operation::Pause,
         (ISB | SB, _) => Operation::Pause,
         (HINT | DMB(_) | DSB(_) | CLREX | PRFM | PRFUM, _) => Operation::Nothing,
@@ -91,7 +73,7 @@ fn operation(found: &a64::Instruction, instruction: &Instruction, word: u32) -> 
     }
 }
 
-fn increment(found: &a64::Instruction) -> Option<i64> {
+pub fn increment(found: &a64::Instruction) -> Option<i64> {
     let amount = match found.operands[2] {
         Argument::Immediate(amount) => i64::from(amount),
         Argument::ImmShift(amount, shift) => i64::from(amount) << shift,
@@ -100,7 +82,7 @@ fn increment(found: &a64::Instruction) -> Option<i64> {
     Some(if matches!(found.opcode, Opcode::SUB | Opcode::SUBS) { -amount } else { amount })
 }
 
-fn condition(found: &a64::Instruction) -> Option<Condition> {
+pub fn condition(found: &a64::Instruction) -> Option<Condition> {
     use Opcode::*;
     let zero = |argument| match argument {
         Argument::Register(size, register) | Argument::RegisterOrSP(size, register) => {

@@ -1,64 +1,42 @@
 //! What an x86 instruction computes.
 
-use iced_x86::{
-    ConditionCode, Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic,
-    OpAccess, OpKind, Register,
-};
+use iced_x86::{ConditionCode, Instruction, InstructionInfo, Mnemonic, OpAccess, OpKind, Register};
 
-use super::{FLAGS, describe, word};
-use crate::decode::Code;
-use crate::decode::effect::{Condition, Effect, Operation};
-use crate::decode::instruction::Flow;
+use super::{FLAGS, mask, word};
+use crate::decode::condition::Condition;
+use crate::decode::instruction::Operation;
 
 const ZERO_FLAG: u64 = 1 << 6;
 
-pub fn of(bitness: u32, code: Code) -> Option<Effect> {
-    let instruction = describe(bitness, code)?;
-    let found = Decoder::with_ip(bitness, code.bytes, code.start, DecoderOptions::NONE).decode();
-    let mut factory = InstructionInfoFactory::new();
-    let used = factory.info(&found).used_registers();
-    let is_untracked = found.is_stack_instruction()
-        || used.iter().any(|it| !it.register().is_gpr() && !it.register().is_segment_register());
-    let operation = match instruction.flow {
-        Flow::Call => Operation::Call,
-        Flow::Jump(_) | Flow::Branch(_) | Flow::Elsewhere => Operation::Jump,
-        Flow::Next if is_untracked => Operation::Untracked,
-        Flow::Next => operation(&found),
-    };
-    let read = used.iter().filter(|it| it.access() != OpAccess::Write).map(|it| it.register());
+pub fn inputs(found: &Instruction, info: &InstructionInfo, operation: Operation, has_operand: bool) -> u64 {
+    let read = info.used_registers().iter().filter(|it| it.access() != OpAccess::Write);
+    let read = mask(read.map(|it| it.register()));
     let inputs = match operation {
         Operation::CompareAndSwap => mask([found.op1_register()]),
-        _ if found.mnemonic() == Mnemonic::Lea => mask(read),
+        _ if found.mnemonic() == Mnemonic::Lea => read,
         _ => {
             let named = mask((0..found.op_count()).map(|index| found.op_register(index)));
             let is_load = matches!(operation, Operation::Copy | Operation::Untracked)
                 && found.op0_kind() == OpKind::Register
-                && instruction.operand.is_some();
+                && has_operand;
             let address = mask([found.memory_base(), found.memory_index()]);
-            mask(read) & !(if is_load { address } else { address & !named })
+            read & !(if is_load { address } else { address & !named })
         }
     };
-    Some(Effect {
-        instruction,
-        operation,
-        inputs: inputs | u64::from(found.rflags_read() != 0) << FLAGS,
-        outputs: instruction.clobbers | u64::from(found.rflags_modified() != 0) << FLAGS,
-        advances: None,
-        increment: increment(&found).filter(|_| operation == Operation::Increment),
-        condition: condition(&found),
-    })
+    inputs | u64::from(found.rflags_read() != 0) << FLAGS
 }
 
-fn mask(registers: impl IntoIterator<Item = Register>) -> u64 {
-    registers.into_iter().filter_map(word).fold(0, |mask, word| mask | 1 << word)
-}
-
-fn operation(found: &Instruction) -> Operation {
+pub fn of(found: &Instruction, info: &InstructionInfo) -> Operation {
     use Mnemonic::*;
     let has_memory = found.op_kinds().any(|kind| kind == OpKind::Memory);
+    let mut used = info.used_registers().iter().map(|it| it.register());
+    let is_untracked =
+        found.is_stack_instruction() || used.any(|it| !it.is_gpr() && !it.is_segment_register());
     match found.mnemonic() {
+        _ if is_untracked => Operation::Untracked,
         Pause | Tpause | Umwait | Mwaitx => Operation::Pause,
-        Nop | Endbr32 | Endbr64 | Lfence | Mfence | Sfence | Umonitor | Monitorx => {
+        Nop => Operation::Padding,
+        Endbr32 | Endbr64 | Lfence | Mfence | Sfence | Umonitor | Monitorx => {
             Operation::Nothing
         }
         Xchg if has_memory => Operation::Swap,
@@ -83,7 +61,7 @@ fn operation(found: &Instruction) -> Operation {
     }
 }
 
-fn increment(found: &Instruction) -> Option<i64> {
+pub fn increment(found: &Instruction) -> Option<i64> {
     match found.mnemonic() {
         Mnemonic::Inc => Some(1),
         Mnemonic::Dec => Some(-1),
@@ -93,7 +71,7 @@ fn increment(found: &Instruction) -> Option<i64> {
     }
 }
 
-fn condition(found: &Instruction) -> Option<Condition> {
+pub fn condition(found: &Instruction) -> Option<Condition> {
     if found.is_jcc_short_or_near() {
         let not_zero = Condition::clear(FLAGS, ZERO_FLAG);
         return match found.condition_code() {
