@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -148,6 +149,20 @@ WORK in_turns(int side) {
         atomics(side);
 }
 
+// They hand over every 4 ms, as threads do under Python's GIL.
+static struct OWN_LINE {
+    sem_t is_granted;
+} turn[2];
+
+WORK in_short_turns(int side) {
+    struct timespec deadline = {time(NULL) + 2, 0};
+    if (sem_timedwait(&turn[side].is_granted, &deadline) != 0)
+        return;
+    for (double end = now() + 0.004; now() < end;)
+        atomics(side);
+    sem_post(&turn[!side].is_granted);
+}
+
 enum layout { THREADS, ONE_CPU, PROCESSES };
 
 static const struct test_case {
@@ -169,6 +184,7 @@ static const struct test_case {
     {"read-only", read_only, THREADS},
     {"scattered", scattered, THREADS},
     {"in-turns", in_turns, THREADS},
+    {"short-turns", in_short_turns, THREADS},
     {"one-cpu", atomics, ONE_CPU},
     {"unrelated", atomics, PROCESSES},
 };
@@ -245,6 +261,8 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     sched_getaffinity(0, sizeof allowed, &allowed);
     heap_slots = aligned_alloc(128, 128);
+    sem_init(&turn[0].is_granted, 0, 1);
+    sem_init(&turn[1].is_granted, 0, 0);
     seconds = strtod(argv[2], NULL);
     started = now();
     if (chosen->layout == PROCESSES)

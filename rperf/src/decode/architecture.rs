@@ -148,10 +148,14 @@ mod tests {
 
     #[test]
     fn each_form_of_call_is_recognised() {
-        let call = |machine, bytes: &[u8]| Architecture::of_elf(machine)?.call_ending(bytes, 0x1000);
+        let call =
+            |machine, bytes: &[u8]| Architecture::of_elf(machine)?.call_ending(bytes, 0x1000);
         assert_eq!(call(EM_X86_64, &[0x90, 0xe8, 0x10, 0, 0, 0]), Some(Target::Address(0x1010)));
         assert_eq!(call(EM_X86_64, &[0x90, 0xff, 0x15, 0x20, 0, 0, 0]), Some(Target::Slot(0x1020)));
-        assert_eq!(call(EM_X86_64, &[0x90, 0x90, 0xff, 0xd0]), x86::from_dwarf(0).map(Target::Register));
+        assert_eq!(
+            call(EM_X86_64, &[0x90, 0x90, 0xff, 0xd0]),
+            x86::from_dwarf(0).map(Target::Register)
+        );
         assert_eq!(call(EM_X86_64, &[0x90; 7]), None);
         assert_eq!(call(EM_AARCH64, &0x9400_0004u32.to_le_bytes()), Some(Target::Address(0x100c)));
         assert_eq!(call(EM_AARCH64, &0xd63f_0040u32.to_le_bytes()), Some(Target::Register(2)));

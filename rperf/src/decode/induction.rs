@@ -45,9 +45,8 @@ impl Induction {
                 .then_some((register, step))
         })?;
         let union = |of: fn(&Instruction) -> u64| body.iter().fold(0, |all, (_, it)| all | of(it));
-        let accesses = body.iter().filter(|(node, it)| {
-            it.operand.is_some() && is_in_every_round(*node)
-        });
+        let accesses =
+            body.iter().filter(|(node, it)| it.operand.is_some() && is_in_every_round(*node));
         Some(Self {
             header: graph.address(header),
             accesses: accesses.map(|(node, _)| graph.address(*node)).collect(),

@@ -78,6 +78,23 @@ fn x86_looks_ahead_as_far_as_is_certain() {
 }
 
 #[test]
+fn x86_guesses_the_reads_of_the_next_round() {
+    // again: mov eax,[rdi]; mov rax,[rbp-24]; mov rax,[rax]; add dword [rbp-4],1
+    let body = b"\x8b\x07\x48\x8b\x45\xe8\x48\x8b\x00\x83\x45\xfc\x01";
+    let likely = |rest: &[u8]| {
+        let likely = plan(Architecture::X86_64, body, rest).likely;
+        likely.map(|guess| guess.map(|(step, doubt)| (step.ip, doubt)))
+    };
+    // jle again
+    assert_eq!(
+        likely(b"\x7e\xf1"),
+        [Some((0x1000, Doubt::None)), Some((0x1006, Doubt::Clobbered))]
+    );
+    // jle over; mov eax,[rsi]; over:
+    assert_eq!(likely(b"\x7e\x02\x8b\x06"), [None, None]);
+}
+
+#[test]
 fn arm64_operands() {
     let (x1, x2) = (0x1_0000, 0x2_0000);
     let cases: [(&str, &[u32], Option<Seen>); 13] = [
@@ -115,7 +132,8 @@ proptest! {
     fn any_bytes_give_a_usable_plan(before: [u8; 16], after: [u8; 24]) {
         for architecture in [Architecture::X86_64, Architecture::X86, Architecture::Arm64] {
             let plan = plan(architecture, &before, &after);
-            let steps = plan.upcoming.into_iter().chain([plan.previous.map(|(step, _)| step)]);
+            let others = plan.likely.into_iter().chain([plan.previous]);
+            let steps = plan.upcoming.into_iter().chain(others.map(|it| it.map(|(step, _)| step)));
             for (_, size, direction) in steps.flatten().map(seen) {
                 prop_assert!(size > 0 && !direction.is_empty());
             }

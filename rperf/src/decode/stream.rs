@@ -1,8 +1,8 @@
 //! Whether a sample was waiting for a load that streams through memory.
 
 use super::dataflow::path::{LONGEST_PATH, Machine, positions};
-use super::instruction::Operation;
 use super::graph::{Graph, Node};
+use super::instruction::Operation;
 
 /// Whether the instruction before `here` loads from an address that its loop moves on by a stride.
 /// Following pointers, and looking up by a hash or by another array, do not count.

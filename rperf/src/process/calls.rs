@@ -24,7 +24,10 @@ impl Binary {
         let elf = self
             .elf()
             .filter(|_| function.end.saturating_sub(function.start) <= LARGEST_FUNCTION)?;
-        Some(elf.architecture?.outline(decode::Code { start: function.start, bytes: &elf.code(function)? }))
+        Some(
+            elf.architecture?
+                .outline(decode::Code { start: function.start, bytes: &elf.code(function)? }),
+        )
     }
 
     /// The name of the function that the loader finds for `target`, a stub or a slot of the GOT.
@@ -84,7 +87,8 @@ impl Processes {
         let Code::File { binary, offset } = frame else { return None };
         let binary = &self.binaries[binary];
         let jumped = || {
-            let (elf, bytes) = (binary.elf()?, &self.code_bytes(frame, Architecture::LONGEST_CALL)?);
+            let (elf, bytes) =
+                (binary.elf()?, &self.code_bytes(frame, Architecture::LONGEST_CALL)?);
             let code = decode::Code { start: elf.code_address(offset)?, bytes };
             elf.architecture?.outline(code).first()?.1.jump()
         };

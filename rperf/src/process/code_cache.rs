@@ -53,7 +53,8 @@ impl<T> CodeCache<T> {
                     let code = decode::Code { start: ip.checked_sub(before)?, bytes: &bytes };
                     Some((self.analysis)(ip, code, self.kernel.of_thread(&sample.registers)?))
                 });
-                *entry = Entry::Analysed { result, valid_until: sample.time.saturating_add(life_ns) };
+                *entry =
+                    Entry::Analysed { result, valid_until: sample.time.saturating_add(life_ns) };
             }
             Entry::Analysed { .. } => {}
         }

@@ -196,6 +196,11 @@ fn nothing_for_neighbours_used_in_turns() -> Result<()> {
     case("in-turns", is_clean)
 }
 
+e2e!(nothing_for_threads_that_never_run_at_the_same_time);
+fn nothing_for_threads_that_never_run_at_the_same_time() -> Result<()> {
+    is_clean(&as_command("", &workload("sharing")?, &["short-turns"])?)
+}
+
 e2e!(nothing_for_threads_on_one_cpu);
 fn nothing_for_threads_on_one_cpu() -> Result<()> {
     case("one-cpu", is_clean)
@@ -223,6 +228,9 @@ fn unoptimised_and_stripped_builds() -> Result<()> {
         "write_rarely",
         "the rare write",
     )?;
+    // This reader takes its pointer from the stack in every round.
+    let report = as_command("", &unoptimised, &["rare-writer-process"])?;
+    assert_eq!(at(only_line(&report, "false-sharing"), 40)["function"], "write_rarely");
     let without_dwarf = Workload::new("sharing")?.flags("-g0 -no-pie").build()?;
     let report = as_command("", &without_dwarf, &["atomics"])?;
     let row = at(only_line(&report, "false-sharing"), 8);

@@ -14,7 +14,8 @@ pub fn of(found: &Decoded, address: u64, operand: Option<Operand>) -> Option<Vec
 
 fn word(argument: &Argument) -> Option<Register> {
     use Argument::{Register, RegisterOrSP};
-    register(argument).filter(|_| matches!(argument, Register(SizeCode::X, _) | RegisterOrSP(SizeCode::X, _)))
+    register(argument)
+        .filter(|_| matches!(argument, Register(SizeCode::X, _) | RegisterOrSP(SizeCode::X, _)))
 }
 
 fn transfer(found: &Decoded, operand: Operand) -> Vec<Effect> {
@@ -25,7 +26,9 @@ fn transfer(found: &Decoded, operand: Operand) -> Vec<Effect> {
     for (position, argument) in (0..).zip(&found.operands) {
         let at = Formula::of(SCRATCH, 8 * position);
         effects.extend(match (found.opcode, word(argument)) {
-            (STR | STUR | STP | STLR, word @ Some(_)) => Some(Effect::Store { to: at, size: 8, word }),
+            (STR | STUR | STP | STLR, word @ Some(_)) => {
+                Some(Effect::Store { to: at, size: 8, word })
+            }
             (LDR | LDUR | LDP | LDAR | LDAPR, Some(to)) => Some(Effect::Load(to, at)),
             _ => advance(argument).map(|(base, value)| Effect::Set(base, value)),
         });
@@ -61,7 +64,8 @@ fn arithmetic(found: &Decoded, address: u64) -> Option<Vec<Effect>> {
         (
             _,
             _,
-            Argument::RegShift(ShiftStyle::LSR | ShiftStyle::ASR, ..) | Argument::RegShift(.., ZERO),
+            Argument::RegShift(ShiftStyle::LSR | ShiftStyle::ASR, ..)
+            | Argument::RegShift(.., ZERO),
         ) => {
             return None;
         }

@@ -14,7 +14,11 @@ const YIELD: u32 = 0xd503_203f;
 /// Bits that mark a floating-point or vector instruction: 26 and 27.
 const VECTOR: u32 = 0b11 << 26;
 
-pub fn inputs_and_outputs(found: &a64::Instruction, operation: Operation, operand: Option<Operand>) -> (u64, u64) {
+pub fn inputs_and_outputs(
+    found: &a64::Instruction,
+    operation: Operation,
+    operand: Option<Operand>,
+) -> (u64, u64) {
     use Opcode::*;
     let [first, second, third, fourth] = found.operands.map(registers);
     let (inputs, outputs) = match (operation, operand) {

@@ -35,7 +35,8 @@ impl Values {
         instructions.sort_by_key(|instruction| instruction.address);
         // What follows a call that never returns is unrelated code, which something jumps to.
         let targets = instructions.iter().filter_map(|it| it.flow.jump_address());
-        let targets = targets.filter_map(|address| blocks::index_at(&instructions, ranges, address));
+        let targets =
+            targets.filter_map(|address| blocks::index_at(&instructions, ranges, address));
         for before in FxHashSet::from_iter(targets.filter_map(|index| index.checked_sub(1))) {
             if matches!(instructions[before].flow, Flow::Call(callee) if !returns(callee)) {
                 instructions[before].flow = Flow::Stop;
@@ -126,7 +127,11 @@ impl Values {
                 if current == index {
                     wanted = Some(state.clone());
                 }
-                state.execute(self.architecture.convention(), (current, instruction), &mut |_, _| {});
+                state.execute(
+                    self.architecture.convention(),
+                    (current, instruction),
+                    &mut |_, _| {},
+                );
             }
         }
         wanted

@@ -113,7 +113,8 @@ impl Registers {
     fn execute(&mut self, instruction: &Instruction, around: &mut impl Surroundings) {
         let mut unknown = instruction.outputs;
         for effect in &instruction.effects {
-            let mut evaluate = |to, formula| self.evaluate(formula, |sum| around.new_value(to, Some(sum)));
+            let mut evaluate =
+                |to, formula| self.evaluate(formula, |sum| around.new_value(to, Some(sum)));
             let (register, value) = match *effect {
                 Effect::Set(to, formula) => (to, evaluate(Some(to), formula)),
                 Effect::Load(to, from) => {

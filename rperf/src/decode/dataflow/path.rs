@@ -12,7 +12,9 @@ use super::{Definition, Registers, Surroundings, Symbol, Value};
 use crate::decode::Architecture;
 use crate::decode::formula::Formula;
 use crate::decode::graph::{Graph, Node};
-use crate::decode::instruction::{IMAGE, Instruction, Operation, REGISTERS, Register, SCRATCH, registers_in};
+use crate::decode::instruction::{
+    IMAGE, Instruction, Operation, REGISTERS, Register, SCRATCH, registers_in,
+};
 
 /// A bit for each position on a path.
 pub type Positions = u128;
@@ -86,7 +88,11 @@ impl Machine {
     }
 
     /// Two successive rounds of a cycle, after one that fills the registers.
-    pub fn repeat<'a>(&mut self, graph: &'a Graph, cycle: &[Node]) -> Option<[Vec<Executed<'a>>; 2]> {
+    pub fn repeat<'a>(
+        &mut self,
+        graph: &'a Graph,
+        cycle: &[Node],
+    ) -> Option<[Vec<Executed<'a>>; 2]> {
         self.run(graph, cycle)?;
         Some([self.run(graph, cycle)?, self.run(graph, cycle)?])
     }
@@ -96,7 +102,8 @@ impl Machine {
         let operand = instruction.operand;
         let address = operand.map(|operand| self.evaluate(operand.address));
         let is_on_stack = address.is_some_and(|address| self.is_on_stack(address.value));
-        let mut inputs = Vec::from_iter(registers_in(instruction.inputs).map(|it| self.register(it)));
+        let mut inputs =
+            Vec::from_iter(registers_in(instruction.inputs).map(|it| self.register(it)));
         let read = address.filter(|_| operand.is_some_and(|it| it.reads));
         inputs.extend(read.map(|address| self.stack.read(address.value)));
         let is_fresh_load = read.is_some_and(|address| self.stack.stored(address.value).is_none());
@@ -117,8 +124,10 @@ impl Machine {
         };
         let result = Traced { value, sources: sources | position };
         let (stack, has_one_output) = (&mut self.stack, instruction.outputs.is_power_of_two());
-        self.registers.execute(instruction, &mut Step { stack, is_on_stack, result, has_one_output });
-        registers_in(instruction.outputs).for_each(|it| self.sources[usize::from(it)] = result.sources);
+        self.registers
+            .execute(instruction, &mut Step { stack, is_on_stack, result, has_one_output });
+        registers_in(instruction.outputs)
+            .for_each(|it| self.sources[usize::from(it)] = result.sources);
         instruction.advances.into_iter().for_each(|it| self.sources[usize::from(it)] |= position);
         Executed { instruction, input, address, is_on_stack, is_fresh_load }
     }
@@ -136,7 +145,8 @@ impl Machine {
     fn is_on_stack(&self, address: Value) -> bool {
         let convention = self.architecture.convention();
         let frame = self.registers.get(convention.frame_pointer);
-        let is_local = self.architecture == Architecture::Arm64 || address.offset.wrapping_sub(frame.offset) < 0;
+        let is_local = self.architecture == Architecture::Arm64
+            || address.offset.wrapping_sub(frame.offset) < 0;
         address.symbol == self.registers.get(convention.stack_pointer).symbol
             || address.symbol != Symbol::Zero && address.symbol == frame.symbol && is_local
     }
@@ -186,7 +196,9 @@ impl Surroundings for Step<'_> {
 
     fn store(&mut self, to: Value, _: u8, word: Option<Value>) {
         if self.is_on_stack {
-            self.stack.0.push((to, Traced { value: word.unwrap_or(self.result.value), ..self.result }));
+            self.stack
+                .0
+                .push((to, Traced { value: word.unwrap_or(self.result.value), ..self.result }));
         }
     }
 }

@@ -80,7 +80,8 @@ impl State {
     /// The locations that hold something else in `other`.
     pub(super) fn differences(&self, other: &Self) -> impl Iterator<Item = Location> {
         let registers = (0..REGISTERS).filter(|at| self.registers.0[*at] != other.registers.0[*at]);
-        let slots = self.slots.0.iter().filter(|(slot, value)| other.slots.0.get(slot) != Some(value));
+        let slots =
+            self.slots.0.iter().filter(|(slot, value)| other.slots.0.get(slot) != Some(value));
         let registers = registers.map(|register| Location::Register(register as u8));
         registers.chain(slots.map(|(slot, _)| Location::Slot(*slot)))
     }

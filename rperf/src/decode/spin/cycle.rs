@@ -98,8 +98,7 @@ fn trace(graph: &Graph, nodes: &[Node], pauses: bool, backs_off: bool) -> Option
     let poll = (all().filter(|at| polls >> at & 1 == 1 && !is_retry))
         .min_by_key(|at| (round[*at].is_on_stack, !round[*at].instruction.operation.is_atomic()));
     let awaited = poll.and_then(|at| round[at].place());
-    let is_attempt =
-        |it: &Executed| it.instruction.operation.is_atomic() && it.place() == awaited;
+    let is_attempt = |it: &Executed| it.instruction.operation.is_atomic() && it.place() == awaited;
     Some(Cycle {
         nodes: nodes.to_vec(),
         poll,
@@ -144,9 +143,8 @@ fn only_waits(round: &[Executed], backs_off: bool, is_retry: bool) -> bool {
     let used = decisions.chain(addresses).fold(0, |used, value| used | value.sources);
     round.iter().enumerate().all(|(at, executed)| {
         let own: Positions = 1 << at;
-        let polled_there = positions(round, |other| {
-            other.is_fresh_load && other.place() == executed.place()
-        });
+        let polled_there =
+            positions(round, |other| other.is_fresh_load && other.place() == executed.place());
         let is_derived = executed.input.sources & shared_loads != 0;
         let is_harmless = match executed.instruction.operation {
             operation if operation.is_atomic() && executed.is_on_stack => true,

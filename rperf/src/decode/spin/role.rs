@@ -2,10 +2,10 @@
 
 use super::Role;
 use super::cycle::{Cycle, LONGEST_CYCLE};
-use crate::decode::dataflow::path::{Executed, LONGEST_PATH, Machine, Positions, positions};
 use crate::decode::dataflow::Value;
-use crate::decode::instruction::Operation;
+use crate::decode::dataflow::path::{Executed, LONGEST_PATH, Machine, Positions, positions};
 use crate::decode::graph::{Graph, Loop, Node};
+use crate::decode::instruction::Operation;
 
 const LONGEST_APPROACH: usize = LONGEST_PATH - LONGEST_CYCLE;
 /// How many instructions to follow in search of a write to the awaited word.
@@ -77,8 +77,9 @@ impl<'a> Wait<'a> {
     /// The position of the last atomic before the loop, and the instructions that give its result.
     fn last_atomic(&self) -> Option<(usize, Positions)> {
         let approach = &self.executed[..self.entry];
-        let at =
-            approach.iter().rposition(|it| it.instruction.operation.is_atomic() && !it.is_on_stack)?;
+        let at = approach
+            .iter()
+            .rposition(|it| it.instruction.operation.is_atomic() && !it.is_on_stack)?;
         let address = approach[at].place();
         let reads_there = |it: &Executed| it.is_fresh_load && it.place() == address;
         // A store-exclusive's result came from the load before it.

@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::decode::snippets::{Build, builds};
 use crate::decode::Loops;
+use crate::decode::snippets::{Build, builds};
 
 /// Each register word holds its index times 0x10000.
 fn registers() -> Vec<u64> {

@@ -39,7 +39,9 @@ pub fn of(found: &Decoded, operand: Option<Operand>) -> Option<Vec<Effect>> {
         (Mnemonic::Add | Mnemonic::Sub, Some(to)) => match (register(1), constant(1)) {
             (Some(other), _) => vec![Set(to, Formula::of(to, 0).plus(other, sign))],
             (_, Some(value)) => vec![Set(word(0)?, Formula::of(to, value.wrapping_mul(sign)))],
-            _ => vec![Load(SCRATCH, memory?), Set(word(0)?, Formula::of(to, 0).plus(SCRATCH, sign))],
+            _ => {
+                vec![Load(SCRATCH, memory?), Set(word(0)?, Formula::of(to, 0).plus(SCRATCH, sign))]
+            }
         },
         (Mnemonic::Xor, Some(to)) if register(1) == Some(to) => vec![Set(to, Formula::constant(0))],
         (Mnemonic::Shl, Some(to)) => vec![Set(to, Formula::scaled(to, 1 << (constant(1)? & 63)))],

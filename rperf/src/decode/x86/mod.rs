@@ -119,7 +119,12 @@ fn operand(found: &Decoded, used: &UsedMemory) -> Option<Operand> {
 }
 
 /// `None` for a register that cannot be followed, such as a vector.
-fn formula(found: &Decoded, base: Named, index: (Named, u32), displacement: u64) -> Option<Formula> {
+fn formula(
+    found: &Decoded,
+    base: Named,
+    index: (Named, u32),
+    displacement: u64,
+) -> Option<Formula> {
     let optional = |register: Named| match register {
         Named::None => Some(None),
         _ => word(register).filter(|_| register.size() >= 4).map(Some),

@@ -8,7 +8,12 @@ use crate::decode::instruction::Operation;
 
 const ZERO_FLAG: u64 = 1 << 6;
 
-pub fn inputs(found: &Instruction, info: &InstructionInfo, operation: Operation, has_operand: bool) -> u64 {
+pub fn inputs(
+    found: &Instruction,
+    info: &InstructionInfo,
+    operation: Operation,
+    has_operand: bool,
+) -> u64 {
     let read = info.used_registers().iter().filter(|it| it.access() != OpAccess::Write);
     let read = mask(read.map(|it| it.register()));
     let inputs = match operation {
@@ -36,9 +41,7 @@ pub fn of(found: &Instruction, info: &InstructionInfo) -> Operation {
         _ if is_untracked => Operation::Untracked,
         Pause | Tpause | Umwait | Mwaitx => Operation::Pause,
         Nop => Operation::Padding,
-        Endbr32 | Endbr64 | Lfence | Mfence | Sfence | Umonitor | Monitorx => {
-            Operation::Nothing
-        }
+        Endbr32 | Endbr64 | Lfence | Mfence | Sfence | Umonitor | Monitorx => Operation::Nothing,
         Xchg if has_memory => Operation::Swap,
         Bts | Btr if found.has_lock_prefix() => Operation::Swap,
         Cmpxchg | Cmpxchg8b | Cmpxchg16b => Operation::CompareAndSwap,

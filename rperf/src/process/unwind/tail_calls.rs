@@ -4,10 +4,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::decode::{Flow, Target};
 use crate::process::Code;
 use crate::process::Processes;
 use crate::process::binary::Binary;
-use crate::decode::{Flow, Target};
 
 const LONGEST_CHAIN: usize = 4;
 

@@ -44,6 +44,9 @@ impl Capture {
                 lines.extend(from_hardware(cells, &mut namer));
                 continue;
             };
+            if is_used_in_turns(cells, timing) {
+                continue;
+            }
             let Some(line) = from_software(cells, history, overlap_window, &mut namer) else {
                 others.push((&*cells, history, timing));
                 continue;
@@ -88,6 +91,13 @@ fn from_hardware(cells: &mut Cells, namer: &mut Namer) -> Option<Line> {
     let uses = uses(cells, &[], namer);
     let conflicts = verdict::conflicts(&verdict::clashes_among(&uses), &uses);
     Some(judged(namer.line(cells, &[]), conflicts))
+}
+
+/// Threads that never run at the same time lose nothing by sharing a line.
+fn is_used_in_turns(cells: &Cells, timing: &Timing) -> bool {
+    let pid = cells[0].0.pid;
+    cells.iter().all(|(id, _)| id.pid == pid)
+        && timing.turns.are_taken_by(pid, BTreeSet::from_iter(cells.iter().map(|(id, _)| id.tid)))
 }
 
 /// `None` if the line was not seen to move back and forth.

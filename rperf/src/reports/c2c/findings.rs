@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 
 use super::report::{self, Report, Verdict};
-use crate::output::finding::{Field, Finding, FindingKind, Per, Reading, Value};
+use crate::output::finding::{Field, Finding, FindingKind, Per, Reading};
 use crate::output::units::Unit;
 use crate::sources::memory::data_source::Transfers;
 
@@ -23,10 +23,6 @@ pub const FIELDS: &[Field] =
 
 /// Findings that cannot be told apart from run to run are one.
 pub fn all(report: &Report, per: Per) -> Vec<Finding> {
-    if report.samples == 0 {
-        let unknown = Finding::new(FindingKind::Line, "the report");
-        return vec![FIELDS.iter().fold(unknown, |it, field| it.with(*field, Value::NotMeasured))];
-    }
     let found = report.grouped();
     let mut alike = HashMap::<_, Vec<_>>::new();
     found.iter().for_each(|finding| alike.entry(&finding.name).or_default().push(finding));

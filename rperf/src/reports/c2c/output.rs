@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 
 use super::flags::ViewArgs;
-use super::report::{Report, SCHEMA};
+use super::report::{Engine, Report, SCHEMA};
 use super::view::View;
 use super::{csv, findings, page, profiles, table};
 use crate::output::csv::Csv;
@@ -42,6 +42,18 @@ impl output::Report for Report {
 
     fn findings(&self, per: Per) -> Vec<Finding> {
         findings::all(self, per)
+    }
+
+    fn doubt(&self) -> Option<String> {
+        (self.samples == 0).then(|| "there are no samples".into())
+    }
+
+    fn blind_spot(&self, field: &str, _: Option<f64>) -> Option<String> {
+        let is_lacking = match self.engine {
+            Engine::Software => field.ends_with("hitm"),
+            Engine::Hardware => field == "cost",
+        };
+        is_lacking.then(|| format!("{field} was not measured by this engine"))
     }
 
     fn profiles(&self) -> Vec<Profile> {

@@ -9,7 +9,6 @@ use crate::process::demangle::demangle;
 use crate::process::{Code, NamedFrame, Processes};
 use crate::schema::Frame;
 
-
 /// The function at `code` by the symbol table alone, which is quick enough while capturing.
 pub fn symbol_frame(processes: &Processes, code: Code) -> NamedFrame {
     match code {

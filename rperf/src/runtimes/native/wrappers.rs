@@ -1,8 +1,8 @@
 //! Tells from a function's machine code that it only takes, or only releases, a lock.
 
 use super::words::Words;
-use crate::process::binary::Binary;
 use crate::decode::Flow;
+use crate::process::binary::Binary;
 
 /// In bytes: room for a call, and for reporting its failure.
 const LARGEST: u64 = 160;

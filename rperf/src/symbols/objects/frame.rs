@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use super::function::Analysis;
 use super::locals::{self, Binding};
+use crate::decode::dataflow::{Definition, State, Symbol, Value};
+use crate::decode::{Flow, Register, Target};
 use crate::process::binary::Binary;
 use crate::process::demangle::demangle;
-use crate::decode::{Flow, Register, Target};
 use crate::process::{BinaryId, Code};
 use crate::runtimes::native::library::is_runtime_library;
 use crate::symbols::Symbols;
 use crate::symbols::dwarf::{DebugInfo, Die};
-use crate::decode::dataflow::{Definition, State, Symbol, Value};
 
 /// How many functions in a row may have left by a jump, and so left no frame.
 const MOST_TAIL_CALLS: usize = 2;
@@ -120,8 +120,8 @@ impl<'s> Frame<'s> {
     pub fn passed_in(&self, register: Register) -> Option<(&Self, Value)> {
         let Caller { frame, passes_all_arguments } =
             &**self.caller.get_or_init(|| self.find_caller().map(Box::new)).as_ref()?;
-        let is_passed =
-            *passes_all_arguments || register == self.analysis.values.architecture.convention().arguments[0];
+        let is_passed = *passes_all_arguments
+            || register == self.analysis.values.architecture.convention().arguments[0];
         is_passed.then(|| (frame, frame.state.register(register)))
     }
 

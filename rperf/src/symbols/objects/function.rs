@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use gimli::{Expression, constants as dw};
 
+use crate::decode::dataflow::Values;
+use crate::decode::{Code, Flow, Target};
 use crate::process::BinaryId;
 use crate::process::binary::Binary;
-use crate::decode::{Code, Flow, Target};
 use crate::symbols::Symbols;
 use crate::symbols::dwarf::{DebugInfo, Local, Reader};
-use crate::decode::dataflow::Values;
 
 const LARGEST_FUNCTION: u64 = 1 << 18;
 const MOST_RANGES: usize = 64;
@@ -57,12 +57,17 @@ impl Symbols {
 
 fn analyse(binary: &Binary, ranges: &[Range<u64>]) -> Option<Values> {
     let elf = binary.elf().filter(|_| ranges.len() <= MOST_RANGES)?;
-    let (architecture, mut room, mut instructions) = (elf.architecture?, LARGEST_FUNCTION, Vec::new());
+    let (architecture, mut room, mut instructions) =
+        (elf.architecture?, LARGEST_FUNCTION, Vec::new());
     for range in ranges {
         room = room.checked_sub(range.end.checked_sub(range.start)?)?;
-        instructions.extend(architecture.instructions(Code { start: range.start, bytes: &elf.code(range)? }));
+        instructions.extend(
+            architecture.instructions(Code { start: range.start, bytes: &elf.code(range)? }),
+        );
     }
-    Values::analyse(architecture, instructions, ranges, |callee| returns(binary, callee).unwrap_or(true))
+    Values::analyse(architecture, instructions, ranges, |callee| {
+        returns(binary, callee).unwrap_or(true)
+    })
 }
 
 fn returns(binary: &Binary, callee: Target) -> Option<bool> {

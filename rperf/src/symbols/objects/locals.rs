@@ -4,8 +4,8 @@ use gimli::{Encoding, Expression, Operation};
 use rustc_hash::FxHashSet;
 
 use super::function::Analysis;
-use crate::symbols::dwarf::{Local, Reader};
 use crate::decode::dataflow::{State, Symbol, Value};
+use crate::symbols::dwarf::{Local, Reader};
 
 const MOST_OPERATIONS: usize = 64;
 const MOST_BINDINGS: usize = 1 << 14;
@@ -123,7 +123,8 @@ impl Evaluator<'_> {
         stack: &mut Vec<Value>,
         is_outermost: bool,
     ) -> Option<()> {
-        let own = |gimli::Register(number)| self.analysis.values.architecture.dwarf_register(number);
+        let own =
+            |gimli::Register(number)| self.analysis.values.architecture.dwarf_register(number);
         let register = |number| Some(self.state.register(own(number)?));
         let constant = |value| Value::of(Symbol::Zero).plus(value);
         let value = match operation {
@@ -136,14 +137,11 @@ impl Evaluator<'_> {
                 let (Location::Memory(base) | Location::Value(base)) = base?;
                 base.plus(offset)
             }
-            Operation::CallFrameCFA => {
-                Value::of(Symbol::Frame).plus(self.analysis.values.architecture.convention().frame_address)
-            }
+            Operation::CallFrameCFA => Value::of(Symbol::Frame)
+                .plus(self.analysis.values.architecture.convention().frame_address),
             Operation::EntryValue { expression } => {
                 match Expression(expression).operations(self.encoding).next().ok()?? {
-                    Operation::Register { register } => {
-                        Value::of(Symbol::Entry(own(register)?))
-                    }
+                    Operation::Register { register } => Value::of(Symbol::Entry(own(register)?)),
                     _ => return None,
                 }
             }

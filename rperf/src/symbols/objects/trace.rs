@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 use super::frame::Frame;
 use super::label::{self, Object};
 use super::locals::{Binding, Relation};
+use crate::decode::dataflow::{Definition, Symbol, Value};
 use crate::symbols::Variable;
 use crate::symbols::dwarf::{Die, Language};
 use crate::symbols::fields::{Path, is_class, is_pointer};
-use crate::decode::dataflow::{Definition, Symbol, Value};
 use crate::symbols::naming::global_in;
 
 /// A trace that takes more steps, as around the loops of a tree, gives no name.

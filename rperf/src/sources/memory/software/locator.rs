@@ -16,6 +16,8 @@ use crate::sources::memory::access::{Access, Evidence, Memory};
 const MOST_CACHED: usize = 7 << 12;
 /// An instruction that was seen to use one address this many times running is taken to keep to it.
 const HABIT: u8 = 3;
+/// A read that is only likely counts if its instruction was seen at that address this recently.
+const HABIT_LIFE_NS: u64 = 250_000_000;
 /// Between two hits of a watchpoint, of which each takes ten microseconds in a virtual machine.
 const AT_ONCE_NS: u64 = 40_000;
 /// Analysing a loop is dear, so it waits for an instruction to have this many samples.
@@ -36,12 +38,21 @@ pub struct Located {
     pub is_waiting: bool,
 }
 
+/// The address that an instruction last surely used.
+#[derive(Clone, Copy, Default)]
+struct Habit {
+    address: u64,
+    /// How many times running.
+    times: u8,
+    last_seen: u64,
+}
+
 pub struct Locator {
     kernel: Architecture,
     plans: CodeCache<Plan>,
     loops: CodeCache<Rc<Loops>>,
-    /// By thread and instruction: the address that it last surely used, and how many times running.
-    habits: Cache<(u32, u64), (u64, u8), MOST_CACHED>,
+    /// By thread and instruction.
+    habits: Cache<(u32, u64), Habit, MOST_CACHED>,
     /// By thread and watched word: the time of the last hit.
     last_hits: Cache<(u32, u64), u64, MOST_CACHED>,
     /// Samples whose code could not be read or decoded.
@@ -62,7 +73,7 @@ impl Locator {
         sample: &RegisterSample,
         processes: &mut Processes,
     ) -> impl Iterator<Item = Located> + use<> {
-        let mut found = [None, None, None];
+        let mut found = [const { None }; 5];
         let Some(plan) = self.plans.at(sample, processes).copied() else {
             self.unreadable += 1;
             return found.into_iter().flatten();
@@ -105,11 +116,17 @@ impl Locator {
             let hit = self.watched(sample, &plan);
             found[0] =
                 hit.and_then(|(step, address)| describe(step, address, Evidence::Sighting, true));
+            // Unoptimised code loads each pointer from the stack just before it uses it.
+            let next =
+                plan.upcoming[0].filter(|_| found[0].as_ref().is_some_and(|it| it.is_on_own_stack));
+            found[1] = next.and_then(|step| {
+                let address = step.operand.address.value(&sample.registers);
+                describe(step, address, Evidence::Sighting, false).filter(|it| !it.is_on_own_stack)
+            });
             return found.into_iter().flatten();
         }
         // All the time of a spin goes to the word that it polls.
-        let poll =
-            spin.filter(|it| it.is_waiting(&sample.registers)).and_then(|it| it.poll);
+        let poll = spin.filter(|it| it.is_waiting(&sample.registers)).and_then(|it| it.poll);
         found[0] =
             poll.map(|poll| (poll, Doubt::None)).or(plan.previous).and_then(|(step, doubt)| {
                 let (address, is_sure) = self.blamed(sample, step, doubt)?;
@@ -120,8 +137,12 @@ impl Locator {
         }
         for (slot, step) in found[1..].iter_mut().zip(plan.upcoming.into_iter().flatten()) {
             let address = step.operand.address.value(&sample.registers);
-            self.reinforce(sample.tid, step.ip, address);
+            self.reinforce(sample, step.ip, address);
             *slot = describe(step, address, Evidence::Sighting, true);
+        }
+        for (slot, (step, doubt)) in found[3..].iter_mut().zip(plan.likely.into_iter().flatten()) {
+            let guess = self.guessed(sample, step, doubt);
+            *slot = guess.and_then(|(at, is_sure)| describe(step, at, Evidence::Sighting, is_sure));
         }
         found.into_iter().flatten()
     }
@@ -132,13 +153,31 @@ impl Locator {
         let habit = self.habits.get(&(sample.tid, step.ip)).copied();
         match doubt {
             Doubt::None => {
-                self.reinforce(sample.tid, step.ip, address);
+                self.reinforce(sample, step.ip, address);
                 Some((address, true))
             }
-            Doubt::JumpTarget => Some((address, habit.is_some_and(|(known, _)| known == address))),
-            Doubt::Clobbered => habit.map(|(known, times)| (known, times >= HABIT)),
+            Doubt::JumpTarget => {
+                Some((address, habit.is_some_and(|habit| habit.address == address)))
+            }
+            Doubt::Clobbered => habit.map(|habit| (habit.address, habit.times >= HABIT)),
             Doubt::LoopHead => None,
         }
+    }
+
+    /// The address of a read in the loop's next round, and whether that is sure.
+    fn guessed(
+        &mut self,
+        sample: &RegisterSample,
+        step: Step,
+        doubt: Doubt,
+    ) -> Option<(u64, bool)> {
+        let habit = self.habits.get(&(sample.tid, step.ip));
+        let is_recent = |habit: &Habit| sample.time < habit.last_seen + HABIT_LIFE_NS;
+        if doubt == Doubt::Clobbered {
+            return habit.filter(|it| is_recent(it)).map(|it| (it.address, it.times >= HABIT));
+        }
+        let address = step.operand.address.value(&sample.registers);
+        Some((address, habit.is_some_and(|habit| is_recent(habit) && habit.address == address)))
     }
 
     /// The access that tripped a watchpoint.
@@ -156,7 +195,7 @@ impl Locator {
                 && sample.watched < address.saturating_add(size)
         };
         let address = if doubt == Doubt::Clobbered {
-            let habit = self.habits.get(&(sample.tid, step.ip)).map(|(known, _)| *known);
+            let habit = self.habits.get(&(sample.tid, step.ip)).map(|habit| habit.address);
             habit.filter(touches_the_word).or((size == WATCHED_BYTES).then_some(sample.watched))?
         } else {
             // It does not after a call or a jump through the word, which traps at its target.
@@ -165,16 +204,20 @@ impl Locator {
         // A watchpoint sees only its own word, so it shows that an instruction runs, not its habit.
         // But a thread that is back at once has had little time to spend on other lines.
         let last = self.last_hits.put((sample.tid, sample.watched), sample.time);
-        let (known, times) = self.habits.get_or_insert_mut((sample.tid, step.ip), || (address, 0));
-        if *known == address && last.is_some_and(|last| sample.time < last + AT_ONCE_NS) {
-            *times = HABIT.max(*times);
+        let new = || Habit { address, ..Habit::default() };
+        let habit = self.habits.get_or_insert_mut((sample.tid, step.ip), new);
+        if habit.address == address {
+            habit.last_seen = sample.time;
+            if last.is_some_and(|last| sample.time < last + AT_ONCE_NS) {
+                habit.times = HABIT.max(habit.times);
+            }
         }
         Some((step, address))
     }
 
-    fn reinforce(&mut self, tid: u32, ip: u64, address: u64) {
-        let (known, times) = self.habits.get_or_insert_mut((tid, ip), Default::default);
-        *times = if *known == address { times.saturating_add(1) } else { 1 };
-        *known = address;
+    fn reinforce(&mut self, sample: &RegisterSample, ip: u64, address: u64) {
+        let habit = self.habits.get_or_insert_mut((sample.tid, ip), Habit::default);
+        let times = if habit.address == address { habit.times.saturating_add(1) } else { 1 };
+        *habit = Habit { address, times, last_seen: sample.time };
     }
 }

@@ -10,6 +10,7 @@ mod rounds;
 mod threads;
 mod timer;
 mod timing;
+mod turns;
 mod watchpoint;
 mod watchpoints;
 
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use self::locator::Locator;
 pub use self::timing::Timing;
+use self::turns::Turns;
 pub use self::watchpoint::{WATCHED_BYTES, time_a_hit};
 use self::watchpoints::Watchpoints;
 use super::access::{Evidence, LineId};
@@ -53,6 +55,7 @@ pub struct Sampler {
     architecture: Architecture,
     locator: Locator,
     accesses: Accumulator,
+    turns: Turns,
     watchpoints: Option<Watchpoints>,
     /// The clock's stride between stacks, while they are put off.
     deferred_stride: Option<u64>,
@@ -79,6 +82,7 @@ impl Sampler {
             architecture: clock.architecture,
             locator: Locator::new(clock.architecture),
             accesses,
+            turns: Turns::new(period.as_nanos() as u64),
             watchpoints,
             deferred_stride: None,
             is_stopped: false,
@@ -95,10 +99,13 @@ impl Sampler {
     }
 
     fn add(&mut self, ClockSample { registers, context }: &ClockSample, session: &mut Session) {
+        let (is_hit, mut is_read) = (registers.watched != 0, false);
+        if !is_hit {
+            self.turns.add(registers.pid, registers.tid, registers.time);
+        }
         if is_kernel(self.architecture.instruction_pointer(&registers.registers)) {
             return;
         }
-        let (is_hit, mut is_read) = (registers.watched != 0, false);
         self.user_samples += u64::from(!is_hit);
         // A watchpoint follows its thread to any CPU.
         let cpus = session.target.spec.cpus.as_ref();
@@ -106,7 +113,8 @@ impl Sampler {
         let located = is_wanted.then(|| self.locator.accesses(registers, &mut session.processes));
         for found in located.into_iter().flatten() {
             let access = &found.access;
-            is_read |= !access.writes;
+            let tripped_watchpoint = is_hit && found.is_sure;
+            is_read |= tripped_watchpoint && !access.writes;
             self.memory_samples += u64::from(found.is_sure && access.evidence == Evidence::Clock);
             // No one can write to private, read-only memory.
             if !found.data.writable && found.data.shared.is_none() {
@@ -114,7 +122,7 @@ impl Sampler {
             }
             if let Some(watchpoints) = &mut self.watchpoints {
                 let line = LineId::of(access.memory, access.address, self.accesses.line_size);
-                watchpoints.candidates.note(line, &found, is_hit);
+                watchpoints.candidates.note(line, &found, tripped_watchpoint);
             }
             if found.is_sure
                 && let Some(cell) = self.accesses.add(access, &mut session.processes)
@@ -151,7 +159,7 @@ impl Sampler {
         (
             self.accesses,
             coverage,
-            Timing { period_ns, atomic_ns: timing::time_an_atomic(), access_ns },
+            Timing { period_ns, atomic_ns: timing::time_an_atomic(), access_ns, turns: self.turns },
         )
     }
 }

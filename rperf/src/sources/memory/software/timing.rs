@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-#[derive(Debug, Default)]
+use super::turns::Turns;
+
 pub struct Timing {
     /// The CPU time that a sample stands for.
     pub period_ns: f64,
@@ -13,6 +14,7 @@ pub struct Timing {
     pub atomic_ns: f64,
     /// What one run of an instruction took, by thread and address, where that could be counted.
     pub access_ns: FxHashMap<(u32, u64), f64>,
+    pub turns: Turns,
 }
 
 /// The quickest of a few tries, since an interrupt may fall in any.
