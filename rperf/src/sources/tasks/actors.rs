@@ -240,7 +240,7 @@ impl Actor {
                     end,
                     point,
                     waker: if point.is_some() { waker } else { Waker::Unknown },
-                    sampled_at: 0,
+                    woken_from: None,
                 }),
             }
         }
