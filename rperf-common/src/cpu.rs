@@ -78,9 +78,9 @@ pub struct Cpu {
     pub lost: [Shared<u64>; LOSSES],
     /// Ticks of the clock that found the target in the kernel.
     pub kernel_samples: Shared<u64>,
-    /// All ticks that found the target running.
-    pub ticks: Shared<u64>,
-    /// How long the clock's and the scheduler's programs ran on the target's threads.
+    /// What a tick's interrupt takes, apart from its program.
+    pub interrupt_ns: Shared<u64>,
+    /// What the clock and the scheduler's programs have taken from the target's threads.
     pub probe_ns: Shared<u64>,
     /// A tick copies the stack if its number is a multiple of this. Zero for never.
     pub stack_stride: Shared<u64>,

@@ -69,7 +69,6 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
     fn send(&self, cpu: &Cpu) {
         let (is_kernel, ids, now) = (self.word(IP) >> 63, task::current_ids(), cpu::now());
         cpu.kernel_samples.add_local(is_kernel);
-        cpu.ticks.add_local((!WATCHED).into());
         let tick = tick_at(now, setting!(CLOCK_SETTINGS.period_ns));
         let ring = CpuRing::new(cpu, RingId::Clock, &CLOCK_SAMPLES, &CLOCK_SAMPLES_BELL);
         if ids.tid == 0 {
@@ -98,7 +97,7 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
             self.fill(sample, ids, now);
             entry.submit();
         }
-        cpu.probe_ns.add_local(cpu::now().wrapping_sub(now));
+        cpu.probe_ns.add_local(cpu::now().wrapping_sub(now) + cpu.interrupt_ns.get());
     }
 
     #[inline(always)]

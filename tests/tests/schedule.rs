@@ -9,15 +9,15 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
 }
 
-struct Trace {
-    fields: Value,
+pub struct Trace {
+    pub fields: Value,
     runs: Vec<Value>,
-    waits: Vec<Value>,
+    pub waits: Vec<Value>,
 }
 
 impl Trace {
     /// `target` adds what `why` is to watch.
-    fn record(target: impl FnOnce(&mut Command) -> &mut Command) -> Result<Self> {
+    pub fn record(target: impl FnOnce(&mut Command) -> &mut Command) -> Result<Self> {
         needs_root()?;
         let folder = temp_dir()?;
         target(rperf("why --trace trace").current_dir(&folder)).succeed()?;

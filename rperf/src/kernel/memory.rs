@@ -2,23 +2,34 @@
 //!
 //! Such a read takes the process's `mmap_lock`, and may fault a page in. Either can block for ever,
 //! deaf to every signal that rperf handles. So a helper thread reads, and is abandoned if it sticks.
+//! One that only lacks a CPU is waited for longer, since giving up would cost the report its names.
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::sync::mpsc::{self, Sender};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A helper that sleeps from one look to the next is stuck. The rings hold more than two of these.
+const LOOK_EVERY: Duration = Duration::from_millis(40);
+const MOST_LOOKS: u32 = 50;
 /// With this many helpers stuck, the cause is not one process, and nothing more is read.
 const MOST_STUCK: usize = 4;
 
 type Job = Box<dyn FnOnce() + Send>;
 
+struct Helper {
+    jobs: Sender<Job>,
+    thread: JoinHandle<()>,
+    /// Its `status` in `/proc`.
+    status: PathBuf,
+}
+
 #[derive(Default)]
 struct Helpers {
-    ready: Option<(Sender<Job>, JoinHandle<()>)>,
+    ready: Option<Helper>,
     /// By the process that each was reading.
     stuck: Vec<(u32, JoinHandle<()>)>,
     last_unresponsive: Option<u32>,
@@ -36,23 +47,51 @@ pub fn guarded<T: Send + 'static>(
         if helpers.stuck.len() >= MOST_STUCK || helpers.stuck.iter().any(|(id, _)| *id == pid) {
             return None;
         }
-        let (jobs, helper) = helpers.ready.take().or_else(start_helper)?;
+        let helper = helpers.ready.take().or_else(start_helper)?;
         let (reply, result) = mpsc::sync_channel(1);
-        jobs.send(Box::new(move || drop(reply.send(read())))).ok()?;
-        let Ok(result) = result.recv_timeout(PATIENCE) else {
-            helpers.stuck.push((pid, helper));
+        helper.jobs.send(Box::new(move || drop(reply.send(read())))).ok()?;
+        let Some(result) = wait_unless_stuck(&result, &helper.status) else {
+            helpers.stuck.push((pid, helper.thread));
             helpers.last_unresponsive = Some(pid);
             return None;
         };
-        helpers.ready = Some((jobs, helper));
+        helpers.ready = Some(helper);
         result
     })
 }
 
-fn start_helper() -> Option<(Sender<Job>, JoinHandle<()>)> {
-    let (jobs, queue) = mpsc::channel::<Job>();
-    let work = move || queue.into_iter().for_each(|job| job());
-    Some((jobs, thread::Builder::new().name("rperf-memory".into()).spawn(work).ok()?))
+fn wait_unless_stuck<T>(result: &Receiver<T>, status: &Path) -> Option<T> {
+    let mut last_sleep = None;
+    for _ in 0..MOST_LOOKS {
+        match result.recv_timeout(LOOK_EVERY) {
+            Err(RecvTimeoutError::Timeout) => {}
+            done => return done.ok(),
+        }
+        let sleep = current_sleep(status);
+        if sleep.is_some() && sleep == last_sleep {
+            break;
+        }
+        last_sleep = sleep;
+    }
+    result.try_recv().ok()
+}
+
+/// The number of the sleep that a thread is in. `None` if it runs or is ready to.
+fn current_sleep(status: &Path) -> Option<u64> {
+    let status = fs::read_to_string(status).ok()?;
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    field("State:").filter(|state| !state.starts_with('R'))?;
+    field("voluntary_ctxt_switches:")?.parse().ok()
+}
+
+fn start_helper() -> Option<Helper> {
+    let ((jobs, queue), (tell, told)) = (mpsc::channel::<Job>(), mpsc::sync_channel(1));
+    let work = move || {
+        _ = tell.send(fs::canonicalize("/proc/thread-self/status").unwrap_or_default());
+        queue.into_iter().for_each(|job| job());
+    };
+    let thread = thread::Builder::new().name("rperf-memory".into()).spawn(work).ok()?;
+    Some(Helper { jobs, thread, status: told.recv().ok()? })
 }
 
 /// A process on which one of this thread's reads has blocked.
@@ -83,5 +122,15 @@ mod tests {
         let (pid, word) = (std::process::id(), *b"rperf");
         assert_eq!(read(pid, pid, word.as_ptr() as u64, word.len()).unwrap(), word);
         drop(release);
+    }
+
+    #[test]
+    fn a_read_that_is_only_slow_is_waited_for() {
+        let slow = || {
+            let start = std::time::Instant::now();
+            while start.elapsed() < 4 * LOOK_EVERY {}
+            Some(())
+        };
+        assert_eq!(guarded(1, slow), Some(()));
     }
 }

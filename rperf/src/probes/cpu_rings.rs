@@ -1,5 +1,6 @@
 //! Reads the rings that each CPU's probes write to. Their format is in `rperf_common::cpu_ring`.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
@@ -69,12 +70,27 @@ impl CpuRings {
     /// of the fullest ring have been in use since the last call.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) -> u32 {
         self.bell.drain(|_| {});
+        let drain = |cursor: &Cursor| {
+            let read = read(cursor, &self.blocks, &mut visit);
+            atomic(&cursor.tail).store(read.end, Ordering::SeqCst);
+            cursor.fill_from(read.start)
+        };
+        self.unread().map(drain).max().unwrap_or(0)
+    }
+
+    /// Visits the records that are there now, and leaves them there.
+    pub fn peek(&self, mut visit: impl FnMut(&[u8])) {
+        self.unread().for_each(|cursor| _ = read(cursor, &self.blocks, &mut visit));
+    }
+
+    fn unread(&self) -> impl Iterator<Item = &Cursor> {
         let cursors = self.cpus.iter().map(|cpu| &cpu.rings[self.id as usize]);
-        cursors.map(|cursor| read(cursor, &self.blocks, &mut visit)).max().unwrap_or(0)
+        cursors.filter(|cursor| cursor.head.get() != cursor.tail.get())
     }
 }
 
-fn read(cursor: &Cursor, blocks: &[Block], visit: &mut impl FnMut(&[u8])) -> u32 {
+/// Returns the positions that it has visited.
+fn read(cursor: &Cursor, blocks: &[Block], visit: &mut impl FnMut(&[u8])) -> Range<u64> {
     let (first, head) = (cursor.tail.get(), atomic(&cursor.head).load(Ordering::Acquire));
     let mut tail = first;
     while tail < head {
@@ -95,11 +111,7 @@ fn read(cursor: &Cursor, blocks: &[Block], visit: &mut impl FnMut(&[u8])) -> u32
         }
         tail += length;
     }
-    if tail == first {
-        return 0;
-    }
-    atomic(&cursor.tail).store(tail, Ordering::SeqCst);
-    cursor.fill_from(first)
+    first..tail
 }
 
 fn atomic(word: &Shared<u64>) -> &AtomicU64 {

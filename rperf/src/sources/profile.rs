@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::clock::pace::MOST_SAMPLES;
 use super::clock::{self, Clock, ClockSample, Subscription};
 use super::scheduler::system_calls::SystemCall;
 use crate::cache::Cache;
@@ -17,8 +18,6 @@ use crate::recorder::{Session, Source};
 use crate::runtimes::Activity;
 use crate::runtimes::native::frames::symbol_frame;
 
-/// Beyond this, every other sample is dropped and the clock copies half as many stacks.
-const MOST_SAMPLES: usize = 32_768;
 /// Decoding is dear, and a spin loop is short, so it soon has this many samples at one place.
 const SAMPLES_FOR_DECODING: u32 = 3;
 
@@ -210,8 +209,11 @@ impl Source for Profile {
                 }
             }
         }
-        if self.samples.len() > MOST_SAMPLES {
-            self.set_coarseness(self.coarseness + 1, session);
+        // The clock may have slowed down by itself.
+        let for_room = self.coarseness + u32::from(self.samples.len() > MOST_SAMPLES);
+        let coarseness = for_room.max(clock::halvings(session));
+        if coarseness > self.coarseness {
+            self.set_coarseness(coarseness, session);
             self.samples.retain(|sample| clock::is_kept(sample.time, self.coarseness));
             self.interned.retain(|doing| Arc::strong_count(doing) > 1);
         }

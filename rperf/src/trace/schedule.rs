@@ -26,6 +26,10 @@ pub struct Schedule<P, S = SiteId> {
     #[serde(skip, default = "Vec::new")]
     pub waits: Vec<Wait<P, S>>,
     pub threads: FxHashMap<u32, Thread>,
+    /// The part of the target's time on CPUs that went to rperf's programs and to its clock's
+    /// interrupts. It leaves out the kernel's calls of those programs.
+    #[serde(default)]
+    pub own_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -112,7 +116,7 @@ impl<P, S> Default for Schedule<P, S> {
 impl<P, S> Schedule<P, S> {
     pub fn starting(at: u64) -> Self {
         let (grid_shift, complete, runs, waits, threads) = Default::default();
-        Self { window: at..at, grid_shift, complete, runs, waits, threads }
+        Self { window: at..at, grid_shift, complete, runs, waits, threads, own_ns: 0 }
     }
 
     pub fn is_complete_at(&self, time: u64) -> bool {
@@ -167,13 +171,13 @@ impl<P, S> Schedule<P, S> {
         self,
         mut convert: impl FnMut(&Wait<P, S>) -> (Option<Q>, Option<T>),
     ) -> Schedule<Q, T> {
-        let Self { window, grid_shift, complete, runs, waits, threads } = self;
+        let Self { window, grid_shift, complete, runs, waits, threads, own_ns } = self;
         let converted = |wait: Wait<P, S>| {
             let (point, woken_from) = convert(&wait);
             let Wait { tid, start, woken, end, waker, .. } = wait;
             Wait { tid, start, woken, end, point, waker, woken_from }
         };
         let waits = waits.into_iter().map(converted).collect();
-        Schedule { window, grid_shift, complete, runs, waits, threads }
+        Schedule { window, grid_shift, complete, runs, waits, threads, own_ns }
     }
 }

@@ -4,23 +4,36 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rperf_tests::{Value, workload};
+use rperf_tests::{Value, Workload, workload};
 
 use super::Bench;
 use super::cases;
 use super::lock::attached;
-use super::measure::{interleave, median, usage};
+use super::measure::{Usage, interleave, median, usage};
 use super::memcached::{MOSTLY_READS, Memcached};
 use super::table::{Row, Target};
 
-pub const PACKAGES: &[&str] = &["g++", "libevent-2.1-7", "libsasl2-2"];
+pub const PACKAGES: &[&str] = &["g++", "libevent-2.1-7", "libopenblas-dev", "libsasl2-2"];
 
 const LOAD_TIME: Duration = Duration::from_secs(3);
 
+/// The kinds of `storms.c`, and whether each switches threads.
+const STORMS: [(&str, bool); 7] = [
+    ("getppid", false),
+    ("wake", false),
+    ("wait", false),
+    ("yield", false),
+    ("mmap", false),
+    ("pipe", true),
+    ("thread", true),
+];
+
 pub fn run(bench: &mut Bench) -> Result<()> {
+    STORMS.into_iter().try_for_each(|(kind, switches)| storm(bench, kind, switches))?;
     for (what, program, rounds, most) in [
-        ("a busy target under why", cases::build("scales_well", "")?, 41, 1.03),
-        ("many_switches under why", workload("many_switches")?, 11, 1.3),
+        ("a busy target under why", cases::build("scales_well", "")?, 41, 1.02),
+        ("OpenBLAS under why", Workload::new("bench/solve")?.build()?, 11, 1.1),
+        ("many_switches under why", workload("many_switches")?, 11, 1.25),
     ] {
         let mut watched = || {
             let stdout = usage(bench.rperf("why --format json --").arg(&program))?.stdout;
@@ -28,19 +41,45 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             Ok(report["duration_ns"].as_f64().context("no duration")? / 1e9)
         };
         let mut alone = || Ok(usage(&mut Command::new(&program))?.wall_seconds);
-        let [measured, peer] =
-            interleave(rounds, [&mut watched, &mut alone])?.map(|runs| median(&runs, |it| *it));
-        bench.record(Row {
-            what,
-            unit: "s",
-            measured,
-            peer_name: "alone",
-            peer,
-            target: Target::AtMost(most),
-        });
+        let [watched, alone] = interleave(rounds, [&mut watched, &mut alone])?;
+        record_pairs(bench, what, [&watched, &alone], Target::AtMost(most));
     }
     throughput(bench)?;
     memory_and_delay(bench)
+}
+
+/// The median of the rounds' own ratios, since the machine's speed drifts from round to round.
+fn record_pairs(bench: &mut Bench, what: &str, [watched, alone]: [&[f64]; 2], target: Target) {
+    let pairs = Vec::from_iter(watched.iter().zip(alone));
+    let measured = median(&pairs, |(watched, alone)| *watched / *alone);
+    bench.record(Row { what, unit: "x", measured, peer_name: "alone", peer: 1.0, target });
+}
+
+fn storm(bench: &mut Bench, kind: &str, switches: bool) -> Result<()> {
+    let program = workload("storms")?;
+    let time_of_a_step = |command: &mut Command| -> Result<f64> {
+        let Usage { stdout, stderr, .. } = usage(command.arg(kind))?;
+        let steps = stdout.lines().chain(stderr.lines()).find_map(|line| line.parse::<f64>().ok());
+        Ok(1.0 / steps.context("the storm printed no count")?)
+    };
+    let [as_target, alone, as_bystander] = interleave(
+        7,
+        [
+            &mut || time_of_a_step(bench.rperf("why --").arg(&program)),
+            &mut || time_of_a_step(&mut Command::new(&program)),
+            &mut || {
+                let rperf = attached(bench.rperf("why"))?;
+                let time = time_of_a_step(&mut Command::new(&program));
+                rperf.finish()?.succeeded().and(time)
+            },
+        ],
+    )?;
+    let what = format!("the {kind} storm under why");
+    record_pairs(bench, &what, [&as_target, &alone], Target::AtMost(1.15));
+    let what = format!("the {kind} storm, while why watches another");
+    let target = if switches { Target::None } else { Target::AtMost(1.05) };
+    record_pairs(bench, &what, [&as_bystander, &alone], target);
+    Ok(())
 }
 
 fn throughput(bench: &mut Bench) -> Result<()> {
@@ -51,18 +90,10 @@ fn throughput(bench: &mut Bench) -> Result<()> {
         rperf.signal(libc::SIGINT)?;
         rperf.finish()?.succeeded().and(rate)
     };
-    let [measured, peer] =
-        interleave(15, [&mut watched, &mut || server.load(MOSTLY_READS, LOAD_TIME)])?
-            .map(|runs| median(&runs, |rate| rate / 1e3));
+    let [watched, alone] =
+        interleave(15, [&mut watched, &mut || server.load(MOSTLY_READS, LOAD_TIME)])?;
     let what = "memcached's throughput under why";
-    bench.record(Row {
-        what,
-        unit: "k/s",
-        measured,
-        peer_name: "alone",
-        peer,
-        target: Target::AtLeast(0.95),
-    });
+    record_pairs(bench, what, [&watched, &alone], Target::AtLeast(0.97));
     Ok(())
 }
 
@@ -85,13 +116,17 @@ fn memory_and_delay(bench: &mut Bench) -> Result<()> {
         peer: short.peak_rss_mb,
         target: Target::AtMost(1.25),
     });
-    bench.record(Row {
-        what: "why for 40 s, time to attach and to report",
-        unit: "s",
-        measured: long.wall_seconds - 40.0,
-        peer_name: "the limit",
-        peer: 2.0,
-        target: Target::AtMost(1.0),
-    });
+    let delays =
+        [("a long run", long.wall_seconds - 40.0), ("a short run", short.wall_seconds - 4.0)];
+    for (run, measured) in delays {
+        bench.record(Row {
+            what: &format!("why, time to attach to {run} and to report"),
+            unit: "s",
+            measured,
+            peer_name: "the limit",
+            peer: 0.3,
+            target: Target::AtMost(1.0),
+        });
+    }
     Ok(())
 }

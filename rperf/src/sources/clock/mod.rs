@@ -2,6 +2,7 @@
 //!
 //! Any number of sources may subscribe to it. They come after it in the recorder's list.
 
+pub mod pace;
 mod phase;
 pub mod user_code;
 
@@ -13,15 +14,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use aya::programs::{self, ProgramFd};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
-use rperf_common::clock::{ClockSettings, RegisterSample, StackSample, tick_at};
+use rperf_common::clock::{ClockSettings, RegisterSample, StackSample};
 use rperf_common::cpu_ring::RingId;
 use rperf_common::windows::TICK_SHIFT;
 use tokio::time::{Instant, timeout_at};
 
+use self::pace::Pace;
+pub use self::pace::is_kept;
 use crate::decode::Architecture;
-use crate::kernel::bpf;
 use crate::kernel::btf::Btf;
 use crate::kernel::perf_event::{PerfEvent, PerfTarget};
+use crate::kernel::{self, bpf};
 use crate::probes::{Config, Configure, CpuRings, Probes, RingSize};
 use crate::process::{Code, Stack, is_kernel};
 use crate::recorder::{Due, Session, Source};
@@ -35,6 +38,7 @@ pub const PERIOD_WITH_STACKS: Duration = Duration::from_nanos(1 << TICK_SHIFT);
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 /// How long the reader may be kept off the CPU before samples are lost.
 const RING_HOLDS: Duration = Duration::from_millis(750);
+const MOST_HALVINGS: u32 = 32;
 const CANNOT_START: &str = "cannot start the CPU clock";
 /// The least is a tenth of a second of stacks.
 const RINGS: RingSize = RingSize { wanted_each: 0, most_in_all: 64 << 20, least_each: 512 << 10 };
@@ -44,7 +48,8 @@ pub struct Options {
     pub period: Duration,
     /// One tick in this many copies the thread's stacks. Zero for none.
     pub stack_stride: u64,
-    /// Has all CPUs tick together, and time a fixed loop with each stack.
+    /// Has all CPUs tick together, and time a fixed loop with each stack. The stride then grows
+    /// with the number of busy CPUs.
     pub compares_cpus: bool,
 }
 
@@ -71,6 +76,7 @@ pub struct Clock {
     events: Vec<PerfEvent>,
     ring: CpuRings,
     subscribers: Vec<Sender<Rc<[ClockSample]>>>,
+    pace: Pace,
     next_drain: Instant,
     pub options: Options,
     pub architecture: Architecture,
@@ -114,11 +120,14 @@ impl Clock {
         if options.compares_cpus {
             events.iter().try_for_each(PerfEvent::enable).context(CANNOT_START)?;
             phase::align(&events, options.period).context(CANNOT_START)?;
+            let interrupt_ns = phase::time_interrupt(options.period);
+            probes.cpus.iter().for_each(|cpu| cpu.interrupt_ns.set(interrupt_ns));
         }
         Ok(Self {
             events,
             ring: CpuRings::open(&mut probes.ebpf, RingId::Clock)?,
             subscribers: Vec::new(),
+            pace: Pace::new(kernel::now()),
             next_drain: Instant::now(),
             options,
             architecture: architecture()?,
@@ -130,12 +139,23 @@ impl Clock {
         self.subscribers.push(subscriber);
         subscription
     }
+
+    /// Lowers the rate of stacks if it is too high, before any time is spent on those that have come.
+    fn keep_pace(&mut self, session: &Session) -> u32 {
+        let mut stacks = 0;
+        self.ring.peek(|record| stacks += usize::from(record.len() == size_of::<StackSample>()));
+        let more = self.pace.halvings(kernel::now(), stacks);
+        let halvings = (halvings(session) + more).min(MOST_HALVINGS);
+        let cpus = session.probes.iter().flat_map(|probes| &*probes.cpus);
+        cpus.filter(|_| more > 0).for_each(|cpu| cpu.stack_stride.set(1 << halvings));
+        halvings
+    }
 }
 
-/// Whether a tick of [`PERIOD_WITH_STACKS`] at `time` is left after halving the ticks so many times.
-/// The probe chooses the ticks that copy a stack in the same way.
-pub fn is_kept(time: u64, halvings: u32) -> bool {
-    tick_at(time, 1 << TICK_SHIFT).trailing_zeros() >= halvings
+/// How many times the rate of stacks has been halved.
+pub fn halvings(session: &Session) -> u32 {
+    let first = session.probes.iter().flat_map(|probes| &*probes.cpus).next();
+    first.and_then(|cpu| cpu.stack_stride.get().checked_ilog2()).unwrap_or(0)
 }
 
 /// How many ticks have found the target in the kernel.
@@ -146,6 +166,7 @@ pub fn kernel_samples(session: &Session) -> u64 {
 impl Source for Clock {
     fn start(&mut self, _: &mut Session) -> Result<()> {
         self.events.iter().try_for_each(PerfEvent::enable).context(CANNOT_START)?;
+        self.pace = Pace::new(kernel::now());
         log::debug!("sampling has started, every {:?}", self.options.period);
         Ok(())
     }
@@ -156,10 +177,12 @@ impl Source for Clock {
 
     fn drain(&mut self, session: &mut Session) {
         self.next_drain = Instant::now() + DRAIN_EVERY;
+        let halvings = if self.options.compares_cpus { self.keep_pace(session) } else { 0 };
         let mut batch = Vec::new();
         self.ring.drain(|record| match bytemuck::try_from_bytes::<StackSample>(record) {
             Ok(whole) => {
-                let context = Some(context_of(whole, self.architecture, session));
+                let context = is_kept(whole.sample.time, halvings)
+                    .then(|| context_of(whole, self.architecture, session));
                 batch.push(ClockSample { registers: whole.sample, context });
             }
             Err(_) => batch.extend(

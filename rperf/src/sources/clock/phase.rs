@@ -16,6 +16,7 @@ const LEAD_NS: u64 = 200_000;
 /// A CPU that is always slow to answer is left as it is after this many periods.
 const MOST_PERIODS_EACH: u64 = 4;
 const MOST_PERIODS: u64 = 250;
+const TIMED_TICKS: u32 = 3;
 
 trait Timers {
     fn now(&self) -> u64;
@@ -42,6 +43,26 @@ impl Timers for Events<'_> {
 /// The events must be enabled.
 pub fn align(events: &[PerfEvent], period: Duration) -> io::Result<()> {
     restart_in_step(&mut Events(events, period), events.len(), period.as_nanos() as u64)
+}
+
+/// What a tick's interrupt takes from a running thread, apart from the probe: the gap that it leaves
+/// in a loop that reads the time. The ticks must be in step. Zero if this CPU has none.
+pub fn time_interrupt(period: Duration) -> u64 {
+    let period = period.as_nanos() as u64;
+    let longest_gap = |_| {
+        let tick = (kernel::now() + LEAD_NS).next_multiple_of(period);
+        let (mut last, mut longest) = (kernel::now(), 0);
+        while last < tick + LEAD_NS {
+            let now = kernel::now();
+            if now + TOLERANCE_NS > tick {
+                longest = longest.max(now - last);
+            }
+            last = now;
+        }
+        longest
+    };
+    // A longer one was a preemption.
+    (0..TIMED_TICKS).map(longest_gap).filter(|gap| *gap < LEAD_NS).min().unwrap_or(0)
 }
 
 fn restart_in_step(timers: &mut impl Timers, count: usize, period: u64) -> io::Result<()> {

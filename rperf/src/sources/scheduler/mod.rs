@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use aya::programs::RawTracePoint;
 use bytemuck::Zeroable;
+use rperf_common::cpu::Cpu;
 use rperf_common::cpu_ring::RingId;
 use rperf_common::scheduler::*;
 use rperf_common::windows::extra_levels;
@@ -56,6 +57,7 @@ pub struct Scheduler {
     /// By CPU: the probes' totals, when the period began.
     unsent_before: Vec<CpuTime>,
     switches_before: u64,
+    own_ns_before: u64,
     /// Without `CONFIG_PARAVIRT_TIME_ACCOUNTING`, the kernel charges threads for what the hypervisor takes.
     charges_steal: bool,
     next_drain: Instant,
@@ -90,6 +92,7 @@ impl Scheduler {
             allowances: AllowanceWatch::new(&cpus),
             unsent_before: Vec::new(),
             switches_before: 0,
+            own_ns_before: 0,
             next_drain: Instant::now(),
             is_stopped: false,
             last_period: None,
@@ -107,6 +110,7 @@ impl Scheduler {
     /// Leaves out all that came before, such as rperf's own code in a command that it starts.
     pub fn open_window(&mut self, session: &Session) {
         (self.unsent_before, self.switches_before) = (unsent_times(session), switches(session));
+        self.own_ns_before = own_ns(session);
         let now = kernel::now();
         self.records.schedule.window = now..u64::MAX;
         self.thinning = self.thinning.next_period(now);
@@ -122,6 +126,8 @@ impl Scheduler {
         self.records.schedule.window.end = end;
         let (unsent, all_switches) = (unsent_times(session), switches(session));
         let switches = all_switches - std::mem::replace(&mut self.switches_before, all_switches);
+        let own_before = std::mem::replace(&mut self.own_ns_before, own_ns(session));
+        self.records.schedule.own_ns = self.own_ns_before.wrapping_sub(own_before);
         // An interval that ends in between is then seen twice, and never missed.
         let open = open_intervals(session)?;
         let mut closed = self.receive(session);
@@ -278,6 +284,13 @@ fn unsent_times(session: &Session) -> Vec<CpuTime> {
 }
 
 fn switches(session: &Session) -> u64 {
-    let cpus = session.probes.iter().flat_map(|probes| &*probes.cpus);
-    cpus.filter(|cpu| cpu.watched.get() != 0).map(|cpu| cpu.scheduler.switches.get()).sum()
+    watched_cpus(session).map(|cpu| cpu.scheduler.switches.get()).sum()
+}
+
+fn own_ns(session: &Session) -> u64 {
+    watched_cpus(session).map(|cpu| cpu.probe_ns.get()).sum()
+}
+
+fn watched_cpus(session: &Session) -> impl Iterator<Item = &Cpu> {
+    session.probes.iter().flat_map(|probes| &*probes.cpus).filter(|cpu| cpu.watched.get() != 0)
 }
