@@ -1,6 +1,7 @@
 //! `rperf why`.
 
 mod formats;
+mod invariance;
 mod known_answers;
 mod stress;
 mod targets;

@@ -140,6 +140,18 @@ static void listen_in_vain() {
     });
 }
 
+// What many programs have beside their work: a listener, a pool and a socket for metrics.
+static void add_idle_parts() {
+    static std::mutex guard;
+    static auto &never = *new std::condition_variable;
+    int listener = socket(AF_INET, SOCK_STREAM, 0), metrics = socket(AF_INET, SOCK_DGRAM, 0);
+    sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    if (bind(listener, (sockaddr *)&address, sizeof address) || listen(listener, 8)) abort();
+    if (bind(metrics, (sockaddr *)&address, sizeof address)) abort();
+    std::thread([=] { for (pollfd watched = {listener, POLLIN, 0};;) poll(&watched, 1, 100); }).detach();
+    for (int left = 8; left--;) std::thread([] { for (std::unique_lock<std::mutex> held(guard);;) never.wait(held); }).detach();
+}
+
 static void on_one_cpu() {
     int cpu = sched_getcpu();
     on_threads(cores, [&](int) {
@@ -174,7 +186,8 @@ static void in_phases() {
 int main(int argc, char **argv) {
     cpu_set_t allowed;
     if (argc != 3 || sched_getaffinity(0, sizeof allowed, &allowed)) return 2;
-    cores = CPU_COUNT(&allowed);
+    cores = CPU_COUNT(&allowed) * (getenv("THREADS_PER_CPU") ? atoi(getenv("THREADS_PER_CPU")) : 1);
+    if (getenv("IDLE_PARTS")) add_idle_parts();
     deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(atoi(argv[2]));
     auto each = [](void (*job)()) { on_threads(cores, [=](int) { while (goes_on()) job(); }); };
     const std::map<std::string, std::function<void()>> modes = {

@@ -35,6 +35,10 @@ impl<'a> Graph<'a> {
         Self { waits, ..graph }
     }
 
+    pub fn has(&self, actor: ActorId) -> bool {
+        self.by_actor.contains_key(&actor)
+    }
+
     pub fn task(&self, actor: ActorId) -> Option<&'a Task> {
         self.trace.tasks.get(actor.checked_sub(FIRST_TASK)? as usize)
     }

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::schema::Site;
-use crate::trace::{Call, FunctionId, SiteId, Trace};
+use crate::symbols::is_address;
+use crate::trace::{Call, FunctionId, Origin, SiteId, Trace};
 
 /// A part is named after the deepest function that has this share of what is left.
 const MOST: f64 = 0.55;
@@ -78,9 +79,10 @@ pub fn is_under(trace: &Trace, site: SiteId, function: FunctionId) -> bool {
     trace.sites[site].path.iter().any(|call| call.function == function)
 }
 
-/// The deepest function that is on stacks of at least this weight.
+/// The deepest function that is on stacks of at least this weight, and has a name if any such does.
 pub fn deepest(trace: &Trace, sites: &[Weighted], least: f64) -> Option<FunctionId> {
-    coverage(trace, sites).into_iter().find(|(_, weight)| *weight >= least).map(|it| it.0)
+    let enough = coverage(trace, sites).into_iter().filter(|(_, weight)| *weight >= least);
+    enough.map(|it| it.0).min_by_key(|function| trace.origin(*function) == Origin::Unnamed)
 }
 
 fn heaviest(trace: &Trace, sites: &[Weighted]) -> Option<FunctionId> {
@@ -108,7 +110,7 @@ pub fn coverage(trace: &Trace, sites: &[Weighted]) -> Vec<(FunctionId, f64)> {
 
 impl Part {
     pub fn name<'a>(&self, trace: &'a Trace) -> Option<&'a str> {
-        self.function.map(|function| &*trace.functions[function])
+        self.function.map(|function| trace.function_name(function))
     }
 
     /// One of its sites with its whole stack, shown at the part's function.
@@ -126,18 +128,19 @@ impl Part {
     /// What these of its sites have in common: the stack from its function outwards, and that
     /// function's callee if most of them have the same.
     pub fn outline(&self, trace: &Trace, sites: &[Weighted]) -> Option<Site> {
-        let depth = |site: &Site| site.stack.iter().position(|it| Some(&**it) == self.name(trace));
+        let own = self.function.map(|function| &trace.functions[function]);
+        let depth = |site: &Site| site.stack.iter().position(|it| Some(it) == own);
+        let callee_depth =
+            |site: &Site| site.stack[..depth(site)?].iter().rposition(|it| !is_address(it));
         let callee = |id: SiteId| {
-            let site = &trace.sites[id].site;
-            site.stack.get(depth(site)?.checked_sub(1)?)
+            callee_depth(&trace.sites[id].site).map(|at| &trace.sites[id].site.stack[at])
         };
         let mut callees = FxHashMap::<_, f64>::default();
         sites.iter().for_each(|(id, weight)| *callees.entry(callee(*id)).or_default() += weight);
         let least = MOST * total(sites);
         let usual = sites.iter().find(|(id, _)| callees[&callee(*id)] >= least);
         let mut site = self.site(trace, usual.or(sites.first())?.0);
-        let Some(depth) = depth(&site) else { return self.function.map(|_| site) };
-        let start = depth.saturating_sub(usual.is_some().into());
+        let start = usual.and_then(|_| callee_depth(&site)).or(depth(&site))?;
         site.stack.drain(..start);
         site.stack_sources.drain(..start.min(site.stack_sources.len()));
         Some(site)

@@ -6,7 +6,6 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use rperf_common::windows::TICK_SHIFT;
 
-use super::subjects::Subject;
 use crate::schema::Site;
 use crate::sources::clock::pace::{MOST_SAMPLES, Pace, is_kept};
 use crate::sources::scheduler::thinning::{Detail, Thinning};
@@ -199,13 +198,6 @@ impl Machine {
         let ticks = (cpus * TICKS_A_QUOTA_PERIOD as f64) as i64;
         self.quota = Some((ticks, ticks));
         self
-    }
-
-    pub fn run(self, milliseconds: u64) -> (Trace, Subject) {
-        let trace = self.record(milliseconds);
-        let (threads, cpus) =
-            (trace.schedule.threads.keys().copied().collect(), trace.machine.cpus.clone());
-        (trace, Subject { threads, cpus, ..Subject::default() })
     }
 
     pub fn record(mut self, milliseconds: u64) -> Trace {

@@ -58,4 +58,21 @@ pub enum CpuState {
     Collecting,
     /// A runtime's compiler.
     Compiling,
+    Kernel(KernelWork),
+}
+
+/// Work of the kernel's that another call, or fewer of them, would avoid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum KernelWork {
+    /// Copying a process's page tables.
+    Fork,
+    /// Replacing a process's program, which tears down the page tables that it had.
+    Exec,
+    /// Tearing them down at its end.
+    Exit,
+    Fault,
+    /// `mmap`, `munmap` and the other calls that change mappings.
+    Mapping,
+    /// `fsync`, `fdatasync` and their like.
+    Sync,
 }

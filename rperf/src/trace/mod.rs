@@ -26,6 +26,8 @@ pub use self::tasks::*;
 use crate::reports::{c2c, lock};
 use crate::schema::Header;
 use crate::schema::counter::Counter;
+pub use crate::symbols::Origin;
+use crate::symbols::gaps::SymbolGap;
 
 pub type Wait = schedule::Wait<WaitPoint>;
 
@@ -49,6 +51,12 @@ pub struct Trace {
     pub lock_instances: Vec<LockInstance>,
     pub sites: Vec<CodeSite>,
     pub functions: Vec<String>,
+    /// The binaries whose code could not be named in full.
+    pub symbol_gaps: Vec<SymbolGap>,
+    /// By function.
+    pub origins: Vec<Origin>,
+    /// The runtime that collected garbage, such as `hotspot`.
+    pub collector: Option<String>,
     pub tasks: Vec<Task>,
     /// The sites at which a thread was inside a task's poll, where a wait or a long run holds up
     /// other tasks.
@@ -57,8 +65,6 @@ pub struct Trace {
     pub processes: Vec<Process>,
     pub requests: Requests,
     pub shared_lines: Vec<SharedLine>,
-    /// Worst first.
-    pub goroutine_locks: Vec<GoroutineLock>,
     /// If parts of the target are to be ranked.
     pub ranking: Option<Ranking>,
     pub attachments: Attachments,
@@ -73,19 +79,21 @@ pub struct Attachments {
     pub c2c: Option<c2c::report::Report>,
 }
 
-/// A lock whose waiters block no thread, and so are not in the schedule.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct GoroutineLock {
-    pub resource: ResourceId,
-    pub waited_ns: u64,
-    pub waiter: SiteId,
-    /// The functions that release it. A thread that runs in one is taken to hold it.
-    pub holders: Vec<FunctionId>,
-}
-
 impl Trace {
-    pub fn runs_in_holder(&self, sample: &Sample, lock: &GoroutineLock) -> bool {
-        self.path(sample).iter().any(|call| lock.holders.contains(&call.function))
+    pub fn duration_ns(&self) -> u64 {
+        self.schedule.window.end - self.schedule.window.start
+    }
+
+    pub fn origin(&self, function: FunctionId) -> Origin {
+        self.origins.get(function).copied().unwrap_or_default()
+    }
+
+    /// A function without a symbol goes by its file, since an address tells a reader nothing.
+    pub fn function_name(&self, function: FunctionId) -> &str {
+        match (self.origin(function), &*self.functions[function]) {
+            (Origin::Unnamed, name) => name.split_once("+0x").map_or("unknown code", |it| it.0),
+            (_, name) => name,
+        }
     }
 
     pub fn path(&self, sample: &Sample) -> &[Call] {

@@ -37,7 +37,7 @@ impl Period {
     pub fn into_trace(self, symbols: &mut Symbols) -> Trace {
         let Self { mut header, cpus, scheduled, samples, counters, mut lock, mut c2c, .. } = self;
         let scheduler::Period { schedule, cpu_times, allowances, .. } = scheduled;
-        let others = Others { lock: lock.as_ref(), c2c: c2c.as_ref() };
+        let others = Others { c2c: c2c.as_ref() };
         let trace = naming::trace(schedule, &samples, (others, self.additions), symbols);
         header.add_gaps(&trace.header);
 

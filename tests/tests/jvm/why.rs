@@ -28,6 +28,11 @@ fn why_blames_the_java_method_that_runs_under_a_lock() -> Result<()> {
 e2e!(why_finds_the_pauses_of_a_java_collector);
 fn why_finds_the_pauses_of_a_java_collector() -> Result<()> {
     let cause = first_cause("-XX:+UseSerialGC Pauses")?;
-    assert!(cause["name"] == "the runtime's pauses" && cause["minor"] == false, "{cause:#}");
+    assert!(
+        cause["kind"] == "gc"
+            && cause["minor"] == false
+            && cause["fix"].to_string().contains("-Xmx"),
+        "{cause:#}"
+    );
     Ok(())
 }

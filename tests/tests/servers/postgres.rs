@@ -120,9 +120,13 @@ fn why_follows_postgresqls_wal_lock_to_the_disk() -> Result<()> {
     load.wait_for("progress")?;
     let mut command = rperf(&format!("why --format json -d 3 -p {}", server.postmaster.pid()));
     let report = checked(command.succeed()?.json()?);
-    assert_first(&report, "lock", "LWLock:WALWrite", "XLogFlush");
-    let culprits = rows(&report["causes"][0], "culprits");
-    assert!(culprits.iter().any(|it| it["waits_for"] == "the disk"), "{}", summary(&report));
+    // Each backend would have had to sync the log itself, so the lock is only where they queue.
+    assert_first(&report, "io", "the disk", "XLogFlush");
+    assert!(
+        report["causes"][0]["chain"].to_string().contains("LWLock:WALWrite"),
+        "{}",
+        summary(&report)
+    );
     Ok(())
 }
 

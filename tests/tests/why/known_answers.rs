@@ -6,8 +6,23 @@ use rperf_tests::*;
 
 use super::{assert_first, checked, milliseconds, number, summary, why};
 
+/// The workload reads its CPU time before it exits, and counts that of rperf's fork.
+const EXEC_AND_EXIT_NS: f64 = 1e7;
+
 fn of_mode(mode: &str) -> Result<Value> {
-    Ok(checked(why("--format json", mode)?.succeed()?.json()?))
+    let run = why("--format json", mode)?.succeed()?;
+    let report = checked(run.json()?);
+    // Work is what the causes leave, so only the kernel's own figure can show a wrong budget.
+    let own = run.stderr.lines().find_map(|line| line.strip_prefix("cpu_ns "));
+    let kernels: f64 = own.context("no CPU time")?.parse()?;
+    let on_cpu = |cause: &Value| {
+        ["spinning", "in_kernel", "cache_lines"].map(|it| number(&cause["parts_ns"][it]))
+    };
+    let causes = report["causes"].as_array().context("no causes")?;
+    let ours = number(&report["budget_ns"]["work"]) + causes.iter().flat_map(on_cpu).sum::<f64>();
+    let is_near = (ours - kernels).abs() < (0.03 * kernels).max(EXEC_AND_EXIT_NS);
+    assert!(is_near || in_guest(), "{mode}: {ours} against {kernels}");
+    Ok(report)
 }
 
 fn of_case(name: &str) -> Result<Value> {
@@ -79,7 +94,7 @@ fn busy_cores_are_not_taken_for_useful_ones() -> Result<()> {
 e2e!(timers_affinity_and_a_lack_of_threads_are_named);
 fn timers_affinity_and_a_lack_of_threads_are_named() -> Result<()> {
     assert_first(&of_mode("sleep")?, "sleep", "back_off", "back_off");
-    assert_first(&of_mode("pinned")?, "scheduling", "", "");
+    assert_first(&of_mode("pinned")?, "affinity", "", "");
     assert_first(&of_mode("alone")?, "too-few-threads", "", "render_tile");
     Ok(())
 }
@@ -87,7 +102,7 @@ fn timers_affinity_and_a_lack_of_threads_are_named() -> Result<()> {
 e2e!(programs_that_scale_have_nothing_to_fix);
 fn programs_that_scale_have_nothing_to_fix() -> Result<()> {
     for report in [of_mode("independent")?, of_case("crowded")?] {
-        assert_eq!(report["causes"][0]["minor"], true, "{}", summary(&report));
+        assert_eq!(report["outcome"], "busy", "{}", summary(&report));
     }
     Ok(())
 }
@@ -100,19 +115,21 @@ fn a_server_without_load_is_told_so() -> Result<()> {
     Ok(())
 }
 
-e2e!(the_time_on_cpus_is_the_kernels_own);
-fn the_time_on_cpus_is_the_kernels_own() -> Result<()> {
-    for mode in ["lender", "tickets"] {
-        let run = why("--format json", mode)?.succeed()?;
-        let own = run.stderr.lines().find_map(|line| line.strip_prefix("cpu_ns "));
-        let (kernels, report): (f64, _) = (own.context("no CPU time")?.parse()?, run.json()?);
-        let busy = |cause: &Value| {
-            ["spinning", "in_kernel", "cache_lines"].map(|it| number(&cause["parts_ns"][it]))
-        };
-        let causes = report["causes"].as_array().context("no causes")?;
-        let ours = number(&report["budget_ns"]["work"]) + causes.iter().flat_map(busy).sum::<f64>();
-        assert!((ours / kernels - 1.0).abs() < 0.03, "{mode}: {ours} against {kernels}");
-    }
+e2e!(causes_that_are_minor_alone_add_up_and_trip_a_gate);
+fn causes_that_are_minor_alone_add_up_and_trip_a_gate() -> Result<()> {
+    needs_root()?;
+    needs_cpus(2)?;
+    let case = Workload::new("cases/many_small_locks")?.flags("-Wno-error").build()?;
+    let run = rperf("why --format json --fail-if lost_cores>0.3 --").arg(case).run()?;
+    assert_first(&run.exited_with(3)?.json()?, "lock", "many locks", "stage_");
+    Ok(())
+}
+
+e2e!(a_deadlock_is_the_first_cause_and_has_no_gain);
+fn a_deadlock_is_the_first_cause_and_has_no_gain() -> Result<()> {
+    let report = of_case("deadlock")?;
+    assert_first(&report, "deadlock", "a and b", "");
+    assert!(report["causes"][0]["gain"].is_null(), "{}", summary(&report));
     Ok(())
 }
 

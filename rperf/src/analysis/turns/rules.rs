@@ -36,10 +36,11 @@ pub struct Verdict {
 /// It gives its evidence if it applies.
 type Rule = fn(&Evidence) -> Option<String>;
 
-const RULES: [(&str, Kind, Rule); 9] = [
+const RULES: [(&str, Kind, Rule); 10] = [
     ("polling leader", Kind::Idle, polling_leader),
     ("hands out work", Kind::Idle, hands_out_work),
     ("all at once", Kind::Idle, all_at_once),
+    ("serial phase", Kind::Idle, serial_phase),
     ("pipeline", Kind::Idle, pipeline),
     ("holders wake waiters", Kind::Turns, holders_wake_waiters),
     ("exclusive code", Kind::Turns, exclusive_code),
@@ -99,6 +100,15 @@ fn all_at_once(seen: &Evidence) -> Option<String> {
     let code = seen.awaited_code.filter(|code| code.samples >= LEAST_SAMPLES)?;
     let share = 100.0 * code.crowded.filter(|share| *share >= RARELY)?;
     Some(format!("In {share:.0}% of its samples, most waiters run the awaited code at once."))
+}
+
+/// One thread lets all go on, after code that none of them ever runs.
+fn serial_phase(seen: &Evidence) -> Option<String> {
+    seen.awaited_code.filter(|code| code.samples >= LEAST_SAMPLES && code.by_waiters == 0.0)?;
+    let share = seen.most(seen.of_fellows().broadcast_ns)?;
+    Some(format!(
+        "{share:.0}% of the waiting ends for all at once, after code that only one thread runs."
+    ))
 }
 
 /// Its stages run the same code, each on an object of its own.

@@ -1,6 +1,7 @@
 //! `rperf why`: every core that the target could have used, given to useful work or to one cause.
 
 mod merge;
+pub mod outlook;
 mod output;
 mod page;
 pub mod report;

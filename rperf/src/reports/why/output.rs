@@ -2,11 +2,14 @@
 
 mod findings;
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 
 use super::report::{Blame, Cause, Kind, Report, SCHEMA};
 use super::table::View;
 use super::{merge, page, table};
+use crate::analysis::why::forecast::forecast;
 use crate::output::csv::{self, Csv};
 use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
@@ -59,6 +62,13 @@ impl output::Report for Report {
             profile(["waiters", "lost"], &self.causes, |cause| &cause.waiters),
             profile(["culprits", "lost_caused"], &self.causes, |cause| &cause.culprits),
         ]
+    }
+
+    fn arranged(&self, view: &View) -> Cow<'_, Self> {
+        match view.cores {
+            Some(cores) => Cow::Owned(Self { forecast: forecast(self, cores), ..self.clone() }),
+            None => Cow::Borrowed(self),
+        }
     }
 
     fn validate(&self) -> Result<()> {

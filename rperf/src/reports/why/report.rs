@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::latency::RequestSummary;
 use crate::reports::{c2c, lock};
 pub use crate::schema::Kind;
 use crate::schema::counter::Counter;
@@ -15,6 +16,13 @@ pub const PAUSES: &str = "the runtime's pauses";
 pub const STOPPED: &str = "being stopped by a signal, a debugger or a freezer";
 /// The name of the cause for waiting on a thread whose CPU ran slower than the others.
 pub const SLOWER_CPU: &str = "a slower CPU";
+
+pub const COLLECTION: &str = "garbage collection";
+/// The name of the idle time of a program whose sockets could not be watched, or that has none.
+pub const AWAITING_INPUT: &str = "waiting for input";
+pub const UNSEEN: &str = "a wait inside the program that rperf does not see";
+/// A fix that gains less is minor.
+pub const LEAST_GAIN: f64 = 1.05;
 
 /// Core time in nanoseconds.
 pub type Budget = BTreeMap<Kind, u64>;
@@ -36,6 +44,8 @@ pub struct Report {
     /// What the CPU time went to, rolled up to a few functions. Largest first.
     #[serde(default)]
     pub work: Vec<Work>,
+    #[serde(default)]
+    pub requests: Option<RequestSummary>,
     /// The processes on the critical path, in order.
     #[serde(default)]
     pub steps: Vec<Step>,
@@ -45,6 +55,9 @@ pub struct Report {
     /// Up to how many cores this run could have shown a limit.
     #[serde(default)]
     pub limit_horizon: Option<f64>,
+    /// Only where `--cores` asks for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Forecast>,
     /// Sentences on what is no cause and may still matter, such as a thread that was blocked throughout.
     #[serde(default)]
     pub notes: Vec<String>,
@@ -137,6 +150,24 @@ pub struct Limit {
     pub max_cores: Gain,
 }
 
+/// What the limits predict for another number of cores.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Forecast {
+    pub cores: u32,
+    /// Against the cores of this run.
+    pub speedup: Gain,
+    /// How many of the cores would do useful work.
+    pub at_work: f64,
+    pub causes: Vec<ForecastCause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForecastCause {
+    pub kind: Kind,
+    pub name: String,
+    pub cores: f64,
+}
+
 /// A way to lose a core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -148,6 +179,7 @@ pub enum Loss {
     CacheLines,
     /// Something outside the target had it.
     Taken,
+    Collecting,
 }
 
 /// How many times as fast the target would be. It is an estimate.
@@ -240,21 +272,26 @@ impl Cause {
 
     /// Its kind and name, as they read in a sentence.
     pub fn label(&self) -> String {
-        let name = &self.name;
-        match self.kind {
-            Kind::Lock => format!("lock {name}"),
-            Kind::FalseSharing => format!("false sharing of {name}"),
-            Kind::TrueSharing => format!("true sharing of {name}"),
-            Kind::Serial if name != PAUSES => format!("serial code in {name}"),
-            Kind::Imbalance => format!("uneven work in {name}"),
-            Kind::Producer => format!("the producer {name}"),
-            Kind::Io => format!("waiting for {name}"),
-            Kind::Sleep => format!("sleeping in {name}"),
-            Kind::Spin => format!("spinning on {name}"),
-            Kind::Quota => format!("the CPU quota of {name}"),
-            Kind::OtherProcesses if name != SLOWER_CPU => format!("other processes ({name})"),
-            _ => name.clone(),
-        }
+        label(self.kind, &self.name)
+    }
+}
+
+pub fn label(kind: Kind, name: &str) -> String {
+    match kind {
+        Kind::Lock if name != "many locks" => format!("lock {name}"),
+        Kind::Oversubscription => format!("too many threads spinning in {name}"),
+        Kind::Deadlock => format!("a deadlock on {name}"),
+        Kind::FalseSharing => format!("false sharing of {name}"),
+        Kind::TrueSharing => format!("true sharing of {name}"),
+        Kind::Serial if name != PAUSES => format!("serial code in {name}"),
+        Kind::Imbalance => format!("uneven work in {name}"),
+        Kind::Producer => format!("the producer {name}"),
+        Kind::Io => format!("waiting for {name}"),
+        Kind::Sleep => format!("sleeping in {name}"),
+        Kind::Spin => format!("spinning on {name}"),
+        Kind::Quota => format!("the CPU quota of {name}"),
+        Kind::OtherProcesses if name != SLOWER_CPU => format!("other processes ({name})"),
+        _ => name.into(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::outlook;
 use super::report::{Blame, Cause, Gain, Kind, Loss, Report, cores};
 use super::sites::{by_function, describe};
 use crate::output::style::Style;
@@ -13,7 +14,7 @@ const BAR_WIDTH: usize = 32;
 /// For work, for the two largest other kinds, and for the rest.
 const SHADES: [&str; 4] = ["█", "▓", "▒", "░"];
 const MOST_DETAILED: usize = 4;
-const MOST_SITES: usize = 3;
+const MOST_SITES: usize = 2;
 /// The columns before a site.
 const SITE_INDENT: usize = 21;
 /// A site with less of its cause than this is left out.
@@ -24,9 +25,12 @@ const MOST_RANKED: usize = 12;
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
 #[command(next_help_heading = "What to show")]
 pub struct View {
-    /// Show the minor causes as rows too, and the details of every cause
+    /// Show the minor causes as rows too, and the details and evidence of every cause
     #[arg(long)]
     pub minor: bool,
+    /// Also predict the speedup and the causes on this many cores
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    pub cores: Option<u32>,
 }
 
 pub fn report(report: &Report, view: &View, style: Style) -> String {
@@ -38,6 +42,7 @@ pub fn report(report: &Report, view: &View, style: Style) -> String {
     if report.ranking.is_empty() || report.lock.is_some() {
         text += &causes(report, view, style);
     }
+    text += &outlook::sections(report, view, style);
     let basis = format!(
         "Estimated from {} instants and {} samples in {}. {}",
         count(report.instants),
@@ -113,10 +118,14 @@ fn causes(report: &Report, view: &View, style: Style) -> String {
             &style.dim(paragraph(&format!("Minor: {}", list.join(", ")), style.width).trim_end());
         text += "\n";
     }
-    for (cause, rank) in
-        shown.iter().zip(1..).take(if view.minor { usize::MAX } else { MOST_DETAILED })
-    {
-        text += &format!("\n{}", details(report, cause, rank, style));
+    // The first cause, what the CPU time went to and the ceiling share the first screen.
+    let detailed = shown.iter().zip(1..).take(if view.minor { usize::MAX } else { MOST_DETAILED });
+    let mut parts =
+        Vec::from_iter(detailed.map(|(cause, rank)| details(report, cause, rank, view, style)));
+    parts.insert(parts.len().min(1), outlook::summary(report, style));
+    for part in parts.iter().filter(|part| !part.is_empty()) {
+        text += if text.is_empty() { "" } else { "\n" };
+        text += part;
     }
     if text.is_empty() { text } else { text + "\n" }
 }
@@ -130,10 +139,11 @@ pub fn parts(report: &Report, cause: &Cause) -> String {
         let how = match loss {
             Loss::Idle => "idle",
             Loss::Spinning => "spinning",
-            Loss::InKernel if cause.kind == Kind::Kernel => "in the kernel",
+            Loss::InKernel if matches!(cause.kind, Kind::Kernel | Kind::Io) => "in the kernel",
             Loss::InKernel => "sleeping and waking",
             Loss::CacheLines => "moving cache lines",
             Loss::Taken => "taken",
+            Loss::Collecting => "collecting",
         };
         format!("{}{} {how}", cores(report.in_cores(*ns)), if index == 0 { " cores" } else { "" })
     };
@@ -146,12 +156,15 @@ pub fn culprits_heading(kind: Kind) -> &'static str {
         Kind::Lock => "held during",
         Kind::Io | Kind::Sleep => "asleep in",
         Kind::Kernel => "caused by",
+        Kind::Gc => "allocated in",
+        Kind::Scheduling => "woken by",
+        Kind::Oversubscription => "spinning in",
         Kind::FalseSharing | Kind::TrueSharing => "touched in",
         _ => "running",
     }
 }
 
-fn details(report: &Report, cause: &Cause, rank: usize, style: Style) -> String {
+fn details(report: &Report, cause: &Cause, rank: usize, view: &View, style: Style) -> String {
     let heading = format!("#{rank} {}: {}", cause.label(), parts(report, cause));
     let sites = |heading: &str, blames: &[Blame]| {
         let functions = by_function(blames);
@@ -185,12 +198,15 @@ fn details(report: &Report, cause: &Cause, rank: usize, style: Style) -> String 
     if !rows.is_empty() {
         text += &table(&[Column::Word(""), Column::Number(""), Column::Text("")], &rows, 2, style);
     }
-    let fix = paragraph(&format!("Fix: {}", cause.fix), style.width.saturating_sub(2));
-    text + &fix
-        .lines()
-        .filter(|_| !cause.fix.is_empty())
-        .map(|line| format!("  {line}\n"))
-        .collect::<String>()
+    let chain = (!cause.chain.is_empty()).then(|| format!("Chain: {}", cause.chain.join(" -> ")));
+    let evidence = (view.minor && !cause.evidence.is_empty())
+        .then(|| format!("Evidence: {}", cause.evidence.join(" ")));
+    let fix = (!cause.fix.is_empty()).then(|| format!("Fix: {}", cause.fix));
+    for sentence in [chain, evidence, fix].into_iter().flatten() {
+        let lines = paragraph(&sentence, style.width.saturating_sub(2));
+        text.extend(lines.lines().map(|line| format!("  {line}\n")));
+    }
+    text
 }
 
 fn ranking(report: &Report, style: Style) -> String {

@@ -1,9 +1,8 @@
 //! What a kernel stack says of a sleep or a sample.
 
-use serde::{Deserialize, Serialize};
-
 use crate::process::NamedFrame;
 use crate::runtimes::kernel::{has_words, is_locking};
+use crate::trace::KernelWork;
 
 const SPINNING: &str = "queued_spin_lock_slowpath queued_read_lock_slowpath \
     queued_write_lock_slowpath osq_lock spin_on_owner optimistic_spin kvm_wait";
@@ -29,22 +28,6 @@ const WORK: [(&str, KernelWork); 6] = [
     ),
     (SYNCS, KernelWork::Sync),
 ];
-
-/// Work of the kernel's that another call, or fewer of them, would avoid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum KernelWork {
-    /// Copying a process's page tables.
-    Fork,
-    /// Replacing a process's program, which tears down the page tables that it had.
-    Exec,
-    /// Tearing them down at its end.
-    Exit,
-    Fault,
-    /// `mmap`, `munmap` and the other calls that change mappings.
-    Mapping,
-    /// `fsync`, `fdatasync` and their like.
-    Sync,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum OnCpu {

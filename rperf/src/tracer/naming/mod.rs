@@ -1,6 +1,5 @@
 //! Turns a period's raw schedule and samples into a trace. It runs on the naming thread.
 
-mod goroutines;
 mod kernel;
 pub mod resources;
 mod schedule;
@@ -16,19 +15,18 @@ use self::sites::{Frames, Sites};
 use super::source::Addition;
 use crate::process::comm::thread_name;
 use crate::process::{Code, Stack};
+use crate::reports::c2c;
 use crate::reports::c2c::report::{CostlySite, Verdict};
-use crate::reports::{c2c, lock};
 use crate::runtimes::Activity;
 use crate::schema::Kind;
 use crate::sources::profile::{Doing, Instruction, Samples};
 use crate::sources::scheduler::Recorded;
 use crate::symbols::Symbols;
-use crate::trace::{CpuState, Sample, SharedLine, Trace};
+use crate::trace::{CpuState, KernelWork, Sample, SharedLine, Trace};
 
 /// What the other sources found in the same run.
 #[derive(Clone, Copy)]
 pub struct Others<'a> {
-    pub lock: Option<&'a lock::Report>,
     pub c2c: Option<&'a c2c::report::Report>,
 }
 
@@ -64,14 +62,6 @@ pub fn trace(
         let (doing, time, tid) = (&sample.doing, sample.time, sample.tid);
         let (site, state) = *doings.entry((Arc::as_ptr(doing), comm(tid))).or_insert_with(|| {
             let frames = &frames[&doing.stack].0;
-            if doing.activity == Activity::Scheduler
-                && let Some(row) = goroutines::busiest(others.lock, sample.pid)
-            {
-                return (
-                    sites.adopt(&row.waiters[0].site),
-                    CpuState::Calling(resources.of_row(row)),
-                );
-            }
             let state = state(doing, frames, &mut resources, symbols);
             (sites.intern(frames, state == CpuState::Shootdown, comm(tid).map(thread_name)), state)
         });
@@ -91,22 +81,29 @@ pub fn trace(
         samples.all.iter().filter(|it| schedule.window.contains(&it.time)).map(named).collect();
     let lines = others.c2c.map(|report| shared_lines(report, &resources, &mut sites));
     let trace = Trace {
-        goroutine_locks: goroutines::locks(others.lock, &mut resources, &mut sites),
         schedule,
         samples: named_samples,
         sample_ns: samples.each_ns,
         has_stacks: samples.has_stacks,
+        collector: samples
+            .all
+            .iter()
+            .filter(|it| it.doing.activity == Activity::Collector)
+            .find_map(|it| frames[&it.doing.stack].0.collector())
+            .map(Into::into),
         shared_lines: lines.unwrap_or_default(),
         ..Trace::default()
     };
     let mut builder = Builder { trace, symbols, sites, resources };
     additions.into_iter().for_each(|add| add(&mut builder));
-    let Builder { trace, sites, resources, .. } = builder;
+    let Builder { trace, sites, resources, symbols } = builder;
     Trace {
         resources: resources.all,
         lock_instances: resources.instances,
         sites: sites.all,
         functions: sites.functions,
+        origins: sites.origins,
+        symbol_gaps: symbols.gaps(),
         ..trace
     }
 }
@@ -136,10 +133,14 @@ fn state(doing: &Doing, frames: &Frames, resources: &mut Resources, symbols: &Sy
             });
             CpuState::Spinning(resources.of_spin(*role, word.as_ref(), variable, function))
         }
+        // Waking and sleeping inside a sync are part of that.
+        (_, OnCpu::Switching) if kernel::work(&frames.kernel) == Some(KernelWork::Sync) => {
+            CpuState::Kernel(KernelWork::Sync)
+        }
         (_, OnCpu::Spinning(taker)) => CpuState::Spinning(resources.kernel_lock(&taker)),
         (_, OnCpu::Shootdown) => CpuState::Shootdown,
         (_, OnCpu::Switching) => CpuState::Switching,
-        (_, OnCpu::Work) => CpuState::Work,
+        (_, OnCpu::Work) => kernel::work(&frames.kernel).map_or(CpuState::Work, CpuState::Kernel),
     }
 }
 

@@ -10,7 +10,6 @@ use super::kernel::{self, Asleep};
 use super::sites::Frames;
 use crate::decode::spin::Role;
 use crate::process::{Data, Stack};
-use crate::reports::lock;
 use crate::reports::lock::identity::{self, Access, Identity, Instance, Sighting};
 use crate::reports::lock::report::class_of;
 use crate::reports::why::report::PAUSES;
@@ -261,7 +260,11 @@ impl Resources {
                 Awaited::Futex { data, .. },
                 Activity::Scheduler | Activity::Collector | Activity::Compiler,
             ) => {
-                let id = self.intern("the runtime's idle threads", Primitive::Pool, "pool");
+                let id = self.intern(
+                    "the runtime's idle threads",
+                    Primitive::Pool,
+                    crate::trace::RUNTIME_POOL,
+                );
                 self.remember(data, id);
                 (id, process)
             }
@@ -289,10 +292,6 @@ impl Resources {
             },
             _ => super::schedule::resource_of(point, function, self),
         }
-    }
-
-    pub fn of_row(&mut self, row: &lock::report::Lock) -> ResourceId {
-        self.intern(&row.name, Primitive::Lock, row.kind.family())
     }
 
     pub fn kernel_lock(&mut self, taker: &str) -> ResourceId {

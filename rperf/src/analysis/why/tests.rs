@@ -3,18 +3,16 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::analyse;
-use super::simulator::Machine;
-use super::simulator::Step::{self, *};
-use super::subjects::Subject;
-use crate::reports::why::report::{Cause, Kind, Report};
+use super::why;
+use crate::analysis::simulator::Machine;
+use crate::analysis::simulator::Step::{self, *};
+use crate::reports::why::report::{Cause, Kind, Outcome, Report};
 use crate::reports::why::sites::by_function;
 use crate::trace::Primitive;
 use crate::trace::schedule::{CpuTime, Waker};
 
 fn report(machine: Machine, milliseconds: u64) -> Report {
-    let (trace, subject) = machine.run(milliseconds);
-    let report = analyse(&trace, &subject);
+    let report = why(&machine.record(milliseconds));
     assert_eq!(
         report.budget_ns.values().sum::<u64>(),
         u64::from(report.cores) * report.header.duration_ns
@@ -128,7 +126,7 @@ fn waiting_while_all_cores_are_full_costs_nothing() {
         0,
     );
     let report = report(machine.threads(512, "serve", &steps), 400);
-    assert!(report.causes.iter().all(|cause| cause.minor) && report.verdict.contains("It scales"));
+    assert!(report.causes.iter().all(|cause| cause.minor) && report.outcome == Some(Outcome::Busy));
 }
 
 #[test]
@@ -168,25 +166,25 @@ fn a_lock_stays_one_when_only_the_faster_thread_waits() {
 
 #[test]
 fn steal_time_is_found_where_the_kernel_charges_threads_for_it() {
-    let (trace, subject) = Machine::new(8, 9).threads(8, "serve", &[Work("a", 900)]).run(500);
+    let mut trace = Machine::new(8, 9).threads(8, "serve", &[Work("a", 900)]).record(500);
     let (capacity, steal_ns) = (4_000_000_000, 1_000_000_000);
     let mut charged = CpuTime { run_ns: capacity, cpu_ns: capacity };
     charged.discount(steal_ns, capacity);
-    let subject = Subject { cpu_time: Some(charged), steal_ns, ..subject };
-    let report = analyse(&trace, &subject);
+    (trace.machine.cpu_times, trace.machine.steal_ns) = ([(0, charged)].into(), steal_ns);
+    let report = why(&trace);
     assert_eq!([Kind::Steal, Kind::Work].map(|kind| report.cores_of(kind)), [2.0, 6.0]);
 }
 
 #[test]
 fn one_stray_wake_up_makes_no_producer_of_a_timed_wait() {
     let machine = Machine::new(2, 9).resource("nap", Primitive::Signal, 0);
-    let (mut trace, subject) = machine
+    let mut trace = machine
         .threads(1, "main", &[Work("step", 1000), Io("nap", 2000)])
         .threads(1, "helper", &[Work("compile", 100), Io("nap", 900_000)])
-        .run(900);
+        .record(900);
     let wait = trace.schedule.waits.iter_mut().find(|it| it.tid == 0 && it.point.is_some());
     wait.unwrap().waker = Waker::Thread(1);
-    let report = analyse(&trace, &subject);
+    let report = why(&trace);
     assert!(report.cores_of(Kind::Sleep) > 0.6 && report.cores_of(Kind::Producer) < 0.02);
 }
 
@@ -254,9 +252,12 @@ fn a_server_with_little_load_is_not_called_slow() {
         Primitive::Request,
         0,
     );
-    let report = report(machine.threads(32, "serve", &steps), 400);
+    let mut trace = machine.threads(32, "serve", &steps).record(400);
+    assert_eq!(why(&trace).outcome, Some(Outcome::Unknown), "its sockets were not watched");
+    (trace.requests.is_observed, trace.requests.listeners) = (true, vec![Default::default()]);
+    let report = why(&trace);
     assert!(report.causes.iter().all(|cause| cause.minor), "{:#?}", report.causes[0]);
-    assert!(report.cores_of(Kind::NoDemand) > 60.0 && report.verdict.contains("too little load"));
+    assert!(report.cores_of(Kind::NoDemand) > 60.0 && report.outcome == Some(Outcome::Headroom));
 }
 
 #[test]
@@ -274,4 +275,66 @@ fn a_timer_is_a_cause_in_a_servers_handlers_and_not_in_its_housekeeping() {
     assert!(underloaded.iter().all(|cause| cause.minor), "{:#?}", underloaded[0]);
     let slow = server(&[Io("a socket", 10), Work("answer", 1000), Io("back_off", 3000)]);
     assert_eq!((slow[0].kind, &*slow[0].name, slow[0].minor), (Kind::Sleep, "back_off", false));
+}
+
+#[test]
+fn eight_threads_are_judged_alike_on_8_and_on_512_cpus() {
+    for take in [Take("guard"), Spin("guard")] {
+        for cpus in [8, 512] {
+            let steps = [Work("prepare", 300), take, Work("update", 300), Give("guard")];
+            let machine = Machine::new(cpus, 1).resource("guard", Primitive::Lock, 1);
+            check(
+                &report(machine.threads(8, "serve", &steps), 600).causes[0],
+                (Kind::Lock, "guard"),
+                6.0,
+                "update",
+            );
+        }
+    }
+}
+
+#[test]
+fn a_spinlocks_holder_is_found_among_unrelated_threads() {
+    let steps = [Work("prepare", 900), Spin("guard"), Work("update", 300), Give("guard")];
+    let machine =
+        Machine::new(32, 1).resource("guard", Primitive::Lock, 1).threads(16, "serve", &steps);
+    let report = report(machine.threads(16, "compress", &[Work("deflate", 20_000)]), 600);
+    check(&report.causes[0], (Kind::Lock, "guard"), 12.0, "update");
+}
+
+#[test]
+fn spinning_for_threads_that_have_no_cpu_is_oversubscription() {
+    let machine = Machine::new(8, 1).resource("round", Primitive::Barrier, 0).time_slice(3000);
+    let report =
+        report(machine.threads(16, "solve", &[Work("row", 500), SpinMeet("round", 16)]), 600);
+    assert_eq!((report.causes[0].kind, report.causes[0].minor), (Kind::Oversubscription, false));
+}
+
+#[test]
+fn a_quota_comes_before_the_lock_that_it_stretches() {
+    let machine = Machine::new(16, 1).resource("guard", Primitive::Lock, 1).quota(2.0);
+    let steps = [Work("prepare", 6000), Take("guard"), Work("update", 100), Give("guard")];
+    assert_eq!(report(machine.threads(16, "serve", &steps), 1000).causes[0].kind, Kind::Quota);
+}
+
+#[test]
+fn tasks_that_queue_are_judged_as_threads_are() {
+    let machine = Machine::new(8, 1).resource("guard", Primitive::Lock, 1).resource(
+        "pool",
+        Primitive::Pool,
+        0,
+    );
+    let machine = machine.threads(8, "worker", &[RunTasks("pool")]);
+    let report = report(machine.tasks(20, "serve", &locked("guard", "update")), 600);
+    check(&report.causes[0], (Kind::Lock, "guard"), 6.0, "update");
+}
+
+#[test]
+fn many_small_locks_are_one_cause() {
+    const LOCKS: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+    let add = |machine: Machine, lock| {
+        machine.resource(lock, Primitive::Lock, 1).threads(4, "serve", &locked(lock, "update"))
+    };
+    let report = report(LOCKS.into_iter().fold(Machine::new(48, 1), add), 400);
+    check(&report.causes[0], (Kind::Lock, "many locks"), 24.0, "update");
 }
