@@ -16,6 +16,8 @@ const GIL_BYTES: u64 = 192;
 /// From a sleeper's semaphore in the parking lot, to the address that it waits for and to its links.
 const PARKED_FOR: u64 = 8;
 const PARKED_LINKS: u64 = 32;
+/// A thread's state says within this many bytes whether the world is stopped for it.
+const THREAD_STATE_HEAD: u64 = 64;
 
 /// A process's `_PyRuntime`, and offsets that are named after the struct and the field.
 #[repr(C)]
@@ -34,6 +36,10 @@ pub struct Interpreter {
     pub interpreter_gil: u32,
     pub interpreter_next: u32,
     pub interpreter_threads: u32,
+    /// An `int` that is set while the garbage collector runs.
+    pub interpreter_collecting: u32,
+    /// `sys.modules`.
+    pub interpreter_modules: u32,
     pub thread_next: u32,
     pub thread_id: u32,
     pub thread_frame: u32,
@@ -83,6 +89,10 @@ pub mod found {
     pub const OWN: u64 = 1;
     /// The thread is in a system call on the GIL.
     pub const OWN_AND_GIL_HOLDER: u64 = 2;
+    /// It collects garbage.
+    pub const OWN_COLLECTING: u64 = 3;
+    /// Another thread has stopped the world, in a build without a GIL.
+    pub const OWN_PAUSED: u64 = 4;
 }
 
 /// A place in the list of all interpreters' threads.
@@ -156,6 +166,20 @@ impl Interpreter {
         // The next in its list points back to it.
         (self.has_parking_lot != 0 && read.field(read(links), 8) == links)
             .then(|| read(futex.wrapping_sub(PARKED_FOR)))
+    }
+
+    /// Whether `thread` sleeps on `futex` until the world is started again.
+    #[inline(always)]
+    pub fn is_paused(&self, read: &impl ReadWord, thread: u64, futex: u64) -> bool {
+        self.parked_for(read, futex).is_some_and(|word| word.wrapping_sub(thread) < THREAD_STATE_HEAD)
+    }
+
+    /// Whether the collector runs, on `thread`. Only a GIL tells which thread it is on.
+    #[inline(always)]
+    pub fn is_collecting(&self, read: &impl ReadWord, thread: u64) -> bool {
+        let interpreter = read.field(self.runtime, self.runtime_interpreters);
+        read.field(interpreter, self.interpreter_collecting) as u32 != 0
+            && read.field(self.gil(read), self.gil_last_holder) == thread
     }
 
     /// Zero if the thread runs no Python code.

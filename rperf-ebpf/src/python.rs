@@ -42,14 +42,20 @@ pub fn lock_behind(pid: u32, call: &FutexCall) -> FutexCall {
 pub fn sample(ids: Ids, sample: &mut PythonSample) {
     sample.found = found::NOTHING;
     let Some(interpreter) = interpreter(ids.pid) else { return };
-    walk(interpreter, current_thread(interpreter, ids.tid), &mut sample.own);
-    sample.found = found::OWN;
+    let thread = current_thread(interpreter, ids.tid);
+    walk(interpreter, thread, &mut sample.own);
+    let is_collecting = thread != 0 && interpreter.is_collecting(&word, thread);
+    sample.found = if is_collecting { found::OWN_COLLECTING } else { found::OWN };
     let saved = SavedRegisters::of_current();
-    if saved.system_call() >= 0
-        && let Some(holder) = interpreter.gil_holder(&word, saved.argument::<0>())
-    {
+    if saved.system_call() < 0 {
+        return;
+    }
+    let futex = saved.argument::<0>();
+    if let Some(holder) = interpreter.gil_holder(&word, futex) {
         walk(interpreter, holder, &mut sample.gil_holder);
         sample.found = found::OWN_AND_GIL_HOLDER;
+    } else if thread != 0 && interpreter.is_paused(&word, thread, futex) {
+        sample.found = found::OWN_PAUSED;
     }
 }
 

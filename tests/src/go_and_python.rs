@@ -13,7 +13,9 @@ use crate::{Run, checkout, needs_program, target};
 pub const DEBIAN_GO: &str = "go";
 pub const NEWEST_GO: &str = "go-newest";
 pub const DEBIAN_PYTHON: &str = "/usr/bin/python3";
-pub const NEWER_PYTHONS: [&str; 3] = ["python-3.12", "python-3.13", "python-3.14"];
+pub const NEWER_PYTHONS: [&str; 4] = ["python-3.12", "python-3.13", "python-3.14", "python-3.15"];
+pub const FREE_THREADED_PYTHON: &str = "python-freethreading";
+pub const NEWEST_NODE: &str = "node-newest";
 
 pub fn go_source() -> PathBuf {
     checkout().join("tests/workloads/go/locks.go")

@@ -103,6 +103,36 @@ fn so_has_python_3_14() -> Result<()> {
     all_is_seen_in(NEWER_PYTHONS[2], "rlock")
 }
 
+e2e!(so_has_python_3_15);
+fn so_has_python_3_15() -> Result<()> {
+    all_is_seen_in(NEWER_PYTHONS[3], "lock")
+}
+
+e2e!(a_collection_is_seen_at_the_code_that_asked_for_it);
+fn a_collection_is_seen_at_the_code_that_asked_for_it() -> Result<()> {
+    needs_root()?;
+    for python in [DEBIAN_PYTHON, NEWER_PYTHONS[1], NEWER_PYTHONS[3]] {
+        let command = python_workload(python, "garbage")?;
+        let report = rperf("why --format json --").args(command).succeed()?.json()?;
+        let is_it = |site: &Value| {
+            site["function"] == "garbage.<locals>.collect_often"
+                && rows(site, "stack").contains(&json!("[garbage collector]"))
+        };
+        let mut culprits = rows(&report, "causes").iter().flat_map(|it| rows(it, "culprits"));
+        assert!(culprits.any(is_it), "{python}: {report:#}");
+    }
+    Ok(())
+}
+
+e2e!(a_stopped_world_is_no_lock);
+fn a_stopped_world_is_no_lock() -> Result<()> {
+    let report = report_of(&python_workload(FREE_THREADED_PYTHON, "garbage")?)?;
+    let paused = |row: &Value| if row["type"] == "pause" { total(row) } else { 0 };
+    assert!(sum(rows(&report, "idle"), paused) > 300_000_000, "{report:#}");
+    assert!(waiting(&report, "mutex") < 0.1, "{report:#}");
+    Ok(())
+}
+
 e2e!(python_in_a_pid_namespace_is_seen);
 fn python_in_a_pid_namespace_is_seen() -> Result<()> {
     let unshare =

@@ -1,10 +1,10 @@
-//! The versions of Go and Python that the tests watch, and that Debian does not have.
+//! The versions of Go, Python and Node that the tests watch, and that Debian does not have.
 
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rperf_tests::{NEWER_PYTHONS, NEWEST_GO};
+use rperf_tests::{FREE_THREADED_PYTHON, NEWER_PYTHONS, NEWEST_GO, NEWEST_NODE};
 use xshell::{Shell, cmd};
 
 use crate::paths;
@@ -12,7 +12,7 @@ use crate::paths;
 /// Installs them from conda-forge, and returns their folders for `PATH`.
 pub fn install(sh: &Shell) -> Result<Vec<PathBuf>> {
     if paths::which("micromamba").is_none() {
-        eprintln!("There is no micromamba, so the tests of newer Go and Python will be skipped");
+        eprintln!("There is no micromamba, so the tests of newer Go, Python and Node will be skipped");
         return Ok(Vec::new());
     }
     let pythons = NEWER_PYTHONS.map(|name| (name, name.replace('-', "="), "python3"));
@@ -27,5 +27,10 @@ pub fn install(sh: &Shell) -> Result<Vec<PathBuf>> {
             Ok(symlink(format!("conda/bin/{program}"), folder.join(name))?)
         })
     };
-    pythons.into_iter().chain([(NEWEST_GO, "go-nocgo".into(), "go")]).map(install).collect()
+    let others = [
+        (FREE_THREADED_PYTHON, "python-freethreading=3.14".into(), "python3"),
+        (NEWEST_GO, "go-nocgo".into(), "go"),
+        (NEWEST_NODE, "nodejs".into(), "node"),
+    ];
+    pythons.into_iter().chain(others).map(install).collect()
 }

@@ -2,6 +2,7 @@
 
 It ends by printing the nanoseconds that the work took.
 """
+import gc
 import hashlib
 import queue
 import sys
@@ -104,6 +105,31 @@ def deadlock() -> None:
     time.sleep(60)
 
 
+def make_cycles(rounds: int) -> None:
+    for _ in range(rounds):
+        cycle: list[object] = []
+        cycle.append(cycle)
+
+
+def garbage() -> None:
+    """Each collection goes through all that is alive, and takes far longer than the work between two."""
+    alive: list[list[int]] = [[] for _ in range(200_000)]
+    end = time.monotonic() + 1.2
+
+    def collect_often() -> None:
+        while time.monotonic() < end:
+            make_cycles(100)
+            gc.collect()
+
+    def score() -> None:
+        while time.monotonic() < end:
+            score_rows(1000)
+
+    threading.Thread(target=score).start()
+    collect_often()
+    alive.clear()
+
+
 MODES: dict[str, Callable[[], None]] = {
     "gil": unequal_holders,
     "endless": lambda: in_threads(score_rows, 1 << 60),
@@ -111,6 +137,7 @@ MODES: dict[str, Callable[[], None]] = {
     "lock": lambda: in_threads(Index(threading.Lock()).add_blocks, 200),
     "rlock": lambda: in_threads(Index(threading.RLock()).add_blocks, 50),
     "idle": idle,
+    "garbage": garbage,
     "deadlock": deadlock,
 }
 

@@ -44,14 +44,11 @@ const VIRTUAL_THREADS_SINCE: u64 = 19;
 /// Value classes, which come after it, renumber the JVM's own bytecodes.
 const NEWEST_KNOWN: u64 = 27;
 const LIST_THREADS_EVERY: Duration = Duration::from_millis(200);
-/// In a library's full symbol table, and not among its exports.
-const HIDDEN_SYMBOL: &str = "_ZN7Threads18_number_of_threadsE";
 const USE_JFR: &str = "Java Flight Recorder shows them (`jcmd PID JFR.start`)";
 
 struct Jvm {
     pid: u32,
     library: BinaryId,
-    is_stripped: bool,
     vm: Option<Vm>,
     started: Option<Started>,
     registration: Registration,
@@ -80,7 +77,6 @@ pub fn detect(
     let mut jvm = Jvm {
         pid,
         library,
-        is_stripped: processes.binary(library).symbols().variable_named(HIDDEN_SYMBOL).is_none(),
         vm: None,
         started: None,
         registration: Registration::new(MappedArray::open(&probes.ebpf, "JVMS").ok()?),
@@ -238,12 +234,6 @@ impl Runtime for Jvm {
         if self.has_virtual_threads {
             spots.push(format!(
                 "{jvm} runs virtual threads, whose waits block no thread and are not seen; {USE_JFR}"
-            ));
-        }
-        if self.is_stripped && self.started.is_some() {
-            spots.push(format!(
-                "{jvm} has a libjvm.so without symbols, so pauses for the collector are not \
-                 recognised: install the JDK's debug package"
             ));
         }
         spots

@@ -3,9 +3,11 @@
 use rperf_common::lock::kind;
 
 use crate::process::NamedFrame;
+use crate::runtimes::native::library::is_glibc_file;
 use crate::runtimes::native::waits::Class::{self, Idle, Lock};
 use crate::runtimes::native::waits::{IdleKind, LockType, OwnerField, Use, classify as natively};
 use crate::runtimes::runtime::{Activity, FutexWait};
+use crate::symbols::is_address;
 
 /// The outermost frames that rperf adds to the stacks of the JVM's own threads.
 const COMPILER: &str = "[JIT compiler]";
@@ -38,6 +40,21 @@ const PAUSES: &[&str] = &[
     "ShenandoahPacer::wait",
     "ShenandoahControlThread::handle_alloc_failure",
     "ShenandoahController::handle_alloc_failure",
+    "ZRelocateQueue::add_and_wait",
+];
+
+/// A thread that sleeps in one of these waits for the collector. Where `libjvm.so` has no symbols,
+/// the stubs that compiled code calls it through still have their names.
+const ALLOCATING: &[&str] = &["MemAllocator::", "JVM_GC", "java.lang.Runtime.gc"];
+const ALLOCATING_STUBS: &[&str] =
+    &["new_instance", "new_array", "new_type_array", "new_object_array", "newarray", "SafepointBlob"];
+
+/// The part of a concurrent collector's work that the program's threads do.
+const BARRIERS: &[&str] = &[
+    "ZBarrierSetRuntime::",
+    "XBarrierSetRuntime::",
+    "ShenandoahRuntime::",
+    "G1BarrierSetRuntime::",
 ];
 
 const ENTERING_MONITOR: &[&str] = &[
@@ -107,7 +124,21 @@ fn has(frames: &[NamedFrame], starts: &[&str]) -> bool {
 
 /// The frames inside the JVM and the JDK that the program's innermost one has called.
 fn called(frames: &[NamedFrame]) -> &[NamedFrame] {
-    &frames[..frames.iter().take_while(|frame| frame.is_runtime).count()]
+    let is_kernels = |named: &&NamedFrame| named.frame.dso.is_none() && is_address(&named.frame.function);
+    let user = &frames[frames.iter().take_while(is_kernels).count()..];
+    &user[..user.iter().take_while(|frame| frame.is_runtime).count()]
+}
+
+fn is_paused(called: &[NamedFrame]) -> bool {
+    let is_in_libc = |named: &&NamedFrame| named.frame.dso.as_deref().is_some_and(is_glibc_file);
+    // Clearing a new object is one function of the C library's, and sleeping is several.
+    let is_asleep = called.iter().take_while(is_in_libc).count() > 1
+        || has(called, &["syscall", "sched_yield", "pthread_cond_"]);
+    let is_stub = |named: &NamedFrame| {
+        named.frame.source.is_none()
+            && ALLOCATING_STUBS.iter().any(|stub| named.frame.function.contains(stub))
+    };
+    has(called, PAUSES) || (is_asleep && (has(called, ALLOCATING) || called.iter().any(is_stub)))
 }
 
 fn primitive(frames: &[NamedFrame]) -> Option<Class> {
@@ -146,7 +177,7 @@ fn class_of(wait: &FutexWait) -> Option<Class> {
     let called = called(wait.frames);
     let class = match (wait.kind & kind::JAVA, primitive(wait.frames)) {
         (kind::JAVA_MONITOR, _) => Lock(LockType::Monitor),
-        (0, _) if has(called, PAUSES) => Idle(IdleKind::Pause),
+        (0, _) if is_paused(called) => Idle(IdleKind::Pause),
         (_, Some(lock @ Lock(_))) => lock,
         (kind::JAVA_LOCK, _) => Lock(LockType::Mutex),
         _ if has(called, POOLS) => Idle(IdleKind::Pool),
@@ -190,7 +221,8 @@ pub fn activity(frames: &[NamedFrame]) -> Activity {
     match frames.last().map(|root| root.frame.function.as_str()) {
         Some(COMPILER) => Activity::Compiler,
         Some(COLLECTOR | SAFEPOINT) => Activity::Collector,
-        _ if has(called, PAUSES) => Activity::Pause,
+        _ if is_paused(called) => Activity::Pause,
+        _ if has(called, BARRIERS) => Activity::Collector,
         _ if is_locking => Activity::Lock,
         _ if has(called, POOLS) => Activity::Scheduler,
         _ => Activity::Program,
@@ -206,7 +238,7 @@ mod tests {
     fn frames(stack: &str) -> Vec<NamedFrame> {
         let stack = stack.replace("AQS", "java.util.concurrent.locks.AbstractQueuedSynchronizer");
         let frame = |function: &str| NamedFrame {
-            is_runtime: !function.starts_with("app"),
+            is_runtime: !function.starts_with("app") && !is_address(function),
             ..bare_frame(function.replace('~', CONCURRENT), None)
         };
         stack.split(' ').map(frame).collect()
@@ -257,6 +289,10 @@ mod tests {
         for (stack, expected) in [
             ("ObjectMonitor::TrySpin ObjectMonitor::enter app.put", Activity::Lock),
             ("SafepointSynchronize::block ObjectMonitor::enter app.put", Activity::Pause),
+            ("0xffff8000 syscall LinuxWaitBarrier::wait app.put", Activity::Pause),
+            ("pthread_cond_wait _new_array_Java app.put", Activity::Pause),
+            ("memset MemAllocator::allocate _new_array_Java app.put", Activity::Program),
+            ("ZBarrierSetRuntime::load_barrier_on_oop app.put", Activity::Collector),
             ("app.put ~ThreadPoolExecutor.runWorker", Activity::Program),
             ("~locks.LockSupport.park ~ForkJoinPool.awaitWork", Activity::Scheduler),
         ] {

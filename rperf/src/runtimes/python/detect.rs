@@ -33,7 +33,7 @@ pub fn detect(
             file_name(&binary.name)
         ))))
     };
-    let Some(layout) = layout_of(binary) else { return unread("it is not CPython 3.11 to 3.14") };
+    let Some(layout) = layout_of(binary) else { return unread("it is not CPython 3.11 to 3.15") };
     let Some(heap) = open_heap(pid, id, layout, processes) else {
         // One that has ended already is no blind spot.
         fs::read_link(format!("/proc/{pid}/exe")).ok()?;
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn the_version_comes_from_the_file_and_damage_causes_no_panic() {
-        let source = "const long Py_Version = 0x030c01f0; long _PyRuntime[96] = {1};";
+        let source = "const long Py_Version = 0x030c01f0; long _PyRuntime[104] = {1};";
         let workshop =
             Workshop::new(&format!("echo '{source}' | cc -shared -fPIC -xc - -o python"));
         let layout = || layout_of(&hostile::binary(&workshop.path("python")));

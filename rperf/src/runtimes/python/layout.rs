@@ -7,7 +7,7 @@ use rperf_common::python::Interpreter;
 use rperf_common::settings::ABSENT;
 
 /// Enough for the fields that are used, in each version.
-const DEBUG_OFFSETS_WORDS: usize = 96;
+const DEBUG_OFFSETS_WORDS: usize = 104;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
@@ -49,6 +49,8 @@ const PYTHON_3_11: Layout = Layout {
         interpreter_gil: ABSENT,
         interpreter_next: 0,
         interpreter_threads: 16,
+        interpreter_collecting: 848,
+        interpreter_modules: 888,
         thread_next: 8,
         thread_id: 160,
         thread_frame: 56,
@@ -82,6 +84,8 @@ const PYTHON_3_12: Layout = Layout {
         runtime_gil: ABSENT,
         interpreter_gil: 384,
         interpreter_threads: 72,
+        interpreter_collecting: 312,
+        interpreter_modules: 944,
         thread_id: 144,
         cframe_frame: 0,
         frame_previous: 8,
@@ -102,27 +106,68 @@ const PYTHON_3_12: Layout = Layout {
 
 /// The word at which each group of `_Py_DebugOffsets` starts, and what else it leaves unsaid.
 struct Groups {
+    /// Of the interpreter's `gc`, which its modules follow.
+    collector: usize,
     gil: usize,
     thread: usize,
+    thread_id: usize,
     frame: usize,
     code: usize,
     object: usize,
+    tuple: usize,
     text: usize,
+    collector_state: usize,
     with_opcode: u8,
 }
 
-const GROUPS_3_13: Groups =
-    Groups { gil: 14, thread: 19, frame: 28, code: 34, object: 44, text: 67, with_opcode: 2 };
-const GROUPS_3_14: Groups =
-    Groups { gil: 15, thread: 22, frame: 31, code: 39, object: 50, text: 77, with_opcode: 95 };
+const GROUPS_3_13: Groups = Groups {
+    collector: 10,
+    gil: 14,
+    thread: 19,
+    thread_id: 25,
+    frame: 28,
+    code: 34,
+    object: 44,
+    tuple: 50,
+    text: 67,
+    collector_state: 71,
+    with_opcode: 2,
+};
+
+const GROUPS_3_14: Groups = Groups {
+    collector: 11,
+    gil: 15,
+    thread: 22,
+    thread_id: 28,
+    frame: 31,
+    code: 39,
+    object: 50,
+    tuple: 56,
+    text: 77,
+    collector_state: 81,
+    with_opcode: 95,
+};
+
+const GROUPS_3_15: Groups = Groups {
+    thread_id: 31,
+    frame: 39,
+    code: 47,
+    object: 58,
+    tuple: 68,
+    text: 89,
+    collector_state: 94,
+    with_opcode: 94,
+    ..GROUPS_3_14
+};
 
 /// `version` is `Py_Version`, and `runtime` the start of `_PyRuntime`.
 pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> {
-    let (groups, is_3_14) = match version >> 16 {
+    let (groups, is_from_3_14) = match version >> 16 {
         0x030b => return Some(PYTHON_3_11),
         0x030c => return Some(PYTHON_3_12),
         0x030d => (GROUPS_3_13, false),
         0x030e => (GROUPS_3_14, true),
+        0x030f => (GROUPS_3_15, true),
         _ => return None,
     };
     if runtime[0].to_le_bytes() != *b"xdebugpy" || runtime[1] != u64::from(version) {
@@ -130,7 +175,7 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
     }
     let is_free_threaded = runtime[2] != 0;
     let at = |word: usize| u16::try_from(runtime[word]).ok().map(u32::from);
-    let Groups { gil, thread, frame, code, object, text, with_opcode } = groups;
+    let Groups { collector, gil, thread, frame, code, object, text, with_opcode, .. } = groups;
     Some(Layout {
         interpreter: Interpreter {
             has_parking_lot: 1,
@@ -139,8 +184,10 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             interpreter_gil: at(gil)?,
             interpreter_next: at(8)?,
             interpreter_threads: at(9)?,
+            interpreter_collecting: at(collector)? + at(groups.collector_state + 1)?,
+            interpreter_modules: at(collector + 1)?,
             thread_next: at(thread + 2)?,
-            thread_id: at(thread + 6)?,
+            thread_id: at(groups.thread_id)?,
             thread_frame: at(thread + 4)?,
             cframe_frame: ABSENT,
             frame_previous: at(frame + 1)?,
@@ -156,13 +203,13 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             code_name: at(code + 3)?,
             code_lines: at(code + 4)?,
             code_instructions: at(code + 9)?,
-            code_copies: if is_3_14 { at(code + 10)? } else { 0 },
-            tuple_items: at(object + 7)?,
-            text_kind_shift: if is_3_14 && is_free_threaded { 8 } else { 2 },
+            code_copies: if is_from_3_14 { at(code + 10)? } else { 0 },
+            tuple_items: at(groups.tuple + 1)?,
+            text_kind_shift: if is_from_3_14 && is_free_threaded { 8 } else { 2 },
             ascii_text: at(text + 3)?,
             other_text: at(text + 3)? + 16,
             with_opcode,
-            with_lead: is_3_14.into(),
+            with_lead: is_from_3_14.into(),
             method_shift: 1,
         },
     })
@@ -179,7 +226,7 @@ mod tests {
 
         #[test]
         fn damaged_offsets_are_small_or_refused(
-            version in 0x030d_0000..0x030f_0000u32,
+            version in 0x030d_0000..0x0310_0000u32,
             damage in prop::collection::vec((0..DEBUG_OFFSETS_WORDS, any::<u64>(), 0..64u32), 0..12),
         ) {
             let mut runtime = [16u64; DEBUG_OFFSETS_WORDS];

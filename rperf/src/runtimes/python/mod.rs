@@ -13,7 +13,7 @@ use rperf_common::python::{Interpreter, found};
 use rperf_common::user_stack::UserStack;
 
 pub use self::detect::detect;
-use self::stacks::Stacks;
+use self::stacks::{COLLECTING, GIL, PAUSED, Stacks};
 use super::native::Native;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
@@ -66,8 +66,13 @@ impl Runtime for Python {
             found::NOTHING => Vec::new(),
             _ => stack.python.own.as_slice().to_vec(),
         };
-        let is_on_gil = stack.python.found == found::OWN_AND_GIL_HOLDER;
-        self.stacks.merge(&native, &python, is_on_gil, processes)
+        let state = match stack.python.found {
+            found::OWN_AND_GIL_HOLDER => Some(GIL),
+            found::OWN_COLLECTING => Some(COLLECTING),
+            found::OWN_PAUSED => Some(PAUSED),
+            _ => None,
+        };
+        self.stacks.merge(&native, &python, state, processes)
     }
 
     fn classify(&self, wait: &FutexWait) -> Use {
@@ -82,7 +87,7 @@ impl Runtime for Python {
     /// releases it is there for next to none of the waiting.
     fn holder(&mut self, waiter: &UserStack, processes: &mut Processes) -> Option<Vec<Code>> {
         (waiter.python.found == found::OWN_AND_GIL_HOLDER)
-            .then(|| self.stacks.merge(&[], waiter.python.gil_holder.as_slice(), false, processes))
+            .then(|| self.stacks.merge(&[], waiter.python.gil_holder.as_slice(), None, processes))
     }
 
     fn blind_spots(&self) -> Vec<String> {

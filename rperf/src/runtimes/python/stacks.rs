@@ -16,11 +16,13 @@ use crate::schema::Frame;
 
 /// Frames that are added to a stack, so that it alone tells what a wait is for.
 pub const GIL: &str = "[Python GIL]";
+pub const COLLECTING: &str = "[garbage collector]";
+pub const PAUSED: &str = "[world stopped]";
 pub const GET: &str = "[method get]";
 pub const UNKNOWN: &str = "[unknown Python code]";
 
 /// In the names of the interpreter's functions that say more than that it runs Python code.
-const TELLING: [&str; 3] = ["_gil", "gc_collect", "GC_Collect"];
+const TELLING: [&str; 4] = ["_gil", "gc_collect", "GC_Collect", "stop_the_world"];
 const MOST_REMEMBERED: usize = 16_384;
 
 /// A native frame in the interpreter's own binary.
@@ -78,12 +80,12 @@ impl Stacks {
     }
 
     /// Both are leaf first. Of the interpreter's own frames, only the telling ones that the
-    /// innermost Python frame has called stay.
+    /// innermost Python frame has called stay. `state` is what the probes saw the thread do.
     pub fn merge(
         &mut self,
         native: &[Code],
         python: &[RawFrame],
-        is_on_gil: bool,
+        state: Option<&str>,
         processes: &mut Processes,
     ) -> Vec<Code> {
         if self.python_frames.len().max(self.interpreter_frames.len()) > MOST_REMEMBERED {
@@ -91,14 +93,14 @@ impl Stacks {
         }
         let kinds: Vec<_> =
             native.iter().map(|code| self.interpreter_frame(*code, processes)).collect();
-        let may_wait = !is_on_gil && kinds.first() == Some(&None);
+        let may_wait = state.is_none() && kinds.first() == Some(&None);
         let mut runs = self.runs(python, may_wait, processes).into_iter();
         let (first, last) =
             (kinds.iter().position(Option::is_some), kinds.iter().rposition(Option::is_some));
         let (mut merged, mut is_in_python) = (Vec::new(), false);
         for (at, (code, kind)) in native.iter().zip(kinds).enumerate() {
-            if is_on_gil && at == first.unwrap_or(native.len() - 1) {
-                merged.extend(marker(GIL, true, processes));
+            if at == first.unwrap_or(native.len() - 1) {
+                merged.extend(state.and_then(|state| marker(state, true, processes)));
             }
             match kind {
                 None => merged.push(as_standard_module(*code, processes).unwrap_or(*code)),
@@ -250,7 +252,7 @@ mod tests {
             let native = Vec::from_iter((0..).zip(kinds).map(code));
             let python = Vec::from_iter(entries.iter().map(|code| RawFrame { code: *code, ..RawFrame::default() }));
             let processes = &mut Processes::default();
-            let merged = stacks.merge(&native, &python, is_on_gil, processes);
+            let merged = stacks.merge(&native, &python, is_on_gil.then_some(GIL), processes);
             let foreign = |stack: &[Code]| Vec::from_iter(stack.iter().copied().filter(|it| matches!(it, Code::Kernel(_))));
             prop_assert_eq!(foreign(&merged), foreign(&native));
             let markers = usize::from(is_on_gil && !native.is_empty());

@@ -1,7 +1,7 @@
 //! Tells Python's locks from its queues, events and joins, which all wait on the same primitive.
 
 use super::library::is_threading;
-use super::stacks::{GET, GIL, UNKNOWN};
+use super::stacks::{COLLECTING, GET, GIL, PAUSED, UNKNOWN};
 use crate::process::NamedFrame;
 use crate::runtimes::native::library::is_runtime_library;
 use crate::runtimes::native::waits::{Class, IdleKind, LockType, Use};
@@ -10,8 +10,11 @@ use crate::runtimes::runtime::{Activity, FutexWait};
 /// `native` is what the wait is to the C library.
 pub fn classify(wait: &FutexWait, native: Use, interpreter_path: &str) -> Use {
     let of_class = |class| Use { class, ..Use::UNKNOWN };
-    if is_on_gil(wait.frames) {
+    if is_in(wait.frames, &[GIL]) {
         return Use { name: Some("Python GIL"), ..of_class(Class::Lock(LockType::Gil)) };
+    }
+    if is_in(wait.frames, &[PAUSED, "stop_the_world"]) {
+        return Use { name: Some("stopped world"), ..of_class(Class::Idle(IdleKind::Pause)) };
     }
     if matches!(native.class, Class::Lock(_)) {
         return native;
@@ -36,18 +39,18 @@ pub fn classify(wait: &FutexWait, native: Use, interpreter_path: &str) -> Use {
     }
 }
 
-fn is_on_gil(frames: &[NamedFrame]) -> bool {
-    frames.iter().any(|named| named.frame.function == GIL)
+/// Whether one of the interpreter's functions on the stack starts with one of `names`.
+fn is_in(frames: &[NamedFrame], names: &[&str]) -> bool {
+    let mut own = frames.iter().filter(|named| named.is_runtime);
+    own.any(|named| names.iter().any(|name| named.frame.function.starts_with(name)))
 }
 
-/// The collector is known only in an interpreter that has its symbols.
 pub fn activity(frames: &[NamedFrame]) -> Activity {
-    let is_in = |names: &[&str]| {
-        frames.iter().any(|named| names.iter().any(|name| named.frame.function.starts_with(name)))
-    };
-    if is_in(&[GIL, "take_gil", "drop_gil"]) {
+    if is_in(frames, &[GIL, "take_gil", "drop_gil"]) {
         Activity::Lock
-    } else if is_in(&["gc_collect_", "_PyGC_Collect"]) {
+    } else if is_in(frames, &[PAUSED]) {
+        Activity::Pause
+    } else if is_in(frames, &[COLLECTING, "gc_collect", "_PyGC_Collect"]) {
         Activity::Collector
     } else {
         Activity::Program
