@@ -125,13 +125,13 @@ impl Processes {
 
     fn epilogues(&mut self, code: Code) -> Option<Rc<[Epilogue]>> {
         let Code::File { binary, offset } = code else { return None };
-        if !self.unwind_cache.epilogues.contains_key(&code) {
+        if !self.unwind_cache.epilogues.contains(&code) {
             let fetch = |offset| {
                 let bytes = self.code_bytes(Code::File { binary, offset }, LONGEST_INSTRUCTION)?;
                 Some(Decoder::with_ip(64, &bytes, offset, DecoderOptions::NONE).decode())
             };
             let found = epilogues(offset, fetch).into();
-            self.unwind_cache.epilogues.insert(code, found);
+            self.unwind_cache.epilogues.put(code, found);
         }
         self.unwind_cache.epilogues.get(&code).cloned()
     }

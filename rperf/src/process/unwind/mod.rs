@@ -10,9 +10,9 @@ use framehop::{
     CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder, UnwinderNative,
 };
 use rperf_common::user_stack::UserRegisters;
-use rustc_hash::FxHashMap;
 
 use super::{Code, Processes, contained};
+use crate::cache;
 
 const MOST_FRAMES: usize = 128;
 const MOST_REMEMBERED: usize = 65_536;
@@ -21,11 +21,11 @@ const MOST_REMEMBERED: usize = 65_536;
 #[derive(Default)]
 pub struct Cache {
     rules: CacheNative<MayAllocateDuringUnwind>,
-    described: FxHashMap<Code, Option<u64>>,
+    described: cache::Cache<Code, Option<u64>, MOST_REMEMBERED>,
     /// By a callee and its caller.
-    tail_callers: FxHashMap<(Code, Code), Rc<[Code]>>,
+    tail_callers: cache::Cache<(Code, Code), Rc<[Code]>, MOST_REMEMBERED>,
     #[cfg(target_arch = "x86_64")]
-    epilogues: FxHashMap<Code, Rc<[epilogue::Epilogue]>>,
+    epilogues: cache::Cache<Code, Rc<[epilogue::Epilogue]>, MOST_REMEMBERED>,
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -36,6 +36,17 @@ fn native(registers: UserRegisters) -> UnwindRegsNative {
 #[cfg(target_arch = "x86_64")]
 fn frame_pointer(registers: &UnwindRegsNative) -> u64 {
     registers.bp()
+}
+
+/// Once a frame is unwound: where it returns to.
+#[cfg(target_arch = "x86_64")]
+fn return_address(registers: &UnwindRegsNative) -> u64 {
+    registers.ip()
+}
+
+#[cfg(target_arch = "aarch64")]
+fn return_address(registers: &UnwindRegsNative) -> u64 {
+    registers.lr()
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -66,7 +77,7 @@ impl Processes {
             rest.and_then(<[u8]>::first_chunk).map(|word| u64::from_ne_bytes(*word))
         };
         let mut frames = Vec::with_capacity(MOST_FRAMES / 4);
-        self.unwind_until((pid, time), registers, &read, is_library, |_| false, &mut frames);
+        self.unwind_until((pid, time), registers, &read, is_library, |_, _, _| false, &mut frames);
         frames
     }
 
@@ -78,30 +89,24 @@ impl Processes {
         at: UserRegisters,
         read: &impl Fn(u64) -> Option<u64>,
         is_library: fn(&str) -> bool,
-        is_generated: impl Fn(u64) -> bool,
+        mut is_generated: impl FnMut(&Self, Code, u64) -> bool,
         frames: &mut Vec<Code>,
     ) -> Option<UserRegisters> {
-        if self.unwind_cache.tail_callers.len().max(self.unwind_cache.described.len())
-            > MOST_REMEMBERED
-        {
-            self.unwind_cache = Cache::default();
-        }
-        if is_generated(at.ip) {
-            return Some(at);
-        }
         let mut code = match frames.is_empty() {
             true => self.code_at(pid, time, at.ip),
             false => self.call_before(process, at.ip)?,
         };
+        if is_generated(self, code, at.ip) {
+            return Some(at);
+        }
         let mut native = native(at);
         frames.push(code);
         while frames.len() < MOST_FRAMES {
             let caller = self.step(process, code, frames.len() == 1, &mut native, read)?;
-            if let Code::Unknown { address, .. } = caller
-                && is_generated(address)
-            {
+            let ip = return_address(&native);
+            if is_generated(self, caller, ip.wrapping_sub(1)) {
                 let (sp, fp) = (native.sp(), frame_pointer(&native));
-                return Some(UserRegisters { ip: address + 1, sp, fp, lr: 0 });
+                return Some(UserRegisters { ip, sp, fp, lr: 0 });
             }
             frames.extend_from_slice(&self.tail_callers(code, caller, is_library));
             frames.push(caller);
@@ -131,7 +136,7 @@ impl Processes {
     ) -> Option<Code> {
         let described = self.unwind_cache.described.get(&code).copied().unwrap_or_else(|| {
             let described = self.described(code);
-            self.unwind_cache.described.insert(code, described);
+            self.unwind_cache.described.put(code, described);
             described
         });
         #[cfg(target_arch = "x86_64")]

@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use rperf_common::lock::{FutexCall, kind};
-use rustc_hash::FxHashMap;
 
 use super::bytecode::{Origin, origin_of_lock};
 use super::classes::without_package;
 use super::heap::Heap;
 use super::methods::{BytecodeSite, JavaFrame, Position};
 use super::vm::Vm;
+use crate::cache::Cache;
 use crate::process::Code;
 
 const LOCKS: &str = "java.util.concurrent.locks.";
@@ -20,11 +20,11 @@ const MOST_PLACES: usize = 32;
 #[derive(Default)]
 pub struct LockNames {
     /// The frames that have been seen to call a lock.
-    takers: FxHashMap<Code, Taker>,
+    takers: Cache<Code, Taker, MOST_REMEMBERED>,
     /// By the taker and the lock's class.
-    names: FxHashMap<(Option<BytecodeSite>, u32), Option<Name>>,
+    names: Cache<(Option<BytecodeSite>, u32), Option<Name>, MOST_REMEMBERED>,
     /// By their address and class.
-    locks: FxHashMap<(u64, u32), Seen>,
+    locks: Cache<(u64, u32), Seen, MOST_REMEMBERED>,
 }
 
 struct Taker {
@@ -52,18 +52,15 @@ struct Seen {
 impl LockNames {
     /// Remembers a stack's innermost frame outside the locks' own code.
     pub fn note(&mut self, frames: Vec<(Code, JavaFrame)>, sleepers_class: Option<u32>) {
-        if self.takers.len().max(self.names.len()).max(self.locks.len()) > MOST_REMEMBERED {
-            *self = Self::default();
-        }
         let taker = frames.into_iter().find(|(_, frame)| !is_locking(frame));
         if let Some((code, frame)) = taker {
             let class = sleepers_class.or(self.takers.get(&code).and_then(|known| known.class));
-            self.takers.insert(code, Taker { frame, class });
+            self.takers.put(code, Taker { frame, class });
         }
     }
 
     pub fn places_of(&self, lock: &FutexCall) -> &[BytecodeSite] {
-        self.locks.get(&(lock.address, lock.value)).map_or(&[], |seen| &seen.places)
+        self.locks.peek(&(lock.address, lock.value)).map_or(&[], |seen| &seen.places)
     }
 
     pub fn get(
@@ -73,7 +70,7 @@ impl LockNames {
         call: &FutexCall,
         stack: &[Code],
     ) -> Option<Rc<str>> {
-        let taker = stack.iter().find(|code| self.takers.contains_key(code));
+        let taker = stack.iter().find(|code| self.takers.contains(*code));
         let mut taker = taker.and_then(|code| self.takers.get_mut(code));
         let is_own_futex = call.kind & kind::JAVA == 0;
         let class = if is_own_futex { taker.as_ref()?.class.unwrap_or(0) } else { call.value };
@@ -84,11 +81,11 @@ impl LockNames {
             name(vm, taker, class.as_deref().map(short_class))
         };
         let place = taker.map(JavaFrame::place);
-        let name = self.names.entry((place, class)).or_insert_with(look_up).clone();
+        let name = self.names.get_or_insert((place, class), look_up).clone();
         let mut alone = Seen::default();
         let seen = match is_own_futex {
             true => &mut alone,
-            false => self.locks.entry((call.address, class)).or_default(),
+            false => self.locks.get_or_insert_mut((call.address, class), Seen::default),
         };
         let has_room = seen.places.len() < MOST_PLACES;
         seen.places.extend(place.filter(|place| has_room && !seen.places.contains(place)));

@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
-
 use super::classes::{Class, ConstantPool};
 use super::stream::Stream;
 use super::vm::Vm;
+use crate::cache::Cache;
 
 /// After this long a method is read again, since its class may have been unloaded.
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
@@ -117,7 +116,7 @@ impl JavaFrame {
 
 /// By the address of the JVM's `Method`.
 #[derive(Default)]
-pub struct Methods(FxHashMap<u64, (Rc<Method>, Instant)>);
+pub struct Methods(Cache<u64, (Rc<Method>, Instant), MOST_REMEMBERED>);
 
 impl Methods {
     /// What was read last stays, for the samples that a JVM leaves when it exits.
@@ -125,10 +124,7 @@ impl Methods {
         if self.0.get(&address).is_none_or(|(_, since)| since.elapsed() > TRUSTED_FOR)
             && let Some(method) = Method::read(vm, address)
         {
-            if self.0.len() >= MOST_REMEMBERED {
-                self.0.clear();
-            }
-            self.0.insert(address, (Rc::new(method), Instant::now()));
+            self.0.put(address, (Rc::new(method), Instant::now()));
         }
         self.0.get(&address).map(|(method, _)| method.clone())
     }

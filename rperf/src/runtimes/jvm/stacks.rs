@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use rperf_common::user_stack::UserStack;
-use rustc_hash::FxHashMap;
 
 use super::code_cache::CodeCache;
 use super::methods::{BytecodeSite, JavaFrame, Method, Methods, Position};
 use super::vm::Vm;
 use super::waits::{LEAVING_MONITOR, is_one_of};
 use super::walk::{Doing, Frame, Walk};
+use crate::cache::Cache;
 use crate::process::{Code, NamedFrame, Processes};
 use crate::runtimes::native::frames::symbol_frame;
 use crate::runtimes::native::library::is_runtime_library;
@@ -26,8 +26,8 @@ pub struct Stacks {
     code: CodeCache,
     methods: Methods,
     /// By the address of the `Method` that each holds.
-    interned: FxHashMap<(*const Method, Position), (Rc<Method>, Code)>,
-    leaves_monitor: FxHashMap<Code, bool>,
+    interned: Cache<(*const Method, Position), (Rc<Method>, Code), MOST_REMEMBERED>,
+    leaves_monitor: Cache<Code, bool, MOST_REMEMBERED>,
 }
 
 #[derive(Default)]
@@ -52,9 +52,6 @@ impl Stacks {
         awaited_at: &[BytecodeSite],
         processes: &mut Processes,
     ) -> Unwound {
-        if self.interned.len().max(self.leaves_monitor.len()) > MOST_REMEMBERED {
-            (self.interned, self.leaves_monitor) = Default::default();
-        }
         let (process, bytes) = ((stack.pid, stack.time_ns), stack.bytes());
         let read = |address: u64| {
             let rest = bytes.get(address.wrapping_sub(stack.registers.sp) as usize..)?;
@@ -62,7 +59,7 @@ impl Stacks {
         };
         let (mut unwound, mut registers) = (Unwound::default(), Some(stack.registers));
         while let Some(at) = registers.filter(|_| unwound.frames.len() < MOST_FRAMES) {
-            let (frames, is_java) = (&mut unwound.frames, |address| self.code.contains(address));
+            let (frames, is_java) = (&mut unwound.frames, |_: &Processes, _, address| self.code.contains(address));
             let java =
                 processes.unwind_until(process, at, &read, is_runtime_library, is_java, frames);
             let Some(at) = java else { break };
@@ -87,7 +84,7 @@ impl Stacks {
     fn doing(&mut self, callees: &Unwound, processes: &Processes) -> Doing {
         let leaves_monitor = |code: &Code| {
             let look_up = || is_one_of(&symbol_frame(processes, *code), LEAVING_MONITOR);
-            *self.leaves_monitor.entry(*code).or_insert_with(look_up)
+            *self.leaves_monitor.get_or_insert(*code, look_up)
         };
         if callees.frames.is_empty() {
             Doing::Running
@@ -111,7 +108,7 @@ impl Stacks {
             Some((_, code)) => *code,
             None => processes.intern_frame(named(&frame))?,
         };
-        self.interned.entry(key).or_insert_with(|| (frame.method.clone(), code));
+        self.interned.get_or_insert(key, || (frame.method.clone(), code));
         to.frames.push(code);
         to.java.push((code, frame));
         Some(())

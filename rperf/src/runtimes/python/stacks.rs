@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::library::{is_library, is_standard_library, is_threading};
 use super::objects::{CodeObject, Heap};
+use crate::cache::Cache;
 use crate::kernel::memory;
 use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Processes};
@@ -48,9 +49,9 @@ pub struct Stacks {
     interpreter: BinaryId,
     pub interpreter_path: Arc<str>,
     /// By address and fingerprint.
-    code_objects: FxHashMap<(u64, u32), Option<CodeObject>>,
-    python_frames: FxHashMap<RawFrame, Option<PythonFrame>>,
-    interpreter_frames: FxHashMap<Code, InterpreterFrame>,
+    code_objects: Cache<(u64, u32), Option<CodeObject>, MOST_REMEMBERED>,
+    python_frames: Cache<RawFrame, Option<PythonFrame>, MOST_REMEMBERED>,
+    interpreter_frames: Cache<Code, InterpreterFrame, MOST_REMEMBERED>,
 }
 
 impl Stacks {
@@ -88,9 +89,6 @@ impl Stacks {
         state: Option<&str>,
         processes: &mut Processes,
     ) -> Vec<Code> {
-        if self.python_frames.len().max(self.interpreter_frames.len()) > MOST_REMEMBERED {
-            (self.code_objects, self.python_frames, self.interpreter_frames) = Default::default();
-        }
         let kinds: Vec<_> =
             native.iter().map(|code| self.interpreter_frame(*code, processes)).collect();
         let may_wait = state.is_none() && kinds.first() == Some(&None);
@@ -154,14 +152,13 @@ impl Stacks {
 
     fn python_frame(&mut self, raw: RawFrame, processes: &mut Processes) -> Option<PythonFrame> {
         let Self { pid, heap, code_objects, python_frames, .. } = self;
-        *python_frames.entry(raw).or_insert_with(|| {
+        *python_frames.get_or_insert(raw, || {
             let read = || {
                 let heap = heap.clone();
                 memory::guarded(*pid, move || heap.code_object(raw))
             };
             let object = code_objects
-                .entry((raw.code_object(), raw.fingerprint))
-                .or_insert_with(read)
+.get_or_insert((raw.code_object(), raw.fingerprint), read)
                 .as_ref()?;
             let (file, objects) = (&object.file, &heap.layout.objects);
             let original = (objects.code_copies != 0).then(|| {
@@ -205,7 +202,7 @@ impl Stacks {
                     .map_or(InterpreterFrame::Hidden, InterpreterFrame::Named)
             }
         };
-        Some(*self.interpreter_frames.entry(code).or_insert_with(name))
+        Some(*self.interpreter_frames.get_or_insert(code, name))
     }
 }
 
@@ -244,7 +241,9 @@ mod tests {
             let binary = BinaryId::default();
             let mut stacks = Stacks::new(std::process::id(), heap, binary, "python".into());
             let own = [InterpreterFrame::Evaluator, InterpreterFrame::Hidden];
-            stacks.interpreter_frames.extend((0..).map(|offset| Code::File { binary, offset }).zip(own));
+            for (offset, kind) in (0..).zip(own) {
+                stacks.interpreter_frames.put(Code::File { binary, offset }, kind);
+            }
             let code = |(at, kind): (u64, u64)| match kind {
                 2 => Code::Kernel(at),
                 offset => Code::File { binary, offset },
