@@ -189,16 +189,20 @@ impl Interpreter {
         if self.cframe_frame == ABSENT { frame } else { read.field(frame, self.cframe_frame) }
     }
 
-    /// Fills `raw` field by field, which spares BPF's small stack, and returns the caller's address.
     #[inline(always)]
-    pub fn read_frame(&self, read: &impl ReadWord, frame: u64, raw: &mut RawFrame) -> u64 {
+    pub fn caller(&self, read: &impl ReadWord, frame: u64) -> u64 {
+        read.field(frame, self.frame_previous)
+    }
+
+    /// Fills `raw` field by field, which spares BPF's small stack.
+    #[inline(always)]
+    pub fn read_frame(&self, read: &impl ReadWord, frame: u64, raw: &mut RawFrame) {
         // From 3.14 the low bits of the reference are flags.
         raw.code = read.field(frame, self.frame_code) & !7;
         raw.instruction = read.field(frame, self.frame_instruction).wrapping_sub(raw.code) as u32;
         raw.fingerprint = self.fingerprint(read, raw.code);
         let mark = read.field(frame, self.frame_entry_mark) & 0xff;
         raw.code |= u64::from(mark >= self.least_entry_mark.into());
-        read.field(frame, self.frame_previous)
     }
 
     #[inline(always)]

@@ -124,6 +124,9 @@ extern "C" fn next_frame(round: u64, walk: &mut Walk) -> u64 {
         return STOP;
     };
     walk.frames.count = round + 1;
-    walk.next = walk.interpreter.read_frame(&word, walk.next, slot);
+    // Done with `walk` first, it needs no room on the stack, of which this call has the last bytes.
+    let (interpreter, frame) = (walk.interpreter, walk.next);
+    walk.next = interpreter.caller(&word, frame);
+    interpreter.read_frame(&word, frame, slot);
     GO_ON
 }

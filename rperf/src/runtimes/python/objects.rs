@@ -117,7 +117,8 @@ impl Heap {
         let mut next = thread.map_or(0, |thread| interpreter.innermost_frame(read, thread));
         let step = |_| {
             let mut frame = RawFrame::default();
-            next = (next != 0).then(|| interpreter.read_frame(read, next, &mut frame))?;
+            (next != 0).then(|| interpreter.read_frame(read, next, &mut frame))?;
+            next = interpreter.caller(read, next);
             Some(frame)
         };
         (0..MOST_FRAMES).map_while(step).collect()
