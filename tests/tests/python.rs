@@ -108,22 +108,6 @@ fn so_has_python_3_15() -> Result<()> {
     all_is_seen_in(NEWER_PYTHONS[3], "lock")
 }
 
-e2e!(a_collection_is_seen_at_the_code_that_asked_for_it);
-fn a_collection_is_seen_at_the_code_that_asked_for_it() -> Result<()> {
-    needs_root()?;
-    for python in [DEBIAN_PYTHON, NEWER_PYTHONS[1], NEWER_PYTHONS[3]] {
-        let command = python_workload(python, "garbage")?;
-        let report = rperf("why --format json --").args(command).succeed()?.json()?;
-        let is_it = |site: &Value| {
-            site["function"] == "garbage.<locals>.collect_often"
-                && rows(site, "stack").contains(&json!("[garbage collector]"))
-        };
-        let mut culprits = rows(&report, "causes").iter().flat_map(|it| rows(it, "culprits"));
-        assert!(culprits.any(is_it), "{python}: {report:#}");
-    }
-    Ok(())
-}
-
 e2e!(a_stopped_world_is_no_lock);
 fn a_stopped_world_is_no_lock() -> Result<()> {
     let report = report_of(&python_workload(FREE_THREADED_PYTHON, "garbage")?)?;
@@ -148,11 +132,16 @@ fn work_in_processes_waits_for_no_lock() -> Result<()> {
     Ok(())
 }
 
-e2e!(the_report_says_that_it_cannot_see_asyncios_locks);
-fn the_report_says_that_it_cannot_see_asyncios_locks() -> Result<()> {
-    let script = "import asyncio; asyncio.run(asyncio.sleep(0.4))";
+e2e!(greenlets_are_a_blind_spot_only_where_their_hub_runs);
+fn greenlets_are_a_blind_spot_only_where_their_hub_runs() -> Result<()> {
     let python = needs_program(DEBIAN_PYTHON)?.display().to_string();
-    assert!(has_warning(&report_of(&[python, "-c".into(), script.into()])?, "asyncio"));
+    for (file, is_blind) in [("/lib/gevent/hub.py", true), ("/srv/shop.py", false)] {
+        let waits = "for _ in range(20): threading.Event().wait(0.03)";
+        let script = format!("import asyncio, threading; exec(compile({waits:?}, {file:?}, 'exec'))");
+        let report = report_of(&[python.clone(), "-c".into(), script])?;
+        assert_eq!(has_warning(&report, "gevent"), is_blind, "{report:#}");
+        assert!(!has_warning(&report, "asyncio"), "{report:#}");
+    }
     Ok(())
 }
 

@@ -7,9 +7,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
+use bytemuck::Pod;
+use object::LittleEndian as Le;
+
 use super::contain::contained;
 use super::debug_files::{self, is_build_id};
-use super::elf::Elf;
+use super::elf::{Elf, holds};
 use super::files::{RegularFile, Root, Stamp, candidates};
 use super::slots::Slots;
 use super::symbol_table::SymbolTable;
@@ -172,6 +175,14 @@ impl Binary {
     pub fn places(&self) -> (Vec<PathBuf>, Option<Arc<Root>>) {
         let debug_file = self.debug_file().map(|(_, path)| path.clone());
         (std::iter::once(self.path.clone()).chain(debug_file).collect(), self.root.clone())
+    }
+
+    /// A variable's value in the file, since the loader may not have mapped the variables yet.
+    pub fn initial_value<T: Pod>(&self, variable: &str) -> Option<T> {
+        let (elf, address) = (self.elf()?, self.symbols().variable_named(variable)?);
+        let section = elf.sections.iter().find(|it| it.sh_addr.get(Le) != 0 && holds(it, address))?;
+        let offset = section.sh_offset.get(Le).checked_add(address.checked_sub(section.sh_addr.get(Le))?)?;
+        Some(bytemuck::pod_read_unaligned(&elf.file.read(offset, size_of::<T>() as u64)?))
     }
 
     pub fn slots(&self) -> &Slots {

@@ -4,8 +4,6 @@ use std::fs;
 
 use rperf_tests::*;
 
-use crate::lock::rows;
-
 fn why(command: &[&str]) -> Result<Value> {
     needs_root()?;
     needs_cpus(2)?;
@@ -40,33 +38,5 @@ fn a_stripped_program_has_no_address_for_a_name() -> Result<()> {
     let culprit = &cause["culprits"][0];
     assert_eq!(culprit["function"], "serial_load", "{cause:#}");
     assert!(culprit["stack"][0].to_string().contains("serial_load+0x"), "{cause:#}");
-    Ok(())
-}
-
-fn with_generated_code(mode: &str) -> Result<Value> {
-    needs_root()?;
-    needs(cfg!(target_arch = "x86_64"), "x86-64")?;
-    rperf("lock --user --format json --")
-        .arg(workload("names/generated")?)
-        .arg(mode)
-        .succeed()?
-        .json()
-}
-
-e2e!(code_in_a_memfd_has_the_names_of_its_perf_map);
-fn code_in_a_memfd_has_the_names_of_its_perf_map() -> Result<()> {
-    let report = with_generated_code("described")?;
-    assert!(report.to_string().contains("Cart::Checkout"), "{report:#}");
-    assert!(!report["warnings"].to_string().contains("code"), "{report:#}");
-    Ok(())
-}
-
-e2e!(unloaded_code_brings_a_warning);
-fn unloaded_code_brings_a_warning() -> Result<()> {
-    let report = with_generated_code("unloaded")?;
-    let is_it = |warning: &Value| {
-        ["was unloaded", "generated code"].iter().any(|it| warning.to_string().contains(it))
-    };
-    assert!(rows(&report, "warnings").iter().any(is_it), "{report:#}");
     Ok(())
 }

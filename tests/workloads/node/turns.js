@@ -1,4 +1,4 @@
-// Computes and sleeps by turns, in compiled JavaScript, for a minute at most.
+// Computes and sleeps by turns, for a minute at most.
 'use strict';
 
 const cell = new Int32Array(new SharedArrayBuffer(4));
@@ -7,7 +7,7 @@ const cell = new Int32Array(new SharedArrayBuffer(4));
 function takeTurn(seed) { // starts here
   let x = seed;
   for (let i = 0; i < 200000; i++) x = (x * 3 + (x >> 7)) | 0;
-  Atomics.wait(cell, 0, 0, 2); // waits here
+  Atomics.wait(cell, 0, 0, 2);
   return x;
 }
 
@@ -18,7 +18,5 @@ function takeTurns(milliseconds) {
 }
 
 takeTurns(200);
-// Enough new code to make V8 write out its jitdump's buffer.
-for (let i = 0; i < 4000; i++) new Function(`return ${i};`)();
 console.log('ready');
 takeTurns(60000);

@@ -89,7 +89,7 @@ pub fn collector_of(frame: &Frame) -> Option<&'static str> {
     match frame.function.as_str() {
         _ if binary == "[java]" || library_name(binary) == "libjvm" => Some("hotspot"),
         _ if binary.ends_with(".py") || file_name(binary).contains("python") => Some("cpython"),
-        function if binary == "[v8]" || function.starts_with("v8::") => Some("v8"),
+        function if function.starts_with("v8::") => Some("v8"),
         function => function.starts_with("runtime.").then_some("go"),
     }
 }

@@ -3,10 +3,9 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
-use bytemuck::Pod;
-use object::LittleEndian as Le;
 use rperf_common::user_stack::UserStack;
 
+use super::asyncio::Search;
 use super::layout::{self, Layout};
 use super::objects::{Heap, Types};
 use super::stacks::Stacks;
@@ -47,7 +46,7 @@ pub fn detect(
     let space = processes.space_of(pid, LATEST);
     let is_on_musl = (processes.binaries_of(pid, LATEST))
         .any(|id| file_name(&processes.binary(id).name).starts_with("ld-musl-"));
-    Some(Box::new(Python { pid, space, stacks, is_described: true, has_tasks: false, is_on_musl }))
+    Some(Box::new(Python { pid, space, stacks, is_described: true, asyncio: Search::default(), is_on_musl }))
 }
 
 /// A program may embed it under any name. Versions before 3.10 have no such section.
@@ -57,19 +56,8 @@ fn is_interpreter(binary: &Binary) -> bool {
         && binary.symbols().variable_named("PyCode_Type").is_some()
 }
 
-/// From the file, since the loader may not have mapped the variables yet.
-fn initial_value<T: Pod>(binary: &Binary, variable: &str) -> Option<T> {
-    let (elf, address) = (binary.elf()?, binary.symbols().variable_named(variable)?);
-    let offset = elf.sections.iter().find_map(|section| {
-        let into =
-            address.checked_sub(Some(section.sh_addr.get(Le)).filter(|start| *start != 0)?)?;
-        section.sh_offset.get(Le).checked_add(into).filter(|_| into < section.sh_size.get(Le))
-    })?;
-    Some(bytemuck::pod_read_unaligned(&elf.file.read(offset, size_of::<T>() as u64)?))
-}
-
 fn layout_of(binary: &Binary) -> Option<Layout> {
-    layout::of(initial_value(binary, "Py_Version")?, &initial_value(binary, "_PyRuntime")?)
+    layout::of(binary.initial_value("Py_Version")?, &binary.initial_value("_PyRuntime")?)
 }
 
 fn open_heap(pid: u32, id: BinaryId, mut layout: Layout, processes: &Processes) -> Option<Heap> {
@@ -82,7 +70,7 @@ fn open_heap(pid: u32, id: BinaryId, mut layout: Layout, processes: &Processes) 
     let program = processes.binaries_of(pid, LATEST).next()?;
     let type_named =
         |name| processes.variable_address(pid, program, name).or_else(|| address(name));
-    let types = Types { code: type_named("PyCode_Type")?, text: type_named("PyUnicode_Type")? };
+    let types = Types { code: type_named("PyCode_Type")?, text: type_named("PyUnicode_Type")?, set: type_named("PySet_Type")?, coroutine: type_named("PyCoro_Type")?, generator: type_named("PyGen_Type")?, async_generator: type_named("PyAsyncGen_Type")? };
     let memory = memory::guarded(pid, move || File::open(format!("/proc/{pid}/mem")).ok())?;
     Some(Heap { memory, layout, types })
 }

@@ -14,6 +14,28 @@ pub struct Layout {
     /// Its `runtime` and `pid_namespace` are the process's to fill in.
     pub interpreter: Interpreter,
     pub objects: Objects,
+    pub coroutines: Coroutines,
+}
+
+/// Generators are laid out in the same way.
+#[derive(Clone, Copy, Debug)]
+pub struct Coroutines {
+    pub frame: u32,
+    /// A signed byte, which is below `executing` while it is suspended, and above once it has ended.
+    pub state: u32,
+    pub executing: i8,
+    /// Of a frame: its variables, which its stack follows.
+    pub locals: u32,
+    pub stack_top: StackTop,
+    /// How many words below the top a suspended frame has what it awaits.
+    pub awaited_depth: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum StackTop {
+    /// An `int` at this offset counts the words from the first variable on.
+    Index(u32),
+    Pointer(u32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +99,7 @@ const PYTHON_3_11: Layout = Layout {
         with_lead: 0,
         method_shift: 0,
     },
+    coroutines: Coroutines { frame: 80, state: 75, executing: 0, locals: 72, stack_top: StackTop::Index(64), awaited_depth: 1 },
 };
 
 const PYTHON_3_12: Layout = Layout {
@@ -102,6 +125,7 @@ const PYTHON_3_12: Layout = Layout {
         method_shift: 1,
         ..PYTHON_3_11.objects
     },
+    coroutines: Coroutines { frame: 72, state: 67, ..PYTHON_3_11.coroutines },
 };
 
 /// The word at which each group of `_Py_DebugOffsets` starts, and what else it leaves unsaid.
@@ -117,7 +141,10 @@ struct Groups {
     tuple: usize,
     text: usize,
     collector_state: usize,
+    generator: Option<usize>,
     with_opcode: u8,
+    executing: i8,
+    awaited_depth: u64,
 }
 
 const GROUPS_3_13: Groups = Groups {
@@ -131,7 +158,10 @@ const GROUPS_3_13: Groups = Groups {
     tuple: 50,
     text: 67,
     collector_state: 71,
+    generator: None,
     with_opcode: 2,
+    executing: 0,
+    awaited_depth: 1,
 };
 
 const GROUPS_3_14: Groups = Groups {
@@ -145,7 +175,9 @@ const GROUPS_3_14: Groups = Groups {
     tuple: 56,
     text: 77,
     collector_state: 81,
+    generator: Some(83),
     with_opcode: 95,
+    ..GROUPS_3_13
 };
 
 const GROUPS_3_15: Groups = Groups {
@@ -156,7 +188,10 @@ const GROUPS_3_15: Groups = Groups {
     tuple: 68,
     text: 89,
     collector_state: 94,
+    generator: Some(99),
     with_opcode: 94,
+    executing: 4,
+    awaited_depth: 2,
     ..GROUPS_3_14
 };
 
@@ -176,7 +211,22 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
     let is_free_threaded = runtime[2] != 0;
     let at = |word: usize| u16::try_from(runtime[word]).ok().map(u32::from);
     let Groups { collector, gil, thread, frame, code, object, text, with_opcode, .. } = groups;
+    let header = at(object).filter(|size| *size >= 16)?;
+    let older = PYTHON_3_12.coroutines;
+    let coroutines = match groups.generator {
+        Some(generator) => Coroutines {
+            frame: at(generator + 2)?,
+            state: at(generator + 3)?,
+            executing: groups.executing,
+            locals: at(frame + 4)?,
+            stack_top: StackTop::Pointer(at(frame + 6)?),
+            awaited_depth: groups.awaited_depth,
+        },
+        // Without a GIL, an object's header is longer.
+        None => Coroutines { frame: older.frame + header - 16, state: older.state + header - 16, ..older },
+    };
     Some(Layout {
+        coroutines,
         interpreter: Interpreter {
             has_parking_lot: 1,
             gil_last_holder: at(gil + 4)?.checked_sub(at(gil + 1)?)?,
@@ -199,7 +249,7 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             ..PYTHON_3_12.interpreter
         },
         objects: Objects {
-            header: at(object).filter(|size| *size >= 16)?,
+            header,
             code_name: at(code + 3)?,
             code_lines: at(code + 4)?,
             code_instructions: at(code + 9)?,

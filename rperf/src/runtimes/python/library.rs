@@ -20,6 +20,10 @@ pub fn is_threading(file: &str) -> bool {
     file_name(file) == "threading.py" && is_standard_library(file)
 }
 
+pub fn is_greenlet_hub(file: &str) -> bool {
+    ["gevent/hub.py", "eventlet/hubs/"].iter().any(|hub| file.contains(hub))
+}
+
 /// A program that PyInstaller froze has paths from the top of the module's package.
 pub fn is_standard_library(file: &str) -> bool {
     let is_installed = ["/lib/python3", "/lib64/python3"].iter().any(|it| file.contains(it));

@@ -1,5 +1,7 @@
-//! CPython: Python frames among the native ones, the GIL, and the locks of `threading`.
+//! CPython: Python frames among the native ones, the GIL, the locks of `threading`, and asyncio.
 
+mod asyncio;
+mod containers;
 mod detect;
 mod layout;
 mod library;
@@ -17,12 +19,12 @@ use self::stacks::{COLLECTING, GIL, PAUSED, Stacks};
 use super::native::Native;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
-use crate::paths::file_name;
+use super::tasks::TaskReader;
 use crate::probes::Probes;
 use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId};
 
-const ASYNC: &str = "the target has loaded asyncio or greenlet, whose own locks block no thread and are not \
-    seen; `python -m asyncio pstree` (3.14) and gevent's monitor thread show what tasks wait for";
+const GREENLETS: &str = "the target runs gevent or eventlet, whose own locks block no thread and are not \
+    seen; gevent's monitor thread shows what greenlets wait for";
 
 const MUSL: &str = "the target's Python runs on musl, where waits for the GIL are not told from waits for \
     the program's own locks; `py-spy record --gil` shows what holds the GIL";
@@ -33,7 +35,7 @@ struct Python {
     stacks: Stacks,
     /// The probes have its layout.
     is_described: bool,
-    has_tasks: bool,
+    asyncio: asyncio::Search,
     is_on_musl: bool,
 }
 
@@ -45,18 +47,14 @@ fn interpreters(
 
 impl Runtime for Python {
     fn poll(&mut self, processes: &mut Processes, probes: &mut Probes) {
-        if !self.is_described {
-            return;
-        }
-        if !processes.is_current(self.pid, self.space) {
+        if self.is_described && !processes.is_current(self.pid, self.space) {
             self.is_described = false;
             interpreters(probes).iter_mut().for_each(|table| drop(table.remove(&self.pid)));
-        } else if !self.has_tasks {
-            self.has_tasks = processes.binaries_of(self.pid, LATEST).any(|binary| {
-                let name = file_name(&processes.binary(binary).name);
-                name.starts_with("_asyncio.") || name.starts_with("_greenlet.")
-            });
         }
+    }
+
+    fn tasks(&mut self, processes: &Processes) -> Option<Box<dyn TaskReader>> {
+        Some(Box::new(self.asyncio.tasks(self.pid, &self.stacks.heap, processes)?))
     }
 
     fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
@@ -91,7 +89,7 @@ impl Runtime for Python {
     }
 
     fn blind_spots(&self) -> Vec<String> {
-        let spots = [(self.has_tasks, ASYNC), (self.is_on_musl, MUSL)];
+        let spots = [(self.stacks.has_greenlets, GREENLETS), (self.is_on_musl, MUSL)];
         spots.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
     }
 }

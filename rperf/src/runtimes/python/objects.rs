@@ -9,7 +9,11 @@ use std::os::unix::fs::FileExt;
 use rperf_common::python::{MOST_FRAMES, MOST_THREADS, RawFrame};
 
 use super::layout::{Layout, Objects};
+use super::library::is_library;
 use super::line_table::locations;
+use crate::paths::file_name;
+use crate::process::NamedFrame;
+use crate::schema::Frame;
 
 const LONGEST_TEXT: u64 = 1024;
 const LARGEST_TABLE: u64 = 1 << 20;
@@ -23,11 +27,15 @@ const TEXT_STATE: u32 = 16;
 /// Of a `bytes`, after its header: the length, the hash, and then the data.
 const BYTES_DATA: u32 = 16;
 
-/// The addresses of `PyCode_Type` and `PyUnicode_Type`.
-#[derive(Clone, Copy)]
+/// The addresses of `PyCode_Type`, `PyUnicode_Type` and the like.
+#[derive(Clone, Copy, Default)]
 pub struct Types {
     pub code: u64,
     pub text: u64,
+    pub set: u64,
+    pub coroutine: u64,
+    pub generator: u64,
+    pub async_generator: u64,
 }
 
 pub struct Heap {
@@ -60,6 +68,13 @@ impl CodeObject {
         locations(&self.line_table, self.first_line).find(|it| it.units.contains(&unit))?.line
     }
 
+    pub fn frame(&self, raw: RawFrame, objects: &Objects, is_runtime: bool) -> NamedFrame {
+        let (function, file) = (self.function.clone(), &self.file);
+        let source = self.line(raw, objects).map(|line| format!("{}:{line}", file_name(file)));
+        let is_library = is_library(file, &function);
+        NamedFrame { frame: Frame { function, source, dso: Some(file.clone()) }, is_runtime, is_library }
+    }
+
     /// Whether the frame calls a method `get`. A `SimpleQueue` waits in that just as a lock does
     /// in `acquire`. The interpreter rewrites opcodes as it runs, but not their arguments, so this
     /// goes by the names that the arguments on the line would stand for.
@@ -84,13 +99,19 @@ impl CodeObject {
 
 impl Heap {
     /// Zero where there is no memory.
-    fn word(&self, address: u64) -> u64 {
+    pub fn word(&self, address: u64) -> u64 {
         let mut word = [0; 8];
         self.memory.read_exact_at(&mut word, address).map_or(0, |()| u64::from_ne_bytes(word))
     }
 
-    fn field(&self, object: u64, offset: u32) -> u64 {
+    pub fn field(&self, object: u64, offset: u32) -> u64 {
         self.word(object.wrapping_add(offset.into()))
+    }
+
+    /// Empty unless all can be read.
+    pub fn words(&self, address: u64, count: u64) -> Vec<u64> {
+        let bytes = self.bytes(address, 0, count.saturating_mul(8)).unwrap_or_default();
+        bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect()
     }
 
     fn bytes(&self, object: u64, offset: u32, length: u64) -> Option<Vec<u8>> {
@@ -99,21 +120,26 @@ impl Heap {
         Some(bytes)
     }
 
-    fn type_of(&self, object: u64) -> u64 {
+    pub fn type_of(&self, object: u64) -> u64 {
         self.field(object, self.layout.objects.header - 8)
     }
 
-    fn length(&self, object: u64) -> u64 {
+    pub fn length(&self, object: u64) -> u64 {
         self.field(object, self.layout.objects.header)
+    }
+
+    /// The address of each `PyThreadState`.
+    pub fn threads(&self) -> impl Iterator<Item = u64> {
+        let (interpreter, read) = (&self.layout.interpreter, |address| self.word(address));
+        let mut cursor = interpreter.threads(&read);
+        let next = move |_| interpreter.advance(&read, &mut cursor).then_some(cursor.thread);
+        (0..MOST_THREADS).map_while(next).filter(|thread| *thread != 0)
     }
 
     /// The frames of a thread that is asleep, by its id in the interpreter's pid namespace.
     pub fn frames_of(&self, own_tid: u32) -> Vec<RawFrame> {
         let (interpreter, read) = (&self.layout.interpreter, &|address| self.word(address));
-        let mut cursor = interpreter.threads(read);
-        let mut threads = (0..MOST_THREADS)
-            .map_while(|_| interpreter.advance(read, &mut cursor).then_some(cursor.thread));
-        let thread = threads.find(|thread| interpreter.is_thread(read, *thread, own_tid));
+        let thread = self.threads().find(|thread| interpreter.is_thread(read, *thread, own_tid));
         let mut next = thread.map_or(0, |thread| interpreter.innermost_frame(read, thread));
         let step = |_| {
             let mut frame = RawFrame::default();
@@ -125,7 +151,7 @@ impl Heap {
     }
 
     pub fn code_object(&self, frame: RawFrame) -> Option<CodeObject> {
-        let (code, Layout { interpreter, objects }) = (frame.code_object(), &self.layout);
+        let (code, Layout { interpreter, objects, .. }) = (frame.code_object(), &self.layout);
         let is_same = || {
             self.type_of(code) == self.types.code
                 && interpreter.fingerprint(&|address| self.word(address), code) == frame.fingerprint
@@ -165,7 +191,7 @@ impl Heap {
         Some(RawFrame { instruction: objects.code_instructions.checked_add(offset)?, ..frame })
     }
 
-    fn text(&self, object: u64) -> Option<String> {
+    pub fn text(&self, object: u64) -> Option<String> {
         const COMPACT: u64 = 8;
         const ASCII: u64 = 16;
         let objects = &self.layout.objects;
@@ -198,7 +224,7 @@ mod tests {
     use super::*;
 
     const CODE: u64 = 0x100;
-    const TYPES: Types = Types { code: 0xc0de, text: 0x7e87 };
+    const TYPES: Types = Types { code: 0xc0de, text: 0x7e87, set: 0, coroutine: 0, generator: 0, async_generator: 0 };
 
     /// Python 3.12's `größe`, in a.py, whose line 8 loads the method `get` and calls it.
     fn memory() -> Vec<u8> {

@@ -6,14 +6,13 @@ use procfs::process::Process;
 use rperf_common::python::RawFrame;
 use rustc_hash::FxHashMap;
 
-use super::library::{is_library, is_standard_library, is_threading};
+use super::library::{is_greenlet_hub, is_standard_library, is_threading};
 use super::objects::{CodeObject, Heap};
 use crate::cache::Cache;
 use crate::kernel::memory;
 use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Processes};
 use crate::runtimes::native::frames::{bare_frame, symbol_frame};
-use crate::schema::Frame;
 
 /// Frames that are added to a stack, so that it alone tells what a wait is for.
 pub const GIL: &str = "[Python GIL]";
@@ -45,9 +44,11 @@ struct PythonFrame {
 
 pub struct Stacks {
     pid: u32,
-    heap: Arc<Heap>,
+    pub heap: Arc<Heap>,
     interpreter: BinaryId,
     pub interpreter_path: Arc<str>,
+    /// A stack has shown the scheduler of gevent or eventlet.
+    pub has_greenlets: bool,
     /// By address and fingerprint.
     code_objects: Cache<(u64, u32), Option<CodeObject>, MOST_REMEMBERED>,
     python_frames: Cache<RawFrame, Option<PythonFrame>, MOST_REMEMBERED>,
@@ -63,6 +64,7 @@ impl Stacks {
             heap,
             interpreter,
             interpreter_path,
+            has_greenlets: false,
             code_objects,
             python_frames,
             interpreter_frames,
@@ -151,7 +153,7 @@ impl Stacks {
     }
 
     fn python_frame(&mut self, raw: RawFrame, processes: &mut Processes) -> Option<PythonFrame> {
-        let Self { pid, heap, code_objects, python_frames, .. } = self;
+        let Self { pid, heap, code_objects, python_frames, has_greenlets, .. } = self;
         *python_frames.get_or_insert(raw, || {
             let read = || {
                 let heap = heap.clone();
@@ -166,15 +168,8 @@ impl Stacks {
                 memory::guarded(*pid, move || heap.in_original(raw))
             });
             let raw = original.flatten().unwrap_or(raw);
-            let frame = Frame {
-                function: object.function.clone(),
-                source: object.line(raw, objects).map(|line| format!("{}:{line}", file_name(file))),
-                dso: Some(file.clone()),
-            };
-            let is_library = is_library(file, &frame.function);
-            let mut intern = |is_runtime| {
-                processes.intern_frame(NamedFrame { frame: frame.clone(), is_runtime, is_library })
-            };
+            *has_greenlets |= is_greenlet_hub(file);
+            let mut intern = |is_runtime| processes.intern_frame(object.frame(raw, objects, is_runtime));
             Some(PythonFrame {
                 code: intern(is_threading(file))?,
                 as_library: is_standard_library(file).then(|| intern(true)).flatten(),
@@ -216,7 +211,7 @@ fn as_standard_module(code: Code, processes: &mut Processes) -> Option<Code> {
 }
 
 fn marker(name: &str, is_runtime: bool, processes: &mut Processes) -> Option<Code> {
-    processes.intern_frame(NamedFrame { is_runtime, ..bare_frame(name.into(), None) })
+    processes.intern_frame(NamedFrame { is_runtime, is_library: true, ..bare_frame(name.into(), None) })
 }
 
 #[cfg(test)]
@@ -236,7 +231,7 @@ mod tests {
             entries in prop::collection::vec(0..2u64, 0..12),
             is_on_gil: bool,
         ) {
-            let (layout, types) = (layout::of(0x030b_01f0, &[0; _]).unwrap(), Types { code: 1, text: 2 });
+            let (layout, types) = (layout::of(0x030b_01f0, &[0; _]).unwrap(), Types { code: 1, text: 2, ..Types::default() });
             let heap = Heap { memory: tempfile::tempfile().unwrap(), layout, types };
             let binary = BinaryId::default();
             let mut stacks = Stacks::new(std::process::id(), heap, binary, "python".into());

@@ -1,0 +1,51 @@
+//! Waits for a process to have asyncio tasks. Many import asyncio, and never start a loop.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::super::objects::Heap;
+use super::Tasks;
+use super::registry::{DebugOffsets, Registry, find_weak_set};
+use crate::kernel::memory::guarded;
+use crate::process::{LATEST, Processes};
+use crate::runtimes::tasks::TaskReader;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Default)]
+pub struct Search {
+    looked_at: Option<Instant>,
+    searched_modules: (u64, u64),
+    /// Once asyncio is loaded: its `WeakSet` of tasks, and from 3.14 its table for debuggers.
+    loaded: Option<(u64, Option<DebugOffsets>)>,
+}
+
+impl Search {
+    /// The reader, once it has a task to read or a failure to tell.
+    pub fn tasks(&mut self, pid: u32, heap: &Arc<Heap>, processes: &Processes) -> Option<Tasks> {
+        if self.looked_at.is_some_and(|at| at.elapsed() < LOOK_EVERY) {
+            return None;
+        }
+        self.looked_at = Some(Instant::now());
+        if self.loaded.is_none() {
+            let (heap, mut searched) = (heap.clone(), self.searched_modules);
+            let weak_set;
+            (weak_set, self.searched_modules) =
+                guarded(pid, move || Some((find_weak_set(&heap, &mut searched), searched)))?;
+            self.loaded = Some((weak_set?, debug_offsets(pid, processes)));
+        }
+        let (heap, (weak_set, offsets)) = (heap.clone(), self.loaded?);
+        guarded(pid, move || {
+            let mut reader = Tasks::new(heap.clone(), Registry::new(&heap, weak_set, offsets));
+            let has_none = reader.discover(&heap.memory).is_ok_and(|tasks| tasks.is_empty());
+            (!has_none).then_some(reader)
+        })
+    }
+}
+
+fn debug_offsets(pid: u32, processes: &Processes) -> Option<DebugOffsets> {
+    processes.binaries_of(pid, LATEST).find_map(|binary| {
+        let table = processes.binary(binary).elf()?.read_named(".AsyncioDebug")?;
+        Some(bytemuck::pod_read_unaligned(table.get(..size_of::<DebugOffsets>())?))
+    })
+}
