@@ -171,7 +171,8 @@ impl Interpreter {
     /// Whether `thread` sleeps on `futex` until the world is started again.
     #[inline(always)]
     pub fn is_paused(&self, read: &impl ReadWord, thread: u64, futex: u64) -> bool {
-        self.parked_for(read, futex).is_some_and(|word| word.wrapping_sub(thread) < THREAD_STATE_HEAD)
+        self.parked_for(read, futex)
+            .is_some_and(|word| word.wrapping_sub(thread) < THREAD_STATE_HEAD)
     }
 
     /// Whether the collector runs, on `thread`. Only a GIL tells which thread it is on.

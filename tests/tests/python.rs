@@ -137,7 +137,8 @@ fn greenlets_are_a_blind_spot_only_where_their_hub_runs() -> Result<()> {
     let python = needs_program(DEBIAN_PYTHON)?.display().to_string();
     for (file, is_blind) in [("/lib/gevent/hub.py", true), ("/srv/shop.py", false)] {
         let waits = "for _ in range(20): threading.Event().wait(0.03)";
-        let script = format!("import asyncio, threading; exec(compile({waits:?}, {file:?}, 'exec'))");
+        let script =
+            format!("import asyncio, threading; exec(compile({waits:?}, {file:?}, 'exec'))");
         let report = report_of(&[python.clone(), "-c".into(), script])?;
         assert_eq!(has_warning(&report, "gevent"), is_blind, "{report:#}");
         assert!(!has_warning(&report, "asyncio"), "{report:#}");

@@ -18,7 +18,9 @@ fn asyncio_waits_agree_with_the_tasks_clocks(python: &str) -> Result<()> {
         ("queue", "Room", "waits for room"),
     ] {
         let line = source_line(&source, marker)?;
-        let seen = trace.waited_ns(|resource, site| resource["primitive"] == primitive && site["source"] == line);
+        let seen = trace.waited_ns(|resource, site| {
+            resource["primitive"] == primitive && site["source"] == line
+        });
         let ratio = seen / printed_figure(&printed, figure)?;
         assert!((0.8..1.2).contains(&ratio), "{figure}: {ratio:.2} of {printed}");
     }
@@ -41,10 +43,14 @@ fn requests_wait_only_for_a_full_libuv_pool() -> Result<()> {
     let script = "const end = Date.now() + 1000;
         const ask = () => Date.now() < end && require('crypto').pbkdf2('a', 'b', 3e4, 32, 'sha512', ask);
         for (let client = 0; client < process.argv[1]; client++) ask();";
-    for (node, clients, expected) in [("node", "1", 0.0..0.3), ("node", "9", 4.0..20.0), (NEWEST_NODE, "9", 4.0..20.0)] {
+    for (node, clients, expected) in
+        [("node", "1", 0.0..0.3), ("node", "9", 4.0..20.0), (NEWEST_NODE, "9", 4.0..20.0)]
+    {
         let mut command = Command::new("env");
         command.arg("UV_THREADPOOL_SIZE=1").arg(needs_program(node)?).args(["-e", script, clients]);
-        let seconds = Trace::of(&command)?.0.waited_ns(|resource, _| resource["type_name"] == "thread pool") / 1e9;
+        let seconds =
+            Trace::of(&command)?.0.waited_ns(|resource, _| resource["type_name"] == "thread pool")
+                / 1e9;
         assert!(expected.contains(&seconds), "{node} with {clients} clients: {seconds} s");
     }
     Ok(())

@@ -12,7 +12,9 @@ use crate::paths;
 /// Installs them from conda-forge, and returns their folders for `PATH`.
 pub fn install(sh: &Shell) -> Result<Vec<PathBuf>> {
     if paths::which("micromamba").is_none() {
-        eprintln!("There is no micromamba, so the tests of newer Go, Python and Node will be skipped");
+        eprintln!(
+            "There is no micromamba, so the tests of newer Go, Python and Node will be skipped"
+        );
         return Ok(Vec::new());
     }
     let pythons = NEWER_PYTHONS.map(|name| (name, name.replace('-', "="), "python3"));

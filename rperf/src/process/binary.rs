@@ -180,8 +180,10 @@ impl Binary {
     /// A variable's value in the file, since the loader may not have mapped the variables yet.
     pub fn initial_value<T: Pod>(&self, variable: &str) -> Option<T> {
         let (elf, address) = (self.elf()?, self.symbols().variable_named(variable)?);
-        let section = elf.sections.iter().find(|it| it.sh_addr.get(Le) != 0 && holds(it, address))?;
-        let offset = section.sh_offset.get(Le).checked_add(address.checked_sub(section.sh_addr.get(Le))?)?;
+        let section =
+            elf.sections.iter().find(|it| it.sh_addr.get(Le) != 0 && holds(it, address))?;
+        let offset =
+            section.sh_offset.get(Le).checked_add(address.checked_sub(section.sh_addr.get(Le))?)?;
         Some(bytemuck::pod_read_unaligned(&elf.file.read(offset, size_of::<T>() as u64)?))
     }
 

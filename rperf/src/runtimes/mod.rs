@@ -36,7 +36,8 @@ use crate::schema::Header;
 type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runtime>>;
 
 /// Each that recognises a process serves it, in this order. Any other process is native.
-const DETECTORS: &[Detector] = &[postgres::detect, jvm::detect, python::detect, node::detect, go::detect];
+const DETECTORS: &[Detector] =
+    &[postgres::detect, jvm::detect, python::detect, node::detect, go::detect];
 
 const MOST_REMEMBERED: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);

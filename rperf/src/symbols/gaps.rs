@@ -9,14 +9,27 @@ use crate::paths::file_name;
 use crate::process::binary::{Binary, Proof};
 use crate::process::debug_files::hex;
 use crate::process::{BinaryId, Code, NamedFrame, contained};
+use crate::runtimes::jit::LOST_CODE;
 use crate::schema::{Header, Site};
 
 /// A warning names at most this many binaries.
 const MOST_NAMED: usize = 3;
 
-/// A binary that lacks names or lines for some of the frames in a report.
+/// In the warnings about frames that are in no known file.
+const BARE_ADDRESSES: [&str; 3] =
+    ["runs generated code that", "are bare addresses", "as raw addresses"];
+
+/// Why some of the frames in a report lack names or lines.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SymbolGap {
+#[serde(untagged)]
+pub enum SymbolGap {
+    Binary(BinaryGap),
+    /// The warning about code that is in no known file.
+    Addresses(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BinaryGap {
     /// As in a site's `dso`.
     binary: String,
     build_id: Option<String>,
@@ -65,12 +78,18 @@ impl Symbols {
     /// Adds a warning for each kind of gap in the frames that were asked for so far.
     pub fn explain(&self, header: &mut Header) {
         self.jits.blind_spots().for_each(|warning| header.warn(warning));
-        warnings(self.gaps().iter()).for_each(|warning| header.warn(warning));
+        warnings(self.binary_gaps().iter()).for_each(|warning| header.warn(warning));
         self.debuginfod.warnings().into_iter().for_each(|warning| header.warn(warning));
     }
 
-    /// The worst gap of each binary, in the frames that were asked for so far.
+    /// Those of the frames that were asked for so far.
     pub fn gaps(&self) -> Vec<SymbolGap> {
+        let binaries = self.binary_gaps().into_iter().map(SymbolGap::Binary);
+        self.jits.blind_spots().map(SymbolGap::Addresses).chain(binaries).collect()
+    }
+
+    /// The worst of each binary.
+    fn binary_gaps(&self) -> Vec<BinaryGap> {
         let mut worst = BTreeMap::new();
         for (code, frames) in &self.frames {
             if let Code::File { binary, offset } = *code
@@ -83,7 +102,7 @@ impl Symbols {
         let describe = |(id, gap): (BinaryId, Option<Gap>)| {
             let binary = self.snapshot.binary(id);
             let build_id = binary.build_id().map(hex);
-            Some(SymbolGap { binary: binary.name.to_string(), build_id, gap: gap? })
+            Some(BinaryGap { binary: binary.name.to_string(), build_id, gap: gap? })
         };
         worst.into_iter().filter_map(describe).collect()
     }
@@ -117,25 +136,40 @@ pub fn warning_for<'a>(
     shown: impl IntoIterator<Item = &'a Site>,
 ) -> Option<String> {
     let shown = Vec::from_iter(shown);
-    let touches = |it: &&SymbolGap| {
+    let touches = |it: &&BinaryGap| {
         let has_lines_too = matches!(it.gap, Gap::SplitUnit | Gap::Proof);
         let is_in_it = |site: &&Site| {
             site.dso.as_ref() == Some(&it.binary) && (site.source.is_none() || has_lines_too)
         };
         shown.iter().any(is_in_it)
     };
-    warnings(gaps.iter().filter(touches)).next()
+    let (mut binaries, mut reason) = (Vec::new(), None);
+    for gap in gaps {
+        match gap {
+            SymbolGap::Binary(binary) => binaries.push(binary),
+            SymbolGap::Addresses(warning) => reason = reason.or(Some(warning.as_str())),
+        }
+    }
+    // A leaf alone may be the vDSO's, which its caller names well enough.
+    let has_address = |site: &&Site| {
+        let is_bare = |function: &String| function.starts_with("0x") && function != "0x0";
+        let count = site.stack.iter().filter(|function| is_bare(function)).count();
+        count > usize::from(reason.is_none() && site.dso.is_some())
+    };
+    let bare = shown.iter().any(has_address).then(|| reason.unwrap_or(LOST_CODE).into());
+    bare.or_else(|| warnings(binaries.into_iter().filter(touches)).next())
 }
 
-/// Whether [`Symbols::explain`] gave this warning for a gap, so that [`warning_for`] can replace it.
+/// Whether a warning is about missing names, so that [`warning_for`] can replace it.
 pub fn is_gap_warning(warning: &str) -> bool {
     Gap::ALL.iter().any(|gap| warning.starts_with(gap.problem_and_cure().0))
+        || BARE_ADDRESSES.iter().any(|words| warning.contains(words))
 }
 
 /// One for each kind of gap, the worst first.
-fn warnings<'a>(gaps: impl Iterator<Item = &'a SymbolGap>) -> impl Iterator<Item = String> {
+fn warnings<'a>(gaps: impl Iterator<Item = &'a BinaryGap>) -> impl Iterator<Item = String> {
     let mut lacking = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for SymbolGap { binary, build_id, gap } in gaps {
+    for BinaryGap { binary, build_id, gap } in gaps {
         lacking.entry(*gap).or_default().insert(file_name(binary), build_id.clone());
     }
     lacking.into_iter().rev().map(|(gap, binaries)| warning(gap, &binaries))
@@ -161,7 +195,9 @@ mod tests {
 
     #[test]
     fn only_the_worst_gap_that_is_shown_brings_a_warning() {
-        let gap = |binary: &str, gap| SymbolGap { binary: binary.into(), build_id: None, gap };
+        let gap = |binary: &str, gap| {
+            SymbolGap::Binary(BinaryGap { binary: binary.into(), build_id: None, gap })
+        };
         let gaps = [gap("/srv/shop", Gap::DebugInfo), gap("/lib/libz.so", Gap::Symbols)];
         let site = |binary: &str| Site { dso: Some(binary.into()), ..Site::default() };
         let (shop, zlib) = (site("/srv/shop"), site("/lib/libz.so"));
@@ -170,5 +206,7 @@ mod tests {
         assert!(warning_for(&gaps, [&shop]).unwrap().starts_with("no debug info in shop:"));
         let worst = warning_for(&gaps, [&shop, &zlib]).unwrap();
         assert!(worst.starts_with("no symbols in libz.so:") && is_gap_warning(&worst));
+        let bare = Site { stack: vec!["0x7f00".into()], ..Site::default() };
+        assert!(is_gap_warning(LOST_CODE) && warning_for(&gaps, [&bare]).unwrap() == LOST_CODE);
     }
 }

@@ -19,7 +19,14 @@ fn with_generated_code(mode: &str) -> Result<Value> {
     needs(cfg!(target_arch = "x86_64"), "x86-64")?;
     let inside = "exec 3<\"$0\" && mount -t tmpfs tmp /tmp && exec /proc/self/fd/3 $1";
     let mut lock = rperf("lock --user --format json --");
-    lock.arg(needs_program("unshare")?).args(["--pid", "--fork", "--mount-proc", "sh", "-c", inside]);
+    lock.arg(needs_program("unshare")?).args([
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "sh",
+        "-c",
+        inside,
+    ]);
     lock.arg(workload("names/generated")?).arg(mode).succeed()?.json()
 }
 
@@ -27,7 +34,8 @@ e2e!(code_in_a_memfd_is_named_from_a_perf_map_or_a_jitdump);
 fn code_in_a_memfd_is_named_from_a_perf_map_or_a_jitdump() -> Result<()> {
     for mode in ["map", "dump"] {
         let report = with_generated_code(mode)?;
-        let has_line = rows(waiter_in(&report, "Cart::Checkout")?, "stack_sources").contains(&json!("cart.cs:9"));
+        let has_line = rows(waiter_in(&report, "Cart::Checkout")?, "stack_sources")
+            .contains(&json!("cart.cs:9"));
         assert_eq!(has_line, mode == "dump", "{report:#}");
         assert!(!warnings(&report).contains("generated code"), "{}", warnings(&report));
     }
@@ -49,7 +57,8 @@ fn javascript_has_names_and_lines(node: &str) -> Result<()> {
         node.wait_for("ready")?;
         let lock = format!("lock --user --format json -d 0.5 -p {}", node.pid());
         let report = rperf(&lock).succeed()?.json()?;
-        let (waiter, line) = (waiter_in(&report, "takeTurn")?, marked("node/turns.js", "starts here")?);
+        let (waiter, line) =
+            (waiter_in(&report, "takeTurn")?, marked("node/turns.js", "starts here")?);
         assert!(rows(waiter, "stack_sources").contains(&json!(line)), "{flag}: {waiter:#}");
         assert!(!warnings(&report).contains("--perf-basic-prof"), "{}", warnings(&report));
     }

@@ -38,7 +38,9 @@ fn paused_ns(command: &Command) -> Result<f64> {
     let (trace, _) = Trace::of(command)?;
     assert!(trace.functions_in("Collecting").len() >= 10, "{command:?}");
     assert!(!trace.functions_in("Work").contains(&"[garbage collector]"), "{command:?}");
-    Ok(trace.waited_ns(|resource, site| resource["primitive"] == "Pause" && site["function"] == "Garbage.renew"))
+    Ok(trace.waited_ns(|resource, site| {
+        resource["primitive"] == "Pause" && site["function"] == "Garbage.renew"
+    }))
 }
 
 fn collect(launcher: &str, flag: &str) -> Result<f64> {

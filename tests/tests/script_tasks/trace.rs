@@ -24,7 +24,12 @@ impl Trace {
         let folder = temp_dir()?;
         let file = folder.path().join("trace");
         let mut why = rperf("why --trace");
-        let run = why.arg(&file).arg("--").arg(command.get_program()).args(command.get_args()).succeed()?;
+        let run = why
+            .arg(&file)
+            .arg("--")
+            .arg(command.get_program())
+            .args(command.get_args())
+            .succeed()?;
         let bytes = std::fs::read(file)?;
         let packed = bytes.strip_prefix(b"rperf.trace/1\n").context("no trace")?;
         let mut plain = Vec::with_capacity(256 << 20);
@@ -43,7 +48,8 @@ impl Trace {
         let waited = |wait: &Value| {
             let resource = &self.named["resources"][wait[4][0].as_u64()? as usize];
             let task = number(&wait[0]).checked_sub(FIRST_TASK);
-            let weight = task.map_or(Some(1.0), |task| self.named["tasks"][task as usize]["weight"].as_f64())?;
+            let weight = task
+                .map_or(Some(1.0), |task| self.named["tasks"][task as usize]["weight"].as_f64())?;
             let length = number(&wait[2]).saturating_sub(number(&wait[1])) as f64;
             is_it(resource, self.site(&wait[4][1])).then_some(weight * length)
         };

@@ -10,6 +10,7 @@ use framehop::{
     CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder, UnwinderNative,
 };
 use rperf_common::user_stack::UserRegisters;
+use rustc_hash::FxHashMap;
 
 use super::{Code, Processes, contained};
 use crate::cache;
@@ -23,7 +24,7 @@ pub struct Cache {
     rules: CacheNative<MayAllocateDuringUnwind>,
     described: cache::Cache<Code, Option<u64>, MOST_REMEMBERED>,
     /// By a callee and its caller.
-    tail_callers: cache::Cache<(Code, Code), Rc<[Code]>, MOST_REMEMBERED>,
+    tail_callers: FxHashMap<(Code, Code), Rc<[Code]>>,
     #[cfg(target_arch = "x86_64")]
     epilogues: cache::Cache<Code, Rc<[epilogue::Epilogue]>, MOST_REMEMBERED>,
 }
@@ -92,6 +93,9 @@ impl Processes {
         mut is_generated: impl FnMut(&Self, Code, u64) -> bool,
         frames: &mut Vec<Code>,
     ) -> Option<UserRegisters> {
+        if self.unwind_cache.tail_callers.len() > MOST_REMEMBERED {
+            self.unwind_cache.tail_callers.clear();
+        }
         let mut code = match frames.is_empty() {
             true => self.code_at(pid, time, at.ip),
             false => self.call_before(process, at.ip)?,

@@ -32,7 +32,7 @@ impl Processes {
         let found: Rc<[Code]> =
             self.trace_jumps(callee, caller, is_library, &mut uncertain).unwrap_or_default().into();
         self.uncertain_exits.extend(uncertain);
-        self.unwind_cache.tail_callers.put((callee, caller), found.clone());
+        self.unwind_cache.tail_callers.insert((callee, caller), found.clone());
         found
     }
 

@@ -23,7 +23,7 @@ use crate::schema::Frame;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const MOST_PROCESSES: usize = 128;
 
-const LOST_CODE: &str = "some frames are bare addresses: their code was unloaded, or its process \
+pub const LOST_CODE: &str = "some frames are bare addresses: their code was unloaded, or its process \
     ended, before rperf could read what it was";
 
 /// The processes that have run code from no file. A clone shares what is read of each.

@@ -59,7 +59,8 @@ impl Stacks {
         };
         let (mut unwound, mut registers) = (Unwound::default(), Some(stack.registers));
         while let Some(at) = registers.filter(|_| unwound.frames.len() < MOST_FRAMES) {
-            let (frames, is_java) = (&mut unwound.frames, |_: &Processes, _, address| self.code.contains(address));
+            let (frames, is_java) =
+                (&mut unwound.frames, |_: &Processes, _, address| self.code.contains(address));
             let java =
                 processes.unwind_until(process, at, &read, is_runtime_library, is_java, frames);
             let Some(at) = java else { break };

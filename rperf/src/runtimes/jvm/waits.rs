@@ -46,8 +46,14 @@ const PAUSES: &[&str] = &[
 /// A thread that sleeps in one of these waits for the collector. Where `libjvm.so` has no symbols,
 /// the stubs that compiled code calls it through still have their names.
 const ALLOCATING: &[&str] = &["MemAllocator::", "JVM_GC", "java.lang.Runtime.gc"];
-const ALLOCATING_STUBS: &[&str] =
-    &["new_instance", "new_array", "new_type_array", "new_object_array", "newarray", "SafepointBlob"];
+const ALLOCATING_STUBS: &[&str] = &[
+    "new_instance",
+    "new_array",
+    "new_type_array",
+    "new_object_array",
+    "newarray",
+    "SafepointBlob",
+];
 
 /// The part of a concurrent collector's work that the program's threads do.
 const BARRIERS: &[&str] = &[
@@ -124,7 +130,8 @@ fn has(frames: &[NamedFrame], starts: &[&str]) -> bool {
 
 /// The frames inside the JVM and the JDK that the program's innermost one has called.
 fn called(frames: &[NamedFrame]) -> &[NamedFrame] {
-    let is_kernels = |named: &&NamedFrame| named.frame.dso.is_none() && is_address(&named.frame.function);
+    let is_kernels =
+        |named: &&NamedFrame| named.frame.dso.is_none() && is_address(&named.frame.function);
     let user = &frames[frames.iter().take_while(is_kernels).count()..];
     &user[..user.iter().take_while(|frame| frame.is_runtime).count()]
 }

@@ -16,12 +16,15 @@ const WORKERS: [&str; 3] = ["worker", "node::PlatformWorkerThread", "node::TaskQ
 
 pub fn is_idle_worker(frames: &[NamedFrame]) -> bool {
     let mut callers = frames.iter().skip_while(|named| named.frame.function != "uv_cond_wait");
-    callers.nth(1).is_some_and(|named| WORKERS.iter().any(|it| named.frame.function.starts_with(it)))
+    callers
+        .nth(1)
+        .is_some_and(|named| WORKERS.iter().any(|it| named.frame.function.starts_with(it)))
 }
 
 pub fn of(frames: &[NamedFrame]) -> Activity {
     let is_in = |starts: &str| {
-        let mut own = frames.iter().filter_map(|it| it.frame.function.strip_prefix("v8::internal::"));
+        let mut own =
+            frames.iter().filter_map(|it| it.frame.function.strip_prefix("v8::internal::"));
         own.any(|function| starts.split_ascii_whitespace().any(|start| function.starts_with(start)))
     };
     if is_in(COLLECTOR) {

@@ -3,7 +3,9 @@
 
 use crate::process::NamedFrame;
 use crate::runtimes::native::frames::bare_frame;
-use crate::runtimes::tasks::{Glance, Memory, TaskFrame, TaskReader, TaskState, TaskWait, WaitKind};
+use crate::runtimes::tasks::{
+    Glance, Memory, TaskFrame, TaskReader, TaskState, TaskWait, WaitKind,
+};
 use crate::trace::Primitive;
 
 /// Of each queue, the newest. The others were found when they were the newest.

@@ -14,7 +14,9 @@ use crate::cache::Cache;
 use crate::kernel::memory::guarded;
 use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Processes};
-use crate::runtimes::native::frames::{add_library_calls, bare_frame, by_function_start, symbol_frame};
+use crate::runtimes::native::frames::{
+    add_library_calls, bare_frame, by_function_start, symbol_frame,
+};
 use crate::runtimes::native::library::dependencies::is_in_package;
 use crate::runtimes::native::library::is_runtime_library;
 use crate::schema::Frame;
@@ -83,7 +85,8 @@ impl Stacks {
             self.calls += 1;
             self.unnamed_calls += u64::from(known.is_none());
             let unknown = || NamedFrame { is_runtime: true, ..bare_frame(UNKNOWN.into(), None) };
-            frames[index] = known.or_else(|| processes.intern_frame(unknown())).unwrap_or(frames[index]);
+            frames[index] =
+                known.or_else(|| processes.intern_frame(unknown())).unwrap_or(frames[index]);
         }
         add_library_calls(&mut frames, processes);
         frames.into_iter().map(|code| self.as_library(code, processes)).collect()
@@ -98,13 +101,20 @@ impl Stacks {
         let (mut frames, mut calls, mut next) = (Vec::new(), Vec::new(), Some(stack.registers));
         while let Some(at) = next.filter(|_| frames.len() < MOST_FRAMES) {
             let is_generated = |processes: &Processes, code, _| self.is_generated(code, processes);
-            let generated =
-                processes.unwind_until(process, at, &read, is_runtime_library, is_generated, &mut frames);
+            let generated = processes.unwind_until(
+                process,
+                at,
+                &read,
+                is_runtime_library,
+                is_generated,
+                &mut frames,
+            );
             let Some(at) = generated.filter(|at| at.fp >= at.sp) else { break };
             let slot = |offset| read(at.fp.wrapping_add_signed(offset));
             // A frame of V8's own has a number for its type in place of a context.
-            let function = slot(self.layout.frame_function)
-                .filter(|it| is_object(*it) && slot(self.layout.frame_context).is_some_and(is_object));
+            let function = slot(self.layout.frame_function).filter(|it| {
+                is_object(*it) && slot(self.layout.frame_context).is_some_and(is_object)
+            });
             if let Some(function) = function {
                 let code = processes.code_at(stack.pid, stack.time_ns, at.ip);
                 let bytecode = slot(self.layout.frame_bytecode).unwrap_or(0);
@@ -145,9 +155,11 @@ impl Stacks {
         if due.is_empty() {
             return;
         }
-        let (memory, layout, line_ends) = (self.memory.clone(), self.layout, self.line_ends.clone());
+        let (memory, layout, line_ends) =
+            (self.memory.clone(), self.layout, self.line_ends.clone());
         let read = move || {
-            let (heap, mut line_ends) = (Heap { memory: &*memory, layout: &layout }, line_ends.lock().ok()?);
+            let (heap, mut line_ends) =
+                (Heap { memory: &*memory, layout: &layout }, line_ends.lock().ok()?);
             let read = |call: Call| Some((call.key, heap.function(call.function, &mut line_ends)?));
             Some(Vec::from_iter(due.into_iter().filter_map(read)))
         };

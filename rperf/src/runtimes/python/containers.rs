@@ -31,7 +31,8 @@ impl Heap {
         let entries = keys.checked_add(KEYS_INDEX + 1u64.checked_shl(index_bytes_log2.into())?)?;
         let count = count.checked_sub(first)?;
         let words = self.words(entries.checked_add(8 * width * first)?, width * count);
-        let is_it = |text| self.length(text) == key.len() as u64 && self.text(text).as_deref() == Some(key);
+        let is_it =
+            |text| self.length(text) == key.len() as u64 && self.text(text).as_deref() == Some(key);
         words.chunks_exact(width as usize).find_map(|entry| match *entry {
             [.., text, value] => is_it(text).then_some(value),
             _ => None,
@@ -44,7 +45,8 @@ impl Heap {
         let slots = self.field(set, header + SET_MASK).min(MOST_SET_SLOTS) + 1;
         let first = if first < slots { first } else { 0 };
         let count = most.min(slots - first);
-        let words = self.words(self.field(set, header + SET_TABLE).wrapping_add(16 * first), 2 * count);
+        let words =
+            self.words(self.field(set, header + SET_TABLE).wrapping_add(16 * first), 2 * count);
         let used = words.as_chunks().0.iter().filter(|[item, hash]| *item != 0 && *hash != REMOVED);
         (used.map(|[item, _]| *item).collect(), first + count)
     }

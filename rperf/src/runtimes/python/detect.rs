@@ -46,7 +46,14 @@ pub fn detect(
     let space = processes.space_of(pid, LATEST);
     let is_on_musl = (processes.binaries_of(pid, LATEST))
         .any(|id| file_name(&processes.binary(id).name).starts_with("ld-musl-"));
-    Some(Box::new(Python { pid, space, stacks, is_described: true, asyncio: Search::default(), is_on_musl }))
+    Some(Box::new(Python {
+        pid,
+        space,
+        stacks,
+        is_described: true,
+        asyncio: Search::default(),
+        is_on_musl,
+    }))
 }
 
 /// A program may embed it under any name. Versions before 3.10 have no such section.
@@ -70,7 +77,14 @@ fn open_heap(pid: u32, id: BinaryId, mut layout: Layout, processes: &Processes) 
     let program = processes.binaries_of(pid, LATEST).next()?;
     let type_named =
         |name| processes.variable_address(pid, program, name).or_else(|| address(name));
-    let types = Types { code: type_named("PyCode_Type")?, text: type_named("PyUnicode_Type")?, set: type_named("PySet_Type")?, coroutine: type_named("PyCoro_Type")?, generator: type_named("PyGen_Type")?, async_generator: type_named("PyAsyncGen_Type")? };
+    let types = Types {
+        code: type_named("PyCode_Type")?,
+        text: type_named("PyUnicode_Type")?,
+        set: type_named("PySet_Type")?,
+        coroutine: type_named("PyCoro_Type")?,
+        generator: type_named("PyGen_Type")?,
+        async_generator: type_named("PyAsyncGen_Type")?,
+    };
     let memory = memory::guarded(pid, move || File::open(format!("/proc/{pid}/mem")).ok())?;
     Some(Heap { memory, layout, types })
 }

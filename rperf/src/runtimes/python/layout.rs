@@ -99,7 +99,14 @@ const PYTHON_3_11: Layout = Layout {
         with_lead: 0,
         method_shift: 0,
     },
-    coroutines: Coroutines { frame: 80, state: 75, executing: 0, locals: 72, stack_top: StackTop::Index(64), awaited_depth: 1 },
+    coroutines: Coroutines {
+        frame: 80,
+        state: 75,
+        executing: 0,
+        locals: 72,
+        stack_top: StackTop::Index(64),
+        awaited_depth: 1,
+    },
 };
 
 const PYTHON_3_12: Layout = Layout {
@@ -223,7 +230,11 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
             awaited_depth: groups.awaited_depth,
         },
         // Without a GIL, an object's header is longer.
-        None => Coroutines { frame: older.frame + header - 16, state: older.state + header - 16, ..older },
+        None => Coroutines {
+            frame: older.frame + header - 16,
+            state: older.state + header - 16,
+            ..older
+        },
     };
     Some(Layout {
         coroutines,

@@ -72,7 +72,11 @@ impl CodeObject {
         let (function, file) = (self.function.clone(), &self.file);
         let source = self.line(raw, objects).map(|line| format!("{}:{line}", file_name(file)));
         let is_library = is_library(file, &function);
-        NamedFrame { frame: Frame { function, source, dso: Some(file.clone()) }, is_runtime, is_library }
+        NamedFrame {
+            frame: Frame { function, source, dso: Some(file.clone()) },
+            is_runtime,
+            is_library,
+        }
     }
 
     /// Whether the frame calls a method `get`. A `SimpleQueue` waits in that just as a lock does
@@ -224,7 +228,14 @@ mod tests {
     use super::*;
 
     const CODE: u64 = 0x100;
-    const TYPES: Types = Types { code: 0xc0de, text: 0x7e87, set: 0, coroutine: 0, generator: 0, async_generator: 0 };
+    const TYPES: Types = Types {
+        code: 0xc0de,
+        text: 0x7e87,
+        set: 0,
+        coroutine: 0,
+        generator: 0,
+        async_generator: 0,
+    };
 
     /// Python 3.12's `größe`, in a.py, whose line 8 loads the method `get` and calls it.
     fn memory() -> Vec<u8> {

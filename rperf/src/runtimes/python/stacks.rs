@@ -159,9 +159,8 @@ impl Stacks {
                 let heap = heap.clone();
                 memory::guarded(*pid, move || heap.code_object(raw))
             };
-            let object = code_objects
-.get_or_insert((raw.code_object(), raw.fingerprint), read)
-                .as_ref()?;
+            let object =
+                code_objects.get_or_insert((raw.code_object(), raw.fingerprint), read).as_ref()?;
             let (file, objects) = (&object.file, &heap.layout.objects);
             let original = (objects.code_copies != 0).then(|| {
                 let heap = heap.clone();
@@ -169,7 +168,8 @@ impl Stacks {
             });
             let raw = original.flatten().unwrap_or(raw);
             *has_greenlets |= is_greenlet_hub(file);
-            let mut intern = |is_runtime| processes.intern_frame(object.frame(raw, objects, is_runtime));
+            let mut intern =
+                |is_runtime| processes.intern_frame(object.frame(raw, objects, is_runtime));
             Some(PythonFrame {
                 code: intern(is_threading(file))?,
                 as_library: is_standard_library(file).then(|| intern(true)).flatten(),
@@ -211,7 +211,11 @@ fn as_standard_module(code: Code, processes: &mut Processes) -> Option<Code> {
 }
 
 fn marker(name: &str, is_runtime: bool, processes: &mut Processes) -> Option<Code> {
-    processes.intern_frame(NamedFrame { is_runtime, is_library: true, ..bare_frame(name.into(), None) })
+    processes.intern_frame(NamedFrame {
+        is_runtime,
+        is_library: true,
+        ..bare_frame(name.into(), None)
+    })
 }
 
 #[cfg(test)]

@@ -50,8 +50,6 @@ impl Frames {
 #[derive(Default)]
 pub struct Sites {
     pub all: Vec<CodeSite>,
-    /// By site: the functions of libraries that it called, innermost first. All have names.
-    pub callees: Vec<Vec<Call>>,
     pub functions: Vec<String>,
     /// By function.
     pub origins: Vec<Origin>,
@@ -88,7 +86,6 @@ impl Sites {
     pub fn intern(&mut self, frames: &Frames, keeps_kernel: bool, comm: Option<String>) -> SiteId {
         let user = &frames.user;
         let mut index = shown::own(user);
-        let callees = user[..index].iter().filter(|named| named.origin() == Origin::Library);
         let is_in_header = |at: usize| user.get(at).is_some_and(|named| is_header(&named.frame));
         let is_peer = |caller: &NamedFrame| {
             !caller.is_runtime
@@ -108,22 +105,20 @@ impl Sites {
         if let Some(frame) = user.get(index) {
             site.function = Some(shown::name(Some(frame)).into());
         }
-        self.insert(site, own_frames(&user[index..]), callees.collect())
+        self.insert(site, own_frames(&user[index..]))
     }
 
     /// For a site that another report has named.
     pub fn adopt(&mut self, site: &Site) -> SiteId {
-        self.insert(site.clone(), Vec::new(), Vec::new())
+        self.insert(site.clone(), Vec::new())
     }
 
-    fn insert(&mut self, site: Site, own: Vec<&NamedFrame>, callees: Vec<&NamedFrame>) -> SiteId {
+    fn insert(&mut self, site: Site, own: Vec<&NamedFrame>) -> SiteId {
         if let Some(id) = self.site_ids.get(&site) {
             return *id;
         }
-        let [path, callees] =
-            [own, callees].map(|frames| frames.into_iter().map(|named| self.call(named)).collect());
+        let path = own.into_iter().map(|named| self.call(named)).collect();
         self.all.push(CodeSite { site: site.clone(), path });
-        self.callees.push(callees);
         self.site_ids.insert(site, self.all.len() - 1);
         self.all.len() - 1
     }

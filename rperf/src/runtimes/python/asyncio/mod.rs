@@ -15,7 +15,9 @@ use super::objects::{CodeObject, Heap};
 use crate::cache::Cache;
 use crate::process::NamedFrame;
 use crate::runtimes::native::waits::LockType;
-use crate::runtimes::tasks::{Glance, Memory, TaskFrame, TaskReader, TaskState, TaskWait, WaitKind};
+use crate::runtimes::tasks::{
+    Glance, Memory, TaskFrame, TaskReader, TaskState, TaskWait, WaitKind,
+};
 use crate::trace::Primitive;
 
 const MOST_REMEMBERED: usize = 16_384;
@@ -110,25 +112,35 @@ impl TaskReader for Tasks {
         let pairs = read(tasks, coroutine - 8, 2);
         let (futures, coroutines): (Vec<u64>, Vec<u64>) =
             pairs.as_chunks().0.iter().map(|[future, coroutine]| (*future, *coroutine)).unzip();
-        let [code, instruction] = [layout.interpreter.frame_code, layout.interpreter.frame_instruction]
-            .map(|field| (offsets.frame + field) as usize / 8);
+        let [code, instruction] =
+            [layout.interpreter.frame_code, layout.interpreter.frame_instruction]
+                .map(|field| (offsets.frame + field) as usize / 8);
         let state = offsets.state as usize;
         let length = code.max(instruction).max(state / 8).max(header as usize / 8) + 1;
-        let (coroutines, callbacks) = (read(&coroutines, 0, length), read(&futures, header, FUTURE_WORDS));
+        let (coroutines, callbacks) =
+            (read(&coroutines, 0, length), read(&futures, header, FUTURE_WORDS));
         let glance = |((coroutine, future), callbacks): ((&[u64], u64), &[u64])| {
             (coroutine[header as usize / 8 - 1] == types.coroutine).then_some(())?;
             // A future that is done has handed its callbacks to the loop.
             let is_pending = future != 0 && (callbacks[1] != 0 || callbacks[3] != 0);
-            let state = match (coroutine[state / 8].to_le_bytes()[state % 8] as i8).cmp(&offsets.executing) {
+            let state = match (coroutine[state / 8].to_le_bytes()[state % 8] as i8)
+                .cmp(&offsets.executing)
+            {
                 std::cmp::Ordering::Less if is_pending => TaskState::Waiting,
                 std::cmp::Ordering::Less => TaskState::Ready,
                 std::cmp::Ordering::Equal => TaskState::Running,
                 std::cmp::Ordering::Greater => return None,
             };
-            let (family, stamp) = (coroutine[code] & REFERENCE, future ^ coroutine[instruction] << 16);
+            let (family, stamp) =
+                (coroutine[code] & REFERENCE, future ^ coroutine[instruction] << 16);
             Some(Glance { state, family, stamp, own_memory: 0..0 })
         };
-        coroutines.chunks(length).zip(futures).zip(callbacks.chunks(FUTURE_WORDS)).map(glance).collect()
+        coroutines
+            .chunks(length)
+            .zip(futures)
+            .zip(callbacks.chunks(FUTURE_WORDS))
+            .map(glance)
+            .collect()
     }
 
     fn wait(&mut self, _: &dyn Memory, task: u64) -> Option<TaskWait> {
@@ -138,7 +150,8 @@ impl TaskReader for Tasks {
         let first = Some(frame_of(heap.field(task, coroutine)));
         let chain = std::iter::successors(first, |frame| self.awaited(*frame).map(frame_of));
         let chain = Vec::from_iter(chain.take(MOST_FRAMES));
-        let frames: Vec<_> = chain.iter().rev().map(|frame| self.named(*frame)).collect::<Option<_>>()?;
+        let frames: Vec<_> =
+            chain.iter().rev().map(|frame| self.named(*frame)).collect::<Option<_>>()?;
         let own = heap.field(*chain.last()?, offsets.locals) & REFERENCE;
         let awaits_task = heap.type_of(future) == heap.type_of(task);
         let (kind, object) = kind_of(&frames, awaits_task, own);
@@ -169,9 +182,9 @@ mod tests {
 
     use proptest::prelude::*;
 
-    use super::registry::find_weak_set;
     use super::super::layout;
     use super::super::objects::Types;
+    use super::registry::find_weak_set;
     use super::*;
 
     proptest! {

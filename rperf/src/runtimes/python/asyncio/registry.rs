@@ -23,7 +23,9 @@ impl Registry {
     /// `None` if `weak_set` is not laid out as expected.
     pub fn new(heap: &Heap, weak_set: u64, offsets: Option<DebugOffsets>) -> Option<Self> {
         Some(match offsets {
-            Some(at) => Self::Lists { links: at[TASK_LINKS], list: at[THREAD_TASKS], next_link: None },
+            Some(at) => {
+                Self::Lists { links: at[TASK_LINKS], list: at[THREAD_TASKS], next_link: None }
+            }
             None => Self::Set { set: set_in(heap, weak_set)?, next_slot: 0 },
         })
     }
@@ -37,12 +39,19 @@ impl Registry {
                 memory.words_at_each(&Vec::from_iter(references.into_iter().map(referent)), 1)
             }
             Self::Lists { links, list, next_link } => {
-                let heads = heap.threads().map(|thread| thread.wrapping_add(*list)).map(|head| (head, head));
+                let heads = heap
+                    .threads()
+                    .map(|thread| thread.wrapping_add(*list))
+                    .map(|head| (head, head));
                 let mut found = Vec::new();
                 // The newest come last. A long list is also gone through, a part in each call.
                 for (head, start) in next_link.take().into_iter().chain(heads) {
-                    let previous = |link: &u64| Some(heap.field(*link, 8)).filter(|it| ![0, head].contains(it));
-                    let part = Vec::from_iter(std::iter::successors(previous(&start), previous).take(MOST_LINKS));
+                    let previous = |link: &u64| {
+                        Some(heap.field(*link, 8)).filter(|it| ![0, head].contains(it))
+                    };
+                    let part = Vec::from_iter(
+                        std::iter::successors(previous(&start), previous).take(MOST_LINKS),
+                    );
                     *next_link = next_link.or(part.get(MOST_LINKS - 1).map(|link| (head, *link)));
                     found.extend(part.iter().map(|link| link.wrapping_sub(*links)));
                     if found.len() as u64 >= MOST_SLOTS {
@@ -78,5 +87,8 @@ fn set_in(heap: &Heap, weak_set: u64) -> Option<u64> {
     let before = |bytes: u64| heap.word(weak_set.wrapping_sub(bytes));
     let inline = weak_set.wrapping_add(u64::from(heap.layout.objects.header) + 8);
     let places = [before(32), before(24).wrapping_add(1), inline];
-    places.into_iter().map(|values| heap.word(values)).find(|it| heap.type_of(*it) == heap.types.set)
+    places
+        .into_iter()
+        .map(|values| heap.word(values))
+        .find(|it| heap.type_of(*it) == heap.types.set)
 }
