@@ -444,12 +444,16 @@ fn is_locking(call: &str) -> bool {
 }
 
 fn is_pool(cause: &Cause) -> bool {
-    matches!(cause.primitive.as_deref(), Some("semaphore" | "connection pool" | "channel"))
+    matches!(cause.primitive.as_deref(), Some("semaphore" | "connection pool" | "thread pool" | "channel"))
 }
 
 fn small_pool(_: &Case, cause: &Cause) -> Option<Advice> {
     when(cause.kind == Kind::Lock && is_pool(cause))?;
-    say(format!("Let more through {} at once, or hold it for less time.", cause.name))
+    say(match cause.primitive.as_deref()? {
+ "thread pool" => "Raise UV_THREADPOOL_SIZE, up to the number of cores for work that computes.".into(),
+ "connection pool" => format!("Allow the pool that {} waits for more connections.", function(cause)?),
+ _ => format!("Let more through {} at once, or hold it for less time.", cause.name),
+})
 }
 
 fn long_critical_section(case: &Case, cause: &Cause) -> Option<Advice> {

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Context;
 use super::cpu_use::Use;
-use super::ledger::{Account, Charge, Root, largest};
+use super::ledger::{Account, Charge, Root};
 use crate::analysis::rollup;
 use crate::reports::why::report::Loss;
 use crate::trace::{FIRST_TASK, FunctionId, Primitive, ResourceId, Sample, SharedLine};
@@ -50,7 +50,7 @@ pub fn charge(context: &Context, idle: &[Charge], cpu_ns: f64) -> Vec<Charge> {
     }
     let mut work_ns = cpu_ns - super::ledger::total(&charges);
     let lines = context.trace.shared_lines.iter().enumerate();
-    for (index, line) in lines.filter(|_| context.subject.cpu_time.is_some()) {
+    for (index, line) in lines.filter(|(_, line)| is_charged(context, line)) {
         let ns = (line.cost_ns as f64).min(work_ns.max(0.0));
         // A lock that is next to never waited for costs only as a line, and has no holder to blame.
         let on_lock = |it: &&Charge| it.resource() == line.resource && line.resource.is_some();
@@ -63,15 +63,18 @@ pub fn charge(context: &Context, idle: &[Charge], cpu_ns: f64) -> Vec<Charge> {
     charges
 }
 
+/// A line that a collector's threads share is part of its time already, and not the user's to fix.
+pub fn is_charged(context: &Context, line: &SharedLine) -> bool {
+    let trace = context.trace;
+    let function = line.sites.first().and_then(|(site, _)| trace.sites[*site].site.function.as_ref());
+    let touches = |it: &&(&Sample, Use)| function.is_some_and(|name| trace.sites[it.0.site].site.stack.contains(name));
+    let is_runtimes = |(_, used): &(&Sample, Use)| matches!(used, Use::Compiling | Use::Wasted(Account::Collection));
+    let usual = super::ledger::largest(context.cpu.all.iter().filter(touches).map(|it| (is_runtimes(it), 1.0)));
+    context.subject.cpu_time.is_some() && usual.is_none_or(|(is_runtimes, _)| !is_runtimes)
+}
+
 impl<'a> Busy<'a> {
     fn new(context: &'a Context<'a>, idle: &[Charge]) -> Self {
-        let mut led_to = FxHashMap::<_, Vec<_>>::default();
-        for charge in idle {
-            charge.root.chain.iter().for_each(|(id, _)| {
-                led_to.entry(*id).or_default().push((charge.root.account, charge.ns))
-            });
-        }
-        let home = |(id, roots): (_, Vec<(Account, f64)>)| Some((id, largest(roots)?.0));
         let (mut spins, mut work) =
             (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, usize>::default());
         for (sample, used) in &context.cpu.all {
@@ -92,7 +95,7 @@ impl<'a> Busy<'a> {
         });
         Self {
             context,
-            homes: led_to.into_iter().filter_map(home).collect(),
+            homes: super::idle::homes(idle),
             only_polled: spins
                 .iter()
                 .filter(|(_, spins)| only_polls(spins))

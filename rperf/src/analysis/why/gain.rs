@@ -11,6 +11,9 @@ use crate::reports::why::report::{Cause, Gain, Kind, LEAST_GAIN, Loss};
 const LEAST_WORK: f64 = 0.002;
 /// What a collector takes of a program that is well tuned: G1's default goal is a thirteenth.
 const USUAL_COLLECTION: f64 = 0.08;
+/// Waking a thread takes time however well a program is written: 2% to 5% in the healthy ones that
+/// were measured, in a virtual machine.
+const USUAL_SCHEDULING: f64 = 0.05;
 /// Minor causes of different kinds count together once they take this share of the usable cores.
 const LARGE_TOGETHER: f64 = 0.2;
 /// The logarithm of a gain is good to this part, for what no sample shows: work that contention
@@ -78,6 +81,7 @@ fn cause(context: &Context, row: &Row, cores: &Cores) -> Cause {
     let reordered = reordered
         .map(|ns| ns as f64 / duration)
         .filter(|saved| *saved >= 0.5 * lost / cores.usable);
+    let beyond = |usual: f64| (lost / cores.usable - usual).max(0.0) / (1.0 - usual);
     let saved = match row.kind {
         Kind::OtherProcesses
         | Kind::Steal
@@ -86,9 +90,8 @@ fn cause(context: &Context, row: &Row, cores: &Cores) -> Cause {
         | Kind::Deadlock => None,
         // More threads help only a program that keeps those busy which it has.
         Kind::TooFewThreads => (cores.work >= 0.5).then(|| lost / (cores.usable + lost)),
-        Kind::Gc => {
-            Some((lost / cores.usable - USUAL_COLLECTION).max(0.0) / (1.0 - USUAL_COLLECTION))
-        }
+        Kind::Gc => Some(beyond(USUAL_COLLECTION)),
+Kind::Scheduling => Some(beyond(USUAL_SCHEDULING)),
         _ => reordered.or(Some(lost / cores.usable)),
     };
     let gain = saved

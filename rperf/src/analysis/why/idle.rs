@@ -6,13 +6,15 @@
 
 use std::mem::discriminant;
 
+use rustc_hash::FxHashMap;
+
 use super::Context;
 use super::cpu_use::Use;
 use super::demand::Load;
 use super::instants::Instant;
-use super::ledger::{Account, Charge, Root, Source};
+use super::ledger::{Account, Charge, Root, Source, largest};
 use crate::reports::why::report::Loss;
-use crate::trace::{FIRST_TASK, Wait};
+use crate::trace::{FIRST_TASK, ResourceId, Wait};
 
 /// Of an instant's sleepers, this many are followed to their roots, and stand for the rest.
 const MOST_FOLLOWED: usize = 24;
@@ -48,7 +50,25 @@ pub fn charge(context: &Context, free_ns: f64) -> Vec<Charge> {
             _ => division.give(Root::of(Account::TooFewThreads), idle),
         }
     }
+    let homes = homes(&charges);
+    for root in charges.iter_mut().map(|charge| &mut charge.root) {
+        // Where a lock is mostly a queue for something else, what little else its holders do goes with that.
+        if let Account::Turn(id) = root.account
+            && let Some(home @ (Account::Io(_) | Account::Running)) = homes.get(&id)
+        {
+            (root.account, root.culprit) = (*home, None);
+        }
+    }
     charges
+}
+
+/// By resource: the root that most of the waiting on it led to.
+pub fn homes(charges: &[Charge]) -> FxHashMap<ResourceId, Account> {
+    let mut led_to = FxHashMap::<_, Vec<_>>::default();
+    for Charge { root, ns, .. } in charges {
+        root.chain.iter().for_each(|(id, _)| led_to.entry(*id).or_default().push((root.account, *ns)));
+    }
+    led_to.into_iter().filter_map(|(id, roots)| Some((id, largest(roots)?.0))).collect()
 }
 
 /// The division of one instant's idle cores.

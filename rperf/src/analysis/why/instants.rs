@@ -89,7 +89,9 @@ impl<'a> Instants<'a> {
         for wait in claims {
             let is_blocked = purposes.of(wait) != Some(Account::NoDemand);
             let weight = if is_blocked { graph.weight(wait.tid) } else { 0.0 };
-            for instant in instants.during(wait.start, wait.woken) {
+            // A task that has its turn, and no thread yet, is still held up by the wait.
+let until = if wait.tid < FIRST_TASK { wait.woken } else { wait.end };
+for instant in instants.during(wait.start, until) {
                 instant.claims.push(wait);
                 instant.blocked += weight;
             }

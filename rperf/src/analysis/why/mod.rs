@@ -185,7 +185,7 @@ fn resource_names(graph: &Graph) -> Vec<String> {
         let function = trace.sites[site].site.function.as_deref().unwrap_or("unknown code");
         names[id] = match trace.resources[id].primitive {
             Primitive::Timer => function.into(),
-            _ => format!("a {} in {function}", trace.resources[id].type_name),
+            _ => format!("{function}()"),
         };
     }
     names

@@ -39,6 +39,8 @@ pub struct Purposes<'a> {
     calls: Calls<'a>,
     syncing_sites: FxHashSet<SiteId>,
     with_tasks: FxHashSet<u32>,
+/// The sleeps of threads that run by a timer and do little, though workers call the same function.
+housekeeping: FxHashSet<SiteId>,
     /// Requests may come in by a wait on several files.
     may_serve: bool,
 }
@@ -94,9 +96,12 @@ impl<'a> Purposes<'a> {
             usage.has_workers = of_threads + of_tasks
                 >= least.max(if is_timed { LEAST_SHARE_BY_TIMER * all } else { 0.0 });
         }
-        Self {
-            graph,
-            usage,
+        let mut sleepers = FxHashMap::<SiteId, FxHashSet<ActorId>>::default();
+for wait in graph.waits.iter().filter(|it| it.tid < FIRST_TASK && graph.primitive(it) == Some(Primitive::Timer)) {
+ wait.point.into_iter().for_each(|it| _ = sleepers.entry(it.site).or_default().insert(wait.tid));
+}
+sleepers.retain(|_, tids| tids.iter().filter_map(|it| by_actor.get(it)).sum::<f64>() < least);
+Self { housekeeping: sleepers.into_keys().collect(), graph, usage,
             verdicts,
             calls: Calls::new(graph),
             syncing_sites: (0..trace.sites.len()).filter(|site| is_sync(trace, *site)).collect(),
@@ -125,7 +130,9 @@ impl<'a> Purposes<'a> {
             (Pause, _) => Account::Collection,
             _ if self.is_sync(point.site) => Account::Io(Source::Disk),
             (Lock, _) => Account::Turn(id),
-            (Timer, _) => Account::Sleep(id),
+            // Its tasks say what there is to do, and the runtime's own threads only serve those.
+(Timer | Pool, _) if !is_task && self.with_tasks.contains(&graph.pid(wait.tid)) && (primitive == Pool || graph.trace.sites[point.site].path.is_empty()) => return None,
+(Timer, _) => Account::Sleep(id),
             (Join, _) => return None,
             (_, Waker::Disk) => Account::Io(Source::Disk),
             (Device, _) if graph.trace.resources[id].type_name == "disk" => {
@@ -134,8 +141,7 @@ impl<'a> Purposes<'a> {
             (Device, _) => Account::Io(Source::Other(id)),
             (Semaphore, _) if is_task => Account::Turn(id),
             (Signal | Room | Barrier, _) if is_task => among_actors,
-            // Its tasks say what there is to do.
-            (Pool, _) if self.with_tasks.contains(&graph.pid(wait.tid)) => return None,
+            
             _ if graph.waker(wait).is_some() => among_actors,
             (Request, _) => Account::NoDemand,
             (Stream | Poll, _) if let Some(peer) = self.calls.awaited_peer(wait, primitive) => {
@@ -156,7 +162,7 @@ impl<'a> Purposes<'a> {
     pub fn claims_a_core(&self, wait: &Wait) -> bool {
         let (Some(point), Some(account)) = (wait.point, self.of(wait)) else { return false };
         let is_brief = 4 * (wait.woken - wait.start) < self.graph.trace.duration_ns();
-        let has_workers = self.usage[point.resource].has_workers;
+        let has_workers = self.usage[point.resource].has_workers && !self.housekeeping.contains(&point.site);
         match account {
             Account::Turn(_) | Account::Stopped => true,
             // It has something to hand on.

@@ -11,6 +11,7 @@ use crate::trace::schedule::{ActorId, Waker};
 use crate::trace::{FIRST_TASK, Primitive, ResourceId, Sample, Wait, WaitPoint};
 
 const LONGEST_CHAIN: usize = 16;
+const LONGEST_QUEUE: usize = 256;
 /// A thread that is ready for longer is not merely being woken.
 const LONGEST_WAKEUP_NS: u64 = 1_000_000;
 /// How many of the tasks that last had their turn are asked whether they hold a lock now.
@@ -83,6 +84,8 @@ impl<'a> Roots<'a> {
 
     /// `is_sampled` says whether the clock's tick at `time` shows what ran then.
     pub fn of_sleeper(&self, wait: &'a Wait, time: u64, is_sampled: bool) -> Root {
+// A task that has been woken may still wait for its thread.
+let time = time.min(wait.woken);
         let (hops, end) = self.follow(wait, time, is_sampled);
         let running = match end {
             End::Running(actor, sample) => Some((actor, sample)),
@@ -158,12 +161,14 @@ impl<'a> Roots<'a> {
 
     fn follow(&self, mut wait: &'a Wait, time: u64, is_sampled: bool) -> (Vec<Hop<'a>>, End<'a>) {
         let (graph, mut hops) = (self.purposes.graph, Vec::<Hop>::new());
-        while let Some(point) = wait.point
+        let mut seen = FxHashSet::default();
+while let Some(point) = wait.point
             && hops.len() < LONGEST_CHAIN
-            && hops.iter().all(|hop| hop.wait.tid != wait.tid)
+            && seen.len() < LONGEST_QUEUE && seen.insert(wait.tid)
         {
             let purpose = self.purposes.of(wait);
-            hops.push(Hop { wait, point, purpose });
+            // Where each waiter has a futex of its own, it is woken by the one ahead of it in the queue.
+ if hops.last().is_none_or(|last| last.point.resource != point.resource || !matches!(purpose, Some(Account::Turn(_)))) { hops.push(Hop { wait, point, purpose }); }
             if !matches!(
                 purpose,
                 None | Some(Account::Turn(_) | Account::Running | Account::Collection)
@@ -263,9 +268,7 @@ impl<'a> Roots<'a> {
     /// waits for: they wait for that too, and it serves one at a time. Then the lock is only where
     /// they queue for it. `wasted` is what the chain's last actor runs in vain.
     fn needs_the_same(&self, hops: &[Hop], wasted: Option<Account>) -> bool {
-        let Some(ours) = self.waiters.get(&(hops[0].point.resource, hops[0].point.queue)) else {
-            return false;
-        };
+        let ours = &self.purposes.usage[hops[0].point.resource].waiters;
         let is_shared = |theirs: &FxHashSet<ActorId>| {
             theirs.contains(&hops[0].wait.tid)
                 || (theirs.len() > 2
@@ -288,7 +291,8 @@ impl<'a> Roots<'a> {
             Some(Account::Io(Source::Disk)) if self.purposes.is_sync(next.point.site) => {
                 also_wait || is_kernels
             }
-            Some(Account::Turn(_) | Account::Running) => also_wait,
+            Some(Account::Turn(id)) => is_shared(&self.purposes.usage[id].waiters),
+Some(Account::Running) => also_wait,
             _ => also_wait && self.purposes.graph.primitive(next.wait) == Some(Primitive::Room),
         }
     }
