@@ -199,9 +199,8 @@ fn blocked_event_loop(case: &Case, cause: &Cause) -> Option<Advice> {
     }
     let is_threads =
         case.row.charges.iter().filter_map(|it| it.root.culprit).all(|it| it.actor < FIRST_TASK);
-    when(
-        context.loads.is_some()
-            && is_threads
+    let has_queue = context.loads.iter().flatten().any(|load| load.has_queue);
+ when(has_queue && is_threads
             && matches!(case.row.account, Account::Io(Source::Peer(_)))
             && !cause.culprits.is_empty(),
     )?;
@@ -244,11 +243,11 @@ fn slow_reader(case: &Case, _: &Cause) -> Option<Advice> {
 
 fn awaited_replies(case: &Case, cause: &Cause) -> Option<Advice> {
     match (case.row.account, function(cause)) {
-        (Account::Io(Source::Peer(_)), Some(function)) => say(format!(
+        (Account::Io(Source::Peer(_)), Some(function)) if case.is_own(function) => say(format!(
             "Have more of the calls of {function} in flight at once, or put more into each."
         )),
-        (Account::Io(Source::Peer(_)), None) => {
-            say("Requests queue for these calls. Allow more connections to the peer.")
+        (Account::Io(Source::Peer(_)), _) => {
+            say("Requests wait for this peer. Call it less often, make it faster, or have more calls in flight.")
         }
         (Account::Io(Source::Disk), Some(function)) => {
             say(format!("Have {function} make fewer and larger requests, or more of them at once."))

@@ -63,14 +63,14 @@ pub fn charge(context: &Context, idle: &[Charge], cpu_ns: f64) -> Vec<Charge> {
     charges
 }
 
-/// A line that a collector's threads share is part of its time already, and not the user's to fix.
+/// A line of a runtime's own is not the user's to fix, and in a collector is part of its time already.
 pub fn is_charged(context: &Context, line: &SharedLine) -> bool {
     let trace = context.trace;
     let function = line.sites.first().and_then(|(site, _)| trace.sites[*site].site.function.as_ref());
     let touches = |it: &&(&Sample, Use)| function.is_some_and(|name| trace.sites[it.0.site].site.stack.contains(name));
     let is_runtimes = |(_, used): &(&Sample, Use)| matches!(used, Use::Compiling | Use::Wasted(Account::Collection));
     let usual = super::ledger::largest(context.cpu.all.iter().filter(touches).map(|it| (is_runtimes(it), 1.0)));
-    context.subject.cpu_time.is_some() && usual.is_none_or(|(is_runtimes, _)| !is_runtimes)
+    !line.name.starts_with("runtime.") && context.subject.cpu_time.is_some() && usual.is_none_or(|(is_runtimes, _)| !is_runtimes)
 }
 
 impl<'a> Busy<'a> {
@@ -151,7 +151,13 @@ impl<'a> Busy<'a> {
             awaited: Some(it.tid),
             ..self.at(spin, id, account).blaming(it.tid, Some(it.site))
         };
-        let home = id.map(|id| self.of_call(id)).filter(|home| *home != Account::Scheduling);
+        let has_too_many = instant.map(|at| &instants.all[at]).is_some_and(|it| {
+            let is_full = it.running.len() + it.others.len() == self.context.subject.cpus.len();
+            is_full && it.ready.len() > it.others.len()
+        });
+        // Threads that take turns on too few CPUs wake each other as a lock's do, whatever they wait for.
+        let is_lock = |id: &ResourceId| !has_too_many || trace.resources[*id].primitive == Primitive::Lock;
+        let home = id.filter(is_lock).map(|id| self.of_call(id)).filter(|home| *home != Account::Scheduling);
         if let Some((id, home)) = id.zip(home) {
             let mut others = cpu.at(spin.time).iter().filter(|(it, _)| it.tid != spin.tid);
             if trace.resources[id].type_name == "kernel lock"
@@ -168,14 +174,6 @@ impl<'a> Busy<'a> {
                 holder.map_or_else(|| self.at(spin, Some(id), home), |it| blame(home, it)),
             ];
         }
-        let has_queue = |at: usize| {
-            let instant = &instants.all[at];
-            !instant.ready.is_empty()
-                && instant.running.len() + instant.others.len() == self.context.subject.cpus.len()
-        };
-        let has_too_many = instant.is_some_and(|at| {
-            has_queue(at) && instants.all[at].ready.len() > instants.all[at].others.len()
-        });
         let awaited = Vec::from_iter(
             cpu.beside(spin).take(MOST_BLAMED).map(|it| blame(Account::Running, it)),
         );

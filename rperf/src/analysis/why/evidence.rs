@@ -1,7 +1,7 @@
 //! The observations that a cause rests on, as sentences with figures.
 
 use super::Context;
-use super::ledger::{Account, Charge, largest, total};
+use super::ledger::{Account, Charge, Source, largest, total};
 use super::rows::{Row, source_name};
 use crate::output::units::duration;
 use crate::process::comm::thread_name;
@@ -128,5 +128,17 @@ pub fn notes(context: &Context) -> Vec<String> {
             wait.tid
         ))
     };
-    graph.waits.iter().filter(is_stuck).filter_map(note).take(MOST_NOTES).collect()
+    let stuck = graph.waits.iter().filter(is_stuck).filter_map(note).take(MOST_NOTES);
+    stuck.chain(awaited_peer(context)).collect()
+}
+
+/// For a server that keeps up: the peer that makes most of its requests' time, if one does.
+fn awaited_peer(context: &Context) -> Option<String> {
+    let requests = &context.trace.requests;
+    context.loads.as_ref().filter(|loads| loads.iter().any(|it| !it.is_saturated))?;
+    let served_ns: f64 = requests.listeners.iter().map(|it| it.totals.total_ns as f64).sum();
+    let (index, peer) = (0..).zip(&requests.peers).max_by_key(|(_, peer)| peer.totals.total_ns)?;
+    let share = Some(peer.totals.total_ns as f64 / served_ns).filter(|it| (0.5..=1.0).contains(it))?;
+    let name = source_name(context, Source::Peer(index));
+    Some(format!("Waiting for {name} takes {:.0}% as long as its requests do.", 100.0 * share))
 }

@@ -17,7 +17,8 @@ const USUAL_SCHEDULING: f64 = 0.05;
 /// Minor causes of different kinds count together once they take this share of the usable cores.
 const LARGE_TOGETHER: f64 = 0.2;
 /// The logarithm of a gain is good to this part, for what no sample shows: work that contention
-/// makes slower, and causes that hide behind this one. A cache line's cost is itself an estimate.
+/// makes slower, and causes that hide behind this one. A cache line's cost is itself an
+/// estimate, and a collector slows the code around it too.
 const MODEL_ERROR: f64 = 0.2;
 const MODEL_ERROR_OF_LINES: f64 = 0.6;
 
@@ -81,7 +82,7 @@ fn cause(context: &Context, row: &Row, cores: &Cores) -> Cause {
     let reordered = reordered
         .map(|ns| ns as f64 / duration)
         .filter(|saved| *saved >= 0.5 * lost / cores.usable);
-    let beyond = |usual: f64| (lost / cores.usable - usual).max(0.0) / (1.0 - usual);
+    let is_usual = |usual: f64| (1.0 - usual) / (1.0 - lost / cores.usable).max(LEAST_WORK) < LEAST_GAIN;
     let saved = match row.kind {
         Kind::OtherProcesses
         | Kind::Steal
@@ -90,9 +91,9 @@ fn cause(context: &Context, row: &Row, cores: &Cores) -> Cause {
         | Kind::Deadlock => None,
         // More threads help only a program that keeps those busy which it has.
         Kind::TooFewThreads => (cores.work >= 0.5).then(|| lost / (cores.usable + lost)),
-        Kind::Gc => Some(beyond(USUAL_COLLECTION)),
-Kind::Scheduling => Some(beyond(USUAL_SCHEDULING)),
-        _ => reordered.or(Some(lost / cores.usable)),
+        
+
+        _ => Some(reordered.unwrap_or(1.0).min(lost / cores.usable)),
     };
     let gain = saved
         .filter(|saved| 1.0 - saved > LEAST_WORK)
@@ -110,7 +111,9 @@ Kind::Scheduling => Some(beyond(USUAL_SCHEDULING)),
         minor: match row.kind {
             Kind::OtherProcesses | Kind::Steal | Kind::NoDemand => true,
             Kind::TooFewThreads => gain.is_none_or(|it| it.likely < LEAST_GAIN),
-            _ => gain.map_or(!is_large, |it| it.likely < LEAST_GAIN),
+            Kind::Gc => is_usual(USUAL_COLLECTION),
+Kind::Scheduling => is_usual(USUAL_SCHEDULING),
+_ => gain.map_or(!is_large, |it| it.likely < LEAST_GAIN),
         },
         culprits: blame::culprits(context, row),
         waiters: blame::waiters(context, row),
@@ -138,7 +141,7 @@ fn gain(context: &Context, row: &Row, saved: f64, cores: &Cores) -> Gain {
     let observations = context.instants.all.len().max(1) as f64;
     let sampling_error = 2.0 * (saved * (1.0 - saved) / observations).sqrt();
     let model_error =
-        MODEL_ERROR + (MODEL_ERROR_OF_LINES - MODEL_ERROR) * row.share_of(Loss::CacheLines);
+        MODEL_ERROR + (MODEL_ERROR_OF_LINES - MODEL_ERROR) * (row.share_of(Loss::CacheLines) + row.share_of(Loss::Collecting));
     let factor = |saved: f64| (1.0 / (1.0 - saved).max(LEAST_WORK / 2.0)).clamp(1.0, most);
     // The error does not grow without end: a large gain is about as sure as a threefold one.
     let widened = |factor: f64, by: f64| factor * factor.min(3.0).powf(by);

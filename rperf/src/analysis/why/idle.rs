@@ -111,11 +111,8 @@ impl Division<'_, '_> {
                 0.0
             };
             self.give(Root::of(Account::NoDemand), self.idle - wanted.max(blocked));
-            // Without a queue, more requests could wait for the peer side by side.
-            claims.retain(|(root, _)| match root.account {
-                Account::Io(Source::Peer(_)) => load.has_queue,
-                account => account != Account::NoDemand,
-            });
+            
+            claims.retain(|(root, _)| root.account != Account::NoDemand);
         }
         let beyond_threads = (beyond_threads
             - (context.subject.cpus.len() as f64
@@ -217,8 +214,8 @@ impl Division<'_, '_> {
     fn behind_requests(&self, load: Load) -> Option<Root> {
         let is_still = self.instant.running.is_empty();
         Some(Root::of(match load.calling {
-            _ if !load.has_queue => Account::NoDemand,
-            Some(peer) if is_still => Account::Io(Source::Peer(peer)),
+            Some(peer) if is_still || !load.has_queue => Account::Io(Source::Peer(peer)),
+_ if !load.has_queue => Account::NoDemand,
             None if is_still => Account::Unseen,
             _ => return None,
         }))

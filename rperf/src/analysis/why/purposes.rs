@@ -8,7 +8,7 @@ use super::peers::Calls;
 use crate::analysis::graph::Graph;
 use crate::analysis::turns::{self, Verdict};
 use crate::trace::schedule::{ActorId, Waker};
-use crate::trace::{FIRST_TASK, FunctionId, Primitive, ResourceId, SiteId, Trace, Wait};
+use crate::trace::{FIRST_TASK, FunctionId, Primitive, RUNTIME_POOL, ResourceId, SiteId, Trace, Wait};
 
 /// Threads that do less of the subject's work than this are housekeeping.
 const LEAST_SHARE_OF_WORK: f64 = 0.02;
@@ -18,6 +18,8 @@ const ENOUGH_CORES: f64 = 0.25;
 const LEAST_CORES_IN_A_SERVER: f64 = 0.03;
 /// And so are those that run by a timer and do less of the work than this, as a monitor does.
 const LEAST_SHARE_BY_TIMER: f64 = 0.25;
+/// With fewer, a long wait on a condition variable is a join, and no place in a long queue.
+const MANY_HAND_OFFS: usize = 20;
 const SYNC_CALLS: [&str; 5] = ["fsync", "fdatasync", "sync_file_range", "msync", "vfs_fsync_range"];
 
 /// What is known of a resource from all the waits on it.
@@ -29,6 +31,7 @@ pub struct Usage {
     has_workers: bool,
     /// Whether the subject's actors end more than a stray wait. If not, timeouts are what it is for.
     is_signalled: bool,
+    hand_offs: usize,
 }
 
 pub struct Purposes<'a> {
@@ -53,6 +56,7 @@ impl<'a> Purposes<'a> {
         let mut jobs = vec![FxHashSet::<FunctionId>::default(); usage.len()];
         for (wait, point) in graph.waits.iter().filter_map(|wait| Some((wait, wait.point?))) {
             usage[point.resource].waiters.insert(wait.tid);
+usage[point.resource].hand_offs += usize::from(graph.waker(wait).is_some());
             waited_ns[point.resource][usize::from(graph.waker(wait).is_some())] +=
                 wait.woken - wait.start;
             if wait.tid >= FIRST_TASK {
@@ -134,6 +138,7 @@ Self { housekeeping: sleepers.into_keys().collect(), graph, usage,
 (Timer | Pool, _) if !is_task && self.with_tasks.contains(&graph.pid(wait.tid)) && (primitive == Pool || graph.trace.sites[point.site].path.is_empty()) => return None,
 (Timer, _) => Account::Sleep(id),
             (Join, _) => return None,
+(Pool, _) if graph.trace.resources[id].type_name == RUNTIME_POOL => return None,
             (_, Waker::Disk) => Account::Io(Source::Disk),
             (Device, _) if graph.trace.resources[id].type_name == "disk" => {
                 Account::Io(Source::Disk)
@@ -164,7 +169,8 @@ Self { housekeeping: sleepers.into_keys().collect(), graph, usage,
         let is_brief = 4 * (wait.woken - wait.start) < self.graph.trace.duration_ns();
         let has_workers = self.usage[point.resource].has_workers && !self.housekeeping.contains(&point.site);
         match account {
-            Account::Turn(_) | Account::Stopped => true,
+            Account::Stopped => true,
+Account::Turn(id) => is_brief || wait.tid >= FIRST_TASK || self.graph.primitive(wait) == Some(Primitive::Lock) || self.usage[id].hand_offs >= MANY_HAND_OFFS,
             // It has something to hand on.
             _ if self.graph.primitive(wait) == Some(Primitive::Room) => true,
             Account::NoDemand | Account::Collection => has_workers,

@@ -231,7 +231,7 @@ fn running_code(
             accounts
                 .entry(lock)
                 .or_default()
-                .extend(charges.extract_if(.., |it| it.root.waiter.is_none()));
+                .append(&mut charges);
         }
         if charges.is_empty() {
             continue;

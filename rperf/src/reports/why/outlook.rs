@@ -76,7 +76,7 @@ pub fn ceiling(report: &Report) -> Option<String> {
     };
     let next = limits
         .take(MOST_LIMITS - 1)
-        .map(|it| format!("{} at {}", label(it.kind, &it.name), whole(it.max_cores.likely)));
+        .map(|it| format!("{} at {} cores", label(it.kind, &it.name), whole(it.max_cores.likely)));
     let next = Some(Vec::from_iter(next).join(", "))
         .filter(|it| !it.is_empty())
         .map(|it| format!(" Next: {it}."));
