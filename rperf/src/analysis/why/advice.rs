@@ -200,7 +200,9 @@ fn blocked_event_loop(case: &Case, cause: &Cause) -> Option<Advice> {
     let is_threads =
         case.row.charges.iter().filter_map(|it| it.root.culprit).all(|it| it.actor < FIRST_TASK);
     let has_queue = context.loads.iter().flatten().any(|load| load.has_queue);
- when(has_queue && is_threads
+    when(
+        has_queue
+            && is_threads
             && matches!(case.row.account, Account::Io(Source::Peer(_)))
             && !cause.culprits.is_empty(),
     )?;
@@ -246,9 +248,9 @@ fn awaited_replies(case: &Case, cause: &Cause) -> Option<Advice> {
         (Account::Io(Source::Peer(_)), Some(function)) if case.is_own(function) => say(format!(
             "Have more of the calls of {function} in flight at once, or put more into each."
         )),
-        (Account::Io(Source::Peer(_)), _) => {
-            say("Requests wait for this peer. Call it less often, make it faster, or have more calls in flight.")
-        }
+        (Account::Io(Source::Peer(_)), _) => say(
+            "Requests wait for this peer. Call it less often, make it faster, or have more calls in flight.",
+        ),
         (Account::Io(Source::Disk), Some(function)) => {
             say(format!("Have {function} make fewer and larger requests, or more of them at once."))
         }
@@ -438,21 +440,28 @@ fn lock_inside_library(case: &Case, cause: &Cause) -> Option<Advice> {
 
 fn is_locking(call: &str) -> bool {
     let words = crate::runtimes::native::words::Words::of(call);
-    let locking = "lock rdlock wrlock timedlock trylock flock lockf wait timedwait await sem futex yield syscall fcntl fcntl64 acquire park mutex critical read recv";
+    let locking = "lock locking monitor rdlock wrlock timedlock trylock flock lockf wait timedwait await sem futex yield syscall fcntl fcntl64 acquire park mutex critical read recv";
     words.iter().any(|word| locking.split(' ').any(|it| it == word))
 }
 
 fn is_pool(cause: &Cause) -> bool {
-    matches!(cause.primitive.as_deref(), Some("semaphore" | "connection pool" | "thread pool" | "channel"))
+    matches!(
+        cause.primitive.as_deref(),
+        Some("semaphore" | "connection pool" | "thread pool" | "channel")
+    )
 }
 
 fn small_pool(_: &Case, cause: &Cause) -> Option<Advice> {
     when(cause.kind == Kind::Lock && is_pool(cause))?;
     say(match cause.primitive.as_deref()? {
- "thread pool" => "Raise UV_THREADPOOL_SIZE, up to the number of cores for work that computes.".into(),
- "connection pool" => format!("Allow the pool that {} waits for more connections.", function(cause)?),
- _ => format!("Let more through {} at once, or hold it for less time.", cause.name),
-})
+        "thread pool" => {
+            "Raise UV_THREADPOOL_SIZE, up to the number of cores for work that computes.".into()
+        }
+        "connection pool" => {
+            format!("Allow the pool that {} waits for more connections.", function(cause)?)
+        }
+        _ => format!("Let more through {} at once, or hold it for less time.", cause.name),
+    })
 }
 
 fn long_critical_section(case: &Case, cause: &Cause) -> Option<Advice> {

@@ -65,7 +65,9 @@ pub fn culprits(context: &Context, row: &Row) -> Vec<Blame> {
         match charge.root.culprit {
             Some(Culprit { site: Some(site), waits_for, .. }) => {
                 let name = waits_for.map(|account| awaited(context, account));
-                by_wait.entry(name).or_default().push((site, charge.ns));
+                // Each of many locks has a holder of its own.
+                let member = Some(charge.root.account).filter(|_| !row.members.is_empty());
+                by_wait.entry((name, member)).or_default().push((site, charge.ns));
             }
             Some(_) => unsampled_ns += charge.ns,
             None => unknown_ns += charge.ns,
@@ -73,11 +75,14 @@ pub fn culprits(context: &Context, row: &Row) -> Vec<Blame> {
     }
     // The culprits that were sampled stand for those that ran between the ticks, and if they are
     // more than a few, for the time without any.
-    let blames = |(waits_for, sites): (Option<String>, Vec<Weighted>)| {
+    let running = by_wait.iter().filter(|((waits_for, _), _)| waits_for.is_none());
+    let sampled_ns: f64 = running.flat_map(|(_, sites)| sites).map(|it| it.1).sum();
+    let is_enough = 10.0 * (sampled_ns + unsampled_ns) > unknown_ns;
+    let stood_for_ns = sampled_ns + unsampled_ns + if is_enough { unknown_ns } else { 0.0 };
+    let blames = |((waits_for, _), sites): ((Option<String>, _), Vec<Weighted>)| {
         let mut ns: f64 = sites.iter().map(|it| it.1).sum();
         if waits_for.is_none() {
-            ns += unsampled_ns
-                + if 10.0 * (ns + unsampled_ns) > unknown_ns { unknown_ns } else { 0.0 };
+            ns *= stood_for_ns / sampled_ns;
         }
         rolled_up(context.trace, scaled(sites, ns), waits_for)
     };

@@ -66,11 +66,20 @@ pub fn charge(context: &Context, idle: &[Charge], cpu_ns: f64) -> Vec<Charge> {
 /// A line of a runtime's own is not the user's to fix, and in a collector is part of its time already.
 pub fn is_charged(context: &Context, line: &SharedLine) -> bool {
     let trace = context.trace;
-    let function = line.sites.first().and_then(|(site, _)| trace.sites[*site].site.function.as_ref());
-    let touches = |it: &&(&Sample, Use)| function.is_some_and(|name| trace.sites[it.0.site].site.stack.contains(name));
-    let is_runtimes = |(_, used): &(&Sample, Use)| matches!(used, Use::Compiling | Use::Wasted(Account::Collection));
-    let usual = super::ledger::largest(context.cpu.all.iter().filter(touches).map(|it| (is_runtimes(it), 1.0)));
-    !line.name.starts_with("runtime.") && context.subject.cpu_time.is_some() && usual.is_none_or(|(is_runtimes, _)| !is_runtimes)
+    let function =
+        line.sites.first().and_then(|(site, _)| trace.sites[*site].site.function.as_ref());
+    let touches = |it: &&(&Sample, Use)| {
+        function.is_some_and(|name| trace.sites[it.0.site].site.stack.contains(name))
+    };
+    let is_runtimes = |(_, used): &(&Sample, Use)| {
+        matches!(used, Use::Compiling | Use::Wasted(Account::Collection))
+    };
+    let usual = super::ledger::largest(
+        context.cpu.all.iter().filter(touches).map(|it| (is_runtimes(it), 1.0)),
+    );
+    !line.name.starts_with("runtime.")
+        && context.subject.cpu_time.is_some()
+        && usual.is_none_or(|(is_runtimes, _)| !is_runtimes)
 }
 
 impl<'a> Busy<'a> {
@@ -156,8 +165,14 @@ impl<'a> Busy<'a> {
             is_full && it.ready.len() > it.others.len()
         });
         // Threads that take turns on too few CPUs wake each other as a lock's do, whatever they wait for.
-        let is_lock = |id: &ResourceId| !has_too_many || trace.resources[*id].primitive == Primitive::Lock;
-        let home = id.filter(is_lock).map(|id| self.of_call(id)).filter(|home| *home != Account::Scheduling);
+        let is_lock = |id: &ResourceId| {
+            trace.resources[*id].primitive == Primitive::Lock
+                || !(has_too_many || self.only_polled.contains(&Some(*id)))
+        };
+        let home = id
+            .filter(is_lock)
+            .map(|id| self.of_call(id))
+            .filter(|home| *home != Account::Scheduling);
         if let Some((id, home)) = id.zip(home) {
             let mut others = cpu.at(spin.time).iter().filter(|(it, _)| it.tid != spin.tid);
             if trace.resources[id].type_name == "kernel lock"

@@ -138,7 +138,8 @@ fn awaited_peer(context: &Context) -> Option<String> {
     context.loads.as_ref().filter(|loads| loads.iter().any(|it| !it.is_saturated))?;
     let served_ns: f64 = requests.listeners.iter().map(|it| it.totals.total_ns as f64).sum();
     let (index, peer) = (0..).zip(&requests.peers).max_by_key(|(_, peer)| peer.totals.total_ns)?;
-    let share = Some(peer.totals.total_ns as f64 / served_ns).filter(|it| (0.5..=1.0).contains(it))?;
+    let share =
+        Some(peer.totals.total_ns as f64 / served_ns).filter(|it| (0.5..=1.0).contains(it))?;
     let name = source_name(context, Source::Peer(index));
     Some(format!("Waiting for {name} takes {:.0}% as long as its requests do.", 100.0 * share))
 }

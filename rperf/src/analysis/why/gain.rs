@@ -82,7 +82,8 @@ fn cause(context: &Context, row: &Row, cores: &Cores) -> Cause {
     let reordered = reordered
         .map(|ns| ns as f64 / duration)
         .filter(|saved| *saved >= 0.5 * lost / cores.usable);
-    let is_usual = |usual: f64| (1.0 - usual) / (1.0 - lost / cores.usable).max(LEAST_WORK) < LEAST_GAIN;
+    let is_usual =
+        |usual: f64| (1.0 - usual) / (1.0 - lost / cores.usable).max(LEAST_WORK) < LEAST_GAIN;
     let saved = match row.kind {
         Kind::OtherProcesses
         | Kind::Steal
@@ -91,7 +92,6 @@ fn cause(context: &Context, row: &Row, cores: &Cores) -> Cause {
         | Kind::Deadlock => None,
         // More threads help only a program that keeps those busy which it has.
         Kind::TooFewThreads => (cores.work >= 0.5).then(|| lost / (cores.usable + lost)),
-        
 
         _ => Some(reordered.unwrap_or(1.0).min(lost / cores.usable)),
     };
@@ -112,8 +112,8 @@ fn cause(context: &Context, row: &Row, cores: &Cores) -> Cause {
             Kind::OtherProcesses | Kind::Steal | Kind::NoDemand => true,
             Kind::TooFewThreads => gain.is_none_or(|it| it.likely < LEAST_GAIN),
             Kind::Gc => is_usual(USUAL_COLLECTION),
-Kind::Scheduling => is_usual(USUAL_SCHEDULING),
-_ => gain.map_or(!is_large, |it| it.likely < LEAST_GAIN),
+            Kind::Scheduling => is_usual(USUAL_SCHEDULING),
+            _ => gain.map_or(!is_large, |it| it.likely < LEAST_GAIN),
         },
         culprits: blame::culprits(context, row),
         waiters: blame::waiters(context, row),
@@ -140,8 +140,9 @@ fn gain(context: &Context, row: &Row, saved: f64, cores: &Cores) -> Gain {
     };
     let observations = context.instants.all.len().max(1) as f64;
     let sampling_error = 2.0 * (saved * (1.0 - saved) / observations).sqrt();
-    let model_error =
-        MODEL_ERROR + (MODEL_ERROR_OF_LINES - MODEL_ERROR) * (row.share_of(Loss::CacheLines) + row.share_of(Loss::Collecting));
+    let model_error = MODEL_ERROR
+        + (MODEL_ERROR_OF_LINES - MODEL_ERROR)
+            * (row.share_of(Loss::CacheLines) + row.share_of(Loss::Collecting));
     let factor = |saved: f64| (1.0 / (1.0 - saved).max(LEAST_WORK / 2.0)).clamp(1.0, most);
     // The error does not grow without end: a large gain is about as sure as a threefold one.
     let widened = |factor: f64, by: f64| factor * factor.min(3.0).powf(by);

@@ -66,7 +66,9 @@ pub fn charge(context: &Context, free_ns: f64) -> Vec<Charge> {
 pub fn homes(charges: &[Charge]) -> FxHashMap<ResourceId, Account> {
     let mut led_to = FxHashMap::<_, Vec<_>>::default();
     for Charge { root, ns, .. } in charges {
-        root.chain.iter().for_each(|(id, _)| led_to.entry(*id).or_default().push((root.account, *ns)));
+        root.chain
+            .iter()
+            .for_each(|(id, _)| led_to.entry(*id).or_default().push((root.account, *ns)));
     }
     led_to.into_iter().filter_map(|(id, roots)| Some((id, largest(roots)?.0))).collect()
 }
@@ -111,7 +113,7 @@ impl Division<'_, '_> {
                 0.0
             };
             self.give(Root::of(Account::NoDemand), self.idle - wanted.max(blocked));
-            
+
             claims.retain(|(root, _)| root.account != Account::NoDemand);
         }
         let beyond_threads = (beyond_threads
@@ -215,7 +217,7 @@ impl Division<'_, '_> {
         let is_still = self.instant.running.is_empty();
         Some(Root::of(match load.calling {
             Some(peer) if is_still || !load.has_queue => Account::Io(Source::Peer(peer)),
-_ if !load.has_queue => Account::NoDemand,
+            _ if !load.has_queue => Account::NoDemand,
             None if is_still => Account::Unseen,
             _ => return None,
         }))

@@ -90,8 +90,8 @@ impl<'a> Instants<'a> {
             let is_blocked = purposes.of(wait) != Some(Account::NoDemand);
             let weight = if is_blocked { graph.weight(wait.tid) } else { 0.0 };
             // A task that has its turn, and no thread yet, is still held up by the wait.
-let until = if wait.tid < FIRST_TASK { wait.woken } else { wait.end };
-for instant in instants.during(wait.start, until) {
+            let until = if wait.tid < FIRST_TASK { wait.woken } else { wait.end };
+            for instant in instants.during(wait.start, until) {
                 instant.claims.push(wait);
                 instant.blocked += weight;
             }

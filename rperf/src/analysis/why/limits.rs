@@ -284,7 +284,11 @@ fn serial_collection(context: &Context, all: f64) -> Option<Found> {
 /// A line moves to one core at a time, so the time that its transfers take is serial. On more cores
 /// more of the writes need one, which this run cannot show.
 fn hot_lines(context: &Context, all: f64) -> Vec<Found> {
-    let lines = context.trace.shared_lines.iter().filter(|line| line.resource.is_none() && super::busy::is_charged(context, line));
+    let lines = context
+        .trace
+        .shared_lines
+        .iter()
+        .filter(|line| line.resource.is_none() && super::busy::is_charged(context, line));
     let found = |line: &crate::trace::SharedLine| {
         let observations = line.cost_ns as f64 / context.cpu.each_ns;
         let waiting = context.parallelism_of_work.max(2) as f64;

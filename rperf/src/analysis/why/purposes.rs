@@ -8,7 +8,9 @@ use super::peers::Calls;
 use crate::analysis::graph::Graph;
 use crate::analysis::turns::{self, Verdict};
 use crate::trace::schedule::{ActorId, Waker};
-use crate::trace::{FIRST_TASK, FunctionId, Primitive, RUNTIME_POOL, ResourceId, SiteId, Trace, Wait};
+use crate::trace::{
+    FIRST_TASK, FunctionId, Primitive, RUNTIME_POOL, ResourceId, SiteId, Trace, Wait,
+};
 
 /// Threads that do less of the subject's work than this are housekeeping.
 const LEAST_SHARE_OF_WORK: f64 = 0.02;
@@ -42,8 +44,8 @@ pub struct Purposes<'a> {
     calls: Calls<'a>,
     syncing_sites: FxHashSet<SiteId>,
     with_tasks: FxHashSet<u32>,
-/// The sleeps of threads that run by a timer and do little, though workers call the same function.
-housekeeping: FxHashSet<SiteId>,
+    /// The sleeps of threads that run by a timer and do little, though workers call the same function.
+    housekeeping: FxHashSet<SiteId>,
     /// Requests may come in by a wait on several files.
     may_serve: bool,
 }
@@ -56,7 +58,7 @@ impl<'a> Purposes<'a> {
         let mut jobs = vec![FxHashSet::<FunctionId>::default(); usage.len()];
         for (wait, point) in graph.waits.iter().filter_map(|wait| Some((wait, wait.point?))) {
             usage[point.resource].waiters.insert(wait.tid);
-usage[point.resource].hand_offs += usize::from(graph.waker(wait).is_some());
+            usage[point.resource].hand_offs += usize::from(graph.waker(wait).is_some());
             waited_ns[point.resource][usize::from(graph.waker(wait).is_some())] +=
                 wait.woken - wait.start;
             if wait.tid >= FIRST_TASK {
@@ -101,11 +103,21 @@ usage[point.resource].hand_offs += usize::from(graph.waker(wait).is_some());
                 >= least.max(if is_timed { LEAST_SHARE_BY_TIMER * all } else { 0.0 });
         }
         let mut sleepers = FxHashMap::<SiteId, FxHashSet<ActorId>>::default();
-for wait in graph.waits.iter().filter(|it| it.tid < FIRST_TASK && graph.primitive(it) == Some(Primitive::Timer)) {
- wait.point.into_iter().for_each(|it| _ = sleepers.entry(it.site).or_default().insert(wait.tid));
-}
-sleepers.retain(|_, tids| tids.iter().filter_map(|it| by_actor.get(it)).sum::<f64>() < least);
-Self { housekeeping: sleepers.into_keys().collect(), graph, usage,
+        for wait in graph
+            .waits
+            .iter()
+            .filter(|it| it.tid < FIRST_TASK && graph.primitive(it) == Some(Primitive::Timer))
+        {
+            wait.point
+                .into_iter()
+                .for_each(|it| _ = sleepers.entry(it.site).or_default().insert(wait.tid));
+        }
+        sleepers
+            .retain(|_, tids| tids.iter().filter_map(|it| by_actor.get(it)).sum::<f64>() < least);
+        Self {
+            housekeeping: sleepers.into_keys().collect(),
+            graph,
+            usage,
             verdicts,
             calls: Calls::new(graph),
             syncing_sites: (0..trace.sites.len()).filter(|site| is_sync(trace, *site)).collect(),
@@ -135,10 +147,16 @@ Self { housekeeping: sleepers.into_keys().collect(), graph, usage,
             _ if self.is_sync(point.site) => Account::Io(Source::Disk),
             (Lock, _) => Account::Turn(id),
             // Its tasks say what there is to do, and the runtime's own threads only serve those.
-(Timer | Pool, _) if !is_task && self.with_tasks.contains(&graph.pid(wait.tid)) && (primitive == Pool || graph.trace.sites[point.site].path.is_empty()) => return None,
-(Timer, _) => Account::Sleep(id),
+            (Timer | Pool, _)
+                if !is_task
+                    && self.with_tasks.contains(&graph.pid(wait.tid))
+                    && (primitive == Pool || graph.trace.sites[point.site].path.is_empty()) =>
+            {
+                return None;
+            }
+            (Timer, _) => Account::Sleep(id),
             (Join, _) => return None,
-(Pool, _) if graph.trace.resources[id].type_name == RUNTIME_POOL => return None,
+            (Pool, _) if graph.trace.resources[id].type_name == RUNTIME_POOL => return None,
             (_, Waker::Disk) => Account::Io(Source::Disk),
             (Device, _) if graph.trace.resources[id].type_name == "disk" => {
                 Account::Io(Source::Disk)
@@ -146,7 +164,7 @@ Self { housekeeping: sleepers.into_keys().collect(), graph, usage,
             (Device, _) => Account::Io(Source::Other(id)),
             (Semaphore, _) if is_task => Account::Turn(id),
             (Signal | Room | Barrier, _) if is_task => among_actors,
-            
+
             _ if graph.waker(wait).is_some() => among_actors,
             (Request, _) => Account::NoDemand,
             (Stream | Poll, _) if let Some(peer) = self.calls.awaited_peer(wait, primitive) => {
@@ -167,10 +185,16 @@ Self { housekeeping: sleepers.into_keys().collect(), graph, usage,
     pub fn claims_a_core(&self, wait: &Wait) -> bool {
         let (Some(point), Some(account)) = (wait.point, self.of(wait)) else { return false };
         let is_brief = 4 * (wait.woken - wait.start) < self.graph.trace.duration_ns();
-        let has_workers = self.usage[point.resource].has_workers && !self.housekeeping.contains(&point.site);
+        let has_workers =
+            self.usage[point.resource].has_workers && !self.housekeeping.contains(&point.site);
         match account {
             Account::Stopped => true,
-Account::Turn(id) => is_brief || wait.tid >= FIRST_TASK || self.graph.primitive(wait) == Some(Primitive::Lock) || self.usage[id].hand_offs >= MANY_HAND_OFFS,
+            Account::Turn(id) => {
+                is_brief
+                    || wait.tid >= FIRST_TASK
+                    || self.graph.primitive(wait) == Some(Primitive::Lock)
+                    || self.usage[id].hand_offs >= MANY_HAND_OFFS
+            }
             // It has something to hand on.
             _ if self.graph.primitive(wait) == Some(Primitive::Room) => true,
             Account::NoDemand | Account::Collection => has_workers,

@@ -84,8 +84,8 @@ impl<'a> Roots<'a> {
 
     /// `is_sampled` says whether the clock's tick at `time` shows what ran then.
     pub fn of_sleeper(&self, wait: &'a Wait, time: u64, is_sampled: bool) -> Root {
-// A task that has been woken may still wait for its thread.
-let time = time.min(wait.woken);
+        // A task that has been woken may still wait for its thread.
+        let time = time.min(wait.woken);
         let (hops, end) = self.follow(wait, time, is_sampled);
         let running = match end {
             End::Running(actor, sample) => Some((actor, sample)),
@@ -162,13 +162,18 @@ let time = time.min(wait.woken);
     fn follow(&self, mut wait: &'a Wait, time: u64, is_sampled: bool) -> (Vec<Hop<'a>>, End<'a>) {
         let (graph, mut hops) = (self.purposes.graph, Vec::<Hop>::new());
         let mut seen = FxHashSet::default();
-while let Some(point) = wait.point
+        while let Some(point) = wait.point
             && hops.len() < LONGEST_CHAIN
-            && seen.len() < LONGEST_QUEUE && seen.insert(wait.tid)
+            && seen.len() < LONGEST_QUEUE
+            && seen.insert(wait.tid)
         {
             let purpose = self.purposes.of(wait);
             // Where each waiter has a futex of its own, it is woken by the one ahead of it in the queue.
- if hops.last().is_none_or(|last| last.point.resource != point.resource || !matches!(purpose, Some(Account::Turn(_)))) { hops.push(Hop { wait, point, purpose }); }
+            if hops.last().is_none_or(|last| {
+                last.point.resource != point.resource || !matches!(purpose, Some(Account::Turn(_)))
+            }) {
+                hops.push(Hop { wait, point, purpose });
+            }
             if !matches!(
                 purpose,
                 None | Some(Account::Turn(_) | Account::Running | Account::Collection)
@@ -292,7 +297,7 @@ while let Some(point) = wait.point
                 also_wait || is_kernels
             }
             Some(Account::Turn(id)) => is_shared(&self.purposes.usage[id].waiters),
-Some(Account::Running) => also_wait,
+            Some(Account::Running) => also_wait,
             _ => also_wait && self.purposes.graph.primitive(next.wait) == Some(Primitive::Room),
         }
     }

@@ -228,10 +228,7 @@ fn running_code(
     for (job, mut charges) in jobs::split(context, charges) {
         // An unfair lock lets some finish early, and the last would have had to queue anyway.
         if let Some(lock) = lock_held_by(context, accounts, &job) {
-            accounts
-                .entry(lock)
-                .or_default()
-                .append(&mut charges);
+            accounts.entry(lock).or_default().append(&mut charges);
         }
         if charges.is_empty() {
             continue;
