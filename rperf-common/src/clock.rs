@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::holdings::Reading;
 use crate::user_stack::UserStack;
 
 /// The words of x86-64's `pt_regs`, and which of them is the instruction pointer.
@@ -56,5 +57,6 @@ pub struct StackSample {
     pub reference_ns: u64,
     /// Leaf first, up to the first zero.
     pub kernel_frames: [u64; KERNEL_FRAMES],
+    pub locks: Reading,
     pub user: UserStack,
 }

@@ -59,7 +59,8 @@ pub struct JvmLayout {
     pub class_root: u32,
     /// To the part of a name that is compared.
     pub symbol_part: u32,
-    pub padding: u32,
+    /// Zero if it is not known.
+    pub monitor_owner: u32,
 }
 
 impl JvmLayout {

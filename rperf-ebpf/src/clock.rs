@@ -79,6 +79,8 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
             let Some((whole, entry)) = ring.reserve::<StackSample>() else {
                 return cpu::lose(cpu, Loss::SampleRingFull);
             };
+            // First, while the other CPUs have had least time to take or release a lock.
+            crate::holdings::read(ids.pid, now, &mut whole.locks);
             self.fill(&mut whole.sample, ids, now);
             let saved = SavedRegisters::of_current();
             (whole.system_call, whole.argument) =

@@ -1,6 +1,8 @@
 //! `rperf lock` on an application's own locks, built without frame pointers.
 
 mod cores;
+mod holdings;
+mod identity;
 mod libraries;
 mod misleading;
 mod turns;

@@ -1,8 +1,10 @@
 //! The locks that any source has come across in the target's memory, for the one that reads them.
 
+use std::ops::Range;
+
 use rperf_common::lock::FutexCall;
 
-use super::Data;
+use super::{Data, LATEST, Processes, Region};
 use crate::runtimes::native::waits::Use;
 
 /// Nobody may be taking them.
@@ -18,6 +20,27 @@ pub struct NoticedLock {
     /// At the call's address.
     pub data: Data,
     pub used_as: Use,
+}
+
+impl NoticedLock {
+    pub fn spun_for(pid: u32, tid: u32, word: &Data) -> Self {
+        let call = FutexCall { address: word.address, kind: 0, value: 0 };
+        Self { pid, tid, call, data: word.clone(), used_as: Use::SPINLOCK }
+    }
+}
+
+impl Processes {
+    /// Whether these bytes are known to be a process's own memory. Reading a device's could change
+    /// its state. They may be anywhere, so nothing is read to find out.
+    pub fn is_plain_memory(&self, pid: u32, bytes: Range<u64>) -> bool {
+        let Some(space) = self.table.at(pid, LATEST) else { return false };
+        [bytes.start, bytes.end - 1].into_iter().all(|byte| {
+            space.memory.find(LATEST, byte).is_some_and(|mapping| {
+                mapping.writable
+                    && matches!(mapping.region(), Region::Heap | Region::Anonymous | Region::Stack)
+            })
+        })
+    }
 }
 
 #[derive(Default)]

@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::decode::plan::REACH;
 use crate::decode::spin::{Role, backs_off_from_lock};
 use crate::decode::{self, Architecture, Loops};
-use crate::process::{Code, CodeCache, Data, Processes, Stack, is_kernel};
+use crate::process::{Code, CodeCache, Data, NoticedLock, Processes, Stack, is_kernel};
 use crate::recorder::{Session, Source};
 use crate::runtimes::Activity;
 use crate::runtimes::native::frames::symbol_frame;
@@ -195,6 +195,11 @@ impl Source for Profile {
                 {
                     let doing = Arc::new(self.doing(sample, session));
                     let known = self.interned.get(&doing).cloned();
+                    if let (None, Instruction::Spinning(Role::Acquire, Some(word))) =
+                        (&known, &doing.instruction)
+                    {
+                        session.processes.noticed_locks.add(NoticedLock::spun_for(pid, tid, word));
+                    }
                     self.interned.insert(doing.clone());
                     let reference_ns = sample.context.as_ref().map_or(0, |it| it.reference_ns);
                     let repeats = self.repeats(sample);

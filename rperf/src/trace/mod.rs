@@ -49,6 +49,9 @@ pub struct Trace {
     pub has_stacks: bool,
     pub resources: Vec<Resource>,
     pub lock_instances: Vec<LockInstance>,
+    pub holdings: Vec<Holding>,
+    /// By the waiter's site and the waker's, for the waits that may be for a turn.
+    pub handoffs: Vec<((SiteId, SiteId), Handoff)>,
     pub sites: Vec<CodeSite>,
     pub functions: Vec<String>,
     /// The binaries whose code could not be named in full.

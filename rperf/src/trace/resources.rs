@@ -1,5 +1,7 @@
 //! What actors wait on, and the memory that cores fight over.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::SiteId;
@@ -52,6 +54,36 @@ pub struct Owner {
     pub waiter: u32,
     pub tid: u32,
     pub read_at: u64,
+}
+
+/// When one lock was held, as its word showed at the clock's samples.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holding {
+    pub resource: ResourceId,
+    /// As in the points of its waits.
+    pub queue: u64,
+    /// When its word was read, at each sample of its process.
+    pub watched: Vec<Range<u64>>,
+    /// Whether the word says which thread holds it.
+    pub has_owner: bool,
+    /// The samples at which any thread held it, by index and in order.
+    pub held: Vec<u32>,
+    /// Those of them whose own thread did.
+    pub owned: Vec<u32>,
+}
+
+/// What the code of a waiter and of its waker tells of the wake-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Handoff {
+    /// A task that runs in a pool gives the pool another.
+    Work,
+    Barrier,
+    /// The waker is in the very call that the other waits in: a queue's takers pass a signal on.
+    Relay,
+    /// The function that waits also wakes, as a barrier's does.
+    InOneFunction,
+    Unknown,
 }
 
 /// What is known of a wait before its behaviour is looked at.

@@ -1,5 +1,6 @@
 //! Runs the sources of a trace in one recorder, and gives a [`Trace`] for each period.
 
+mod handoffs;
 pub mod naming;
 mod period;
 pub mod source;
@@ -27,9 +28,6 @@ use crate::targets::End;
 use crate::trace::Grouping;
 use crate::trace::Trace;
 
-/// All CPUs together copy about as many stacks as this many would at every tick.
-const CPUS_AT_FULL_RATE: usize = 4;
-
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Without them, the budget has its kinds but few names.
@@ -41,6 +39,8 @@ pub struct Options {
     pub holdings: Option<holdings::Options>,
     pub tasks: Option<tasks::Options>,
     pub commands: Option<commands::Options>,
+    /// How much of the schedule is kept.
+    pub detail: scheduler::thinning::Detail,
     /// Fills the report's ranking.
     pub grouping: Option<Grouping>,
 }
@@ -56,6 +56,7 @@ impl Options {
             holdings: Some(Default::default()),
             tasks: Some(Default::default()),
             commands: Some(Default::default()),
+            detail: Default::default(),
             grouping: None,
         }
     }
@@ -94,13 +95,20 @@ impl Sources {
 impl Tracer {
     /// Attaches the probes, and starts the target.
     pub fn start(mut recorder: Recorder, options: Options) -> Result<Self> {
-        let Options { stacks, locks, cache_lines, sockets, holdings, tasks, commands, grouping } =
-            options;
-        let stride =
-            recorder.session.target.cpus.len().div_ceil(CPUS_AT_FULL_RATE).next_power_of_two();
+        let Options {
+            stacks,
+            locks,
+            cache_lines,
+            sockets,
+            holdings,
+            tasks,
+            commands,
+            detail,
+            grouping,
+        } = options;
         let clock = clock::Options {
             period: clock::PERIOD_WITH_STACKS,
-            stack_stride: if stacks { stride as u64 } else { 0 },
+            stack_stride: stacks.into(),
             compares_cpus: stacks,
         };
         let scheduler = scheduler::Options { copies_stacks: stacks };
@@ -118,7 +126,7 @@ impl Tracer {
         let mut clock = Clock::open(session, clock)?;
         let others = [
             sockets.map(|it| sockets::open(session, &it)),
-            holdings.map(|it| holdings::open(session, &it)),
+            holdings.map(|_| holdings::open(session, &mut clock)),
             tasks.map(|it| tasks::open(session, &it)),
             commands.map(|it| commands::open(session, &it)),
         ];
@@ -134,6 +142,7 @@ impl Tracer {
             clock,
             scheduler: Scheduler::open(session, scheduler)?,
         };
+        sources.scheduler.set_detail(detail, session);
         if !cache_lines {
             session.processes.forget_ended_threads();
         }
@@ -180,9 +189,10 @@ impl Tracer {
         sources.clock.drain(&mut recorder.session);
         sources.profile.drain(&mut recorder.session);
         let scheduled = sources.scheduler.take(&mut recorder.session)?;
+        let handoffs = handoffs::of(&scheduled.schedule, &recorder.session.processes);
         let samples = sources.profile.take(&recorder.session);
         let additions = sources.others.iter_mut().map(|it| it.take(&mut recorder.session));
-        let additions = additions.collect::<Result<_>>()?;
+        let additions = [Ok(handoffs)].into_iter().chain(additions).collect::<Result<_>>()?;
         let length = recorder.end_period();
         let counters = match &mut sources.counters {
             Some(counters) => counters.read(length),

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 
-use super::naming::{self, Others};
+use super::naming;
 use super::source::Addition;
 use crate::kernel;
 use crate::reports::{c2c, lock};
@@ -37,8 +37,7 @@ impl Period {
     pub fn into_trace(self, symbols: &mut Symbols) -> Trace {
         let Self { mut header, cpus, scheduled, samples, counters, mut lock, mut c2c, .. } = self;
         let scheduler::Period { schedule, cpu_times, allowances, .. } = scheduled;
-        let others = Others { c2c: c2c.as_ref() };
-        let trace = naming::trace(schedule, &samples, (others, self.additions), symbols);
+        let trace = naming::trace(schedule, &samples, (c2c.as_ref(), self.additions), symbols);
         header.add_gaps(&trace.header);
 
         // What one source lost or could not see, the trace lacks too.

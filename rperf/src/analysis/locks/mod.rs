@@ -1,19 +1,17 @@
 //! What the trace tells of user space's locks.
 
+mod held;
 mod releases;
 mod rows;
 
+pub use self::held::{Held, held};
 pub use self::releases::{Release, releases};
 pub use self::rows::report;
-use crate::trace::{SiteId, Trace, Wait};
+use crate::trace::Trace;
 
-/// The start of the complete part of the schedule that `time` is in, if it is in one.
-pub fn complete_since(trace: &Trace, time: u64) -> Option<u64> {
-    let parts = &trace.schedule.complete;
-    let part = parts.get(parts.partition_point(|part| part.end < time))?;
-    (part.start <= time).then_some(part.start)
-}
-
-pub fn wakers_site(_: &Wait) -> Option<SiteId> {
-    None
+/// The index of the complete window of the schedule in which a wait that ends at `time` does.
+pub fn complete_window(trace: &Trace, time: u64) -> Option<usize> {
+    let windows = &trace.schedule.complete;
+    let index = windows.partition_point(|window| window.end < time);
+    windows.get(index).filter(|window| window.start <= time).map(|_| index)
 }

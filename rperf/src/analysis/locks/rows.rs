@@ -13,6 +13,7 @@ use crate::process::comm::thread_name;
 use crate::reports::lock::analyse::{MOST_BLOCKED, MOST_IDLE_PARTS, deadlock, fold::fold};
 use crate::reports::lock::report::*;
 use crate::reports::lock::{Options, Report};
+use crate::runtimes::native::words::Words;
 use crate::schema::Address;
 use crate::trace::schedule::Waker;
 use crate::trace::{FILE_LOCK, FIRST_TASK, LockInstance, Primitive, Resource, SiteId, Trace, Wait};
@@ -66,65 +67,76 @@ pub fn report(trace: &Trace) -> Option<Report> {
 
 struct Rows<'a> {
     trace: &'a Trace,
-    /// How many waits each one that ended in a complete part of the schedule stands for.
-    scale: f64,
-    /// By thread, when its last sleep began.
-    last_sleeps: FxHashMap<u32, u64>,
-    /// By thread, when it was last sampled.
+    /// By complete window of the schedule: how many waits each one that ends in it stands for.
+    scales: Vec<f64>,
+    is_estimate: bool,
+    /// By thread, when it was last sampled in its own code.
     last_samples: FxHashMap<u32, u64>,
 }
 
-/// The waiting at one site, before it is scaled.
+/// The waiting at one site.
 #[derive(Default)]
 struct Tally {
     tid: Option<u32>,
-    waits: u64,
-    ns: u64,
+    waits: f64,
+    ns: f64,
 }
 
 impl<'a> Rows<'a> {
     fn new(trace: &'a Trace) -> Self {
-        let length = |range: &Range<u64>| range.end.saturating_sub(range.start) as f64;
-        let complete: f64 = trace.schedule.complete.iter().map(length).sum();
-        let mut last_sleeps = FxHashMap::<u32, u64>::default();
-        for wait in trace.schedule.waits.iter().filter(|wait| wait.point.is_some()) {
-            let last = last_sleeps.entry(wait.tid).or_default();
-            *last = wait.start.max(*last);
-        }
+        let (window, complete) = (&trace.schedule.window, &trace.schedule.complete);
+        // Each stands for the time that is nearer to it than to any other.
+        let borders = complete.windows(2).map(|pair| pair[0].end.midpoint(pair[1].start));
+        let borders = Vec::from_iter([window.start].into_iter().chain(borders).chain([window.end]));
+        let scale = |(borders, own): (&[u64], &Range<u64>)| {
+            let length = own.end.saturating_sub(own.start).max(1);
+            (borders[1].saturating_sub(borders[0]) as f64 / length as f64).max(1.0)
+        };
+        let scales = Vec::from_iter(borders.windows(2).zip(complete).map(scale));
+        let in_user = trace.samples.iter().filter(|sample| !sample.in_kernel);
         Self {
             trace,
-            scale: (length(&trace.schedule.window) / complete.max(1.0)).max(1.0),
-            last_sleeps,
-            last_samples: trace.samples.iter().map(|sample| (sample.tid, sample.time)).collect(),
+            is_estimate: scales.iter().any(|scale| *scale > 1.0),
+            scales,
+            last_samples: in_user.map(|sample| (sample.tid, sample.time)).collect(),
         }
     }
 
-    fn is_counted(&self, wait: &Wait) -> bool {
-        wait.waker != Waker::Nobody && super::complete_since(self.trace, wait.woken).is_some()
+    /// `None` for a wait that has not ended, or did so outside the complete windows.
+    fn scale_of(&self, wait: &Wait) -> Option<f64> {
+        let window = super::complete_window(self.trace, wait.woken)?;
+        (wait.waker != Waker::Nobody).then(|| self.scales[window])
     }
 
     fn is_stuck(&self, wait: &Wait) -> bool {
-        let was_killed = wait.end + KILLED_WITHIN_NS > self.trace.schedule.window.end
+        let schedule = &self.trace.schedule;
+        let is_targets = |tid| schedule.threads.get(&tid).is_some_and(|thread| thread.is_target);
+        let is_exit = |site: SiteId| {
+            self.trace.sites[site].site.stack.first().is_some_and(|it| Words::of(it).has(&["exit"]))
+        };
+        let is_release = matches!(wait.waker, Waker::Thread(tid) if is_targets(tid))
+            && wait.woken_from.is_some_and(|site| !is_exit(site));
+        let was_killed = !is_release
+            && wait.end + KILLED_WITHIN_NS > schedule.window.end
             && wait.woken - wait.start > KILLED_WITHIN_NS
-            && self.last_sleeps.get(&wait.tid) == Some(&wait.start)
             && self.last_samples.get(&wait.tid).is_none_or(|last| *last < wait.start);
         was_killed || wait.waker == Waker::Nobody && wait.woken > wait.start
     }
 
     fn part(&self, instance: &LockInstance, waits: &[&Wait], verdict: &Verdict) -> Lock {
         let resource = &self.trace.resources[instance.resource];
-        let mut figures = Figures { estimated: self.scale > 1.0, ..Figures::default() };
+        let mut figures = Figures { estimated: self.is_estimate, ..Figures::default() };
         let (mut waiters, mut owed) = (BTreeMap::new(), 0.5);
         for wait in waits {
             let (ns, site) = (wait.end - wait.start, wait.point.map(|point| point.site));
-            if self.is_counted(wait) {
+            if let Some(scale) = self.scale_of(wait) {
                 // The fraction that one wait's count drops goes to the next.
-                owed += self.scale;
+                owed += scale;
                 let count = owed as u64;
                 owed -= count as f64;
                 figures.add_waits(ns, count);
                 figures.timed_out += if wait.waker == Waker::Timer { count } else { 0 };
-                add(&mut waiters, site, wait.tid, (1, ns));
+                add(&mut waiters, site, wait.tid, [scale, scale * ns as f64]);
             } else if wait.waker == Waker::Nobody && wait.woken > wait.start {
                 figures.open.count += 1;
                 figures.open.wait_ns += ns;
@@ -132,9 +144,11 @@ impl<'a> Rows<'a> {
         }
         figures.settle();
         let mut holders = BTreeMap::new();
-        for release in releases(waits).iter().filter(|it| self.is_counted(it.wait)) {
-            let caused = (release.waiters, release.caused_ns);
-            add(&mut holders, super::wakers_site(release.wait), release.waker, caused);
+        for release in releases(waits) {
+            if let Some(scale) = self.scale_of(release.wait) {
+                let caused = [release.waiters, release.caused_ns].map(|it| scale * it as f64);
+                add(&mut holders, release.wait.woken_from, release.waker, caused);
+            }
         }
         let is_built = verdict.is_turn() && resource.primitive != Primitive::Lock;
         Lock {
@@ -152,13 +166,12 @@ impl<'a> Rows<'a> {
     }
 
     fn blames(&self, sites: BTreeMap<SiteId, Tally>) -> Vec<Blame> {
-        let scaled = |figure: u64| (figure as f64 * self.scale).round() as u64;
         let blame = |(site, tally): (SiteId, Tally)| Blame {
             site: self.trace.sites[site].site.clone(),
             tid: tally.tid,
-            contended: scaled(tally.waits),
-            wait_ns: Total { total: scaled(tally.ns) },
-            estimated: self.scale > 1.0,
+            contended: tally.waits.round() as u64,
+            wait_ns: Total { total: tally.ns as u64 },
+            estimated: self.is_estimate,
         };
         merge_blames(&Vec::from_iter(sites.into_iter().map(blame)))
     }
@@ -189,11 +202,11 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn add(sites: &mut BTreeMap<SiteId, Tally>, site: Option<SiteId>, tid: u32, more: (u64, u64)) {
+fn add(sites: &mut BTreeMap<SiteId, Tally>, site: Option<SiteId>, tid: u32, [waits, ns]: [f64; 2]) {
     let Some(site) = site else { return };
     let tally = sites.entry(site).or_insert(Tally { tid: Some(tid), ..Tally::default() });
     let tid = tally.tid.filter(|only| *only == tid);
-    *tally = Tally { tid, waits: tally.waits + more.0, ns: tally.ns + more.1 };
+    *tally = Tally { tid, waits: tally.waits + waits, ns: tally.ns + ns };
 }
 
 /// `is_built` for a lock that the program has built from another primitive.

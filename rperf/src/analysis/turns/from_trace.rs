@@ -7,13 +7,17 @@ use rustc_hash::FxHashMap;
 use super::evidence::{Evidence, Wake, WakeKind};
 use super::from_samples::Samples;
 use super::rules::{Kind, Verdict};
-use crate::analysis::locks::{Release, complete_since, releases};
-use crate::trace::{Primitive, ResourceId, Trace, Wait};
+use crate::analysis::locks::{Release, complete_window, releases};
+use crate::runtimes::native::words::Words;
+use crate::trace::{Handoff, Primitive, ResourceId, SiteId, Trace, Wait};
 
 /// Wake-ups that follow each other this closely come from one call.
 const ONE_CALL_NS: u64 = 100_000;
 /// The calls in which a leader waits for the events of all.
-const AWAITING_EVENTS: [&str; 3] = ["epoll_", "accept", "io_uring_enter"];
+const AWAITING_EVENTS: [&str; 4] = ["epoll", "accept", "accept4", "io uring enter"];
+const WAKING_ALL: [&str; 2] = ["broadcast", "notify all"];
+/// A stack is in a call if that is among so many of its innermost functions.
+const NEAR_LEAF: usize = 5;
 
 /// The verdict on each resource, by its id.
 pub fn classify(trace: &Trace) -> Vec<Verdict> {
@@ -21,12 +25,14 @@ pub fn classify(trace: &Trace) -> Vec<Verdict> {
     let mut by_actor = FxHashMap::<u32, Vec<&Wait>>::default();
     for (wait, point) in trace.schedule.waits.iter().filter_map(|it| Some((it, it.point?))) {
         by_resource[point.resource].push(wait);
-        if trace.resources[point.resource].primitive != Primitive::Lock {
+        let primitive = trace.resources[point.resource].primitive;
+        if !matches!(primitive, Primitive::Lock | Primitive::Timer | Primitive::Device) {
             by_actor.entry(wait.tid).or_default().push(wait);
         }
     }
     by_actor.values_mut().for_each(|waits| waits.sort_by_key(|wait| wait.woken));
-    let history = History { trace, by_actor, samples: Samples::new(trace) };
+    let handoffs = trace.handoffs.iter().copied().collect();
+    let history = History { trace, by_actor, handoffs, samples: Samples::new(trace) };
     let verdict = |(id, waits): (ResourceId, &Vec<&Wait>)| match trace.resources[id].primitive {
         Primitive::Lock => Verdict::by_type(Kind::Turns),
         Primitive::Semaphore | Primitive::Signal | Primitive::Stream => history.judge(id, waits),
@@ -37,8 +43,9 @@ pub fn classify(trace: &Trace) -> Vec<Verdict> {
 
 struct History<'a> {
     trace: &'a Trace,
-    /// Each actor's sleeps for anything but a plain lock, in order.
+    /// Each actor's sleeps for anything but a plain lock, a timer or a device, in order.
     by_actor: FxHashMap<u32, Vec<&'a Wait>>,
+    handoffs: FxHashMap<(SiteId, SiteId), Handoff>,
     samples: Samples<'a>,
 }
 
@@ -60,6 +67,7 @@ impl<'a> History<'a> {
         evidence.is_scattered = queues.len() > 1;
         for wait in waits.iter().filter(|wait| self.is_known(wait)) {
             let (ns, before) = (wait.woken - wait.start, self.last_sleep(wait.tid, wait.start));
+            let before = before.filter(|before| self.is_alike(before, wait));
             let awake_ns = before.map_or(u64::MAX, |it| wait.start.saturating_sub(it.end));
             evidence.add_wait(wait.tid, 0, ns, ns, awake_ns);
         }
@@ -80,21 +88,31 @@ impl<'a> History<'a> {
     /// `call` has the wake-ups that one system call made.
     fn add_call(&self, call: &[Release], evidence: &mut Evidence) {
         let Release { wait, waker, waiters, caused_ns } = call[0];
-        let Some(known_since) = complete_since(self.trace, wait.woken) else { return };
+        let Some(window) = complete_window(self.trace, wait.woken) else { return };
+        let known_since = self.trace.schedule.complete[window].start;
         let each_ns = caused_ns / waiters.max(1);
         let awake_ns = match self.last_sleep(waker, wait.woken) {
             // A holder may wait for other things meanwhile.
-            Some(own) if self.function(own) != self.function(wait) => u64::MAX,
+            Some(own) if !self.is_alike(own, wait) => u64::MAX,
             own => wait.woken.saturating_sub(own.map_or(0, |it| it.woken).max(known_since)),
         };
-        let kind = if call.len() > 1 { WakeKind::Broadcast } else { WakeKind::Other };
+        let sites = wait.point.map(|point| point.site).zip(wait.woken_from);
+        let wakes_all = call.len() > 1 || self.is_in(wait.woken_from, &WAKING_ALL);
+        // Where the code is not known, one that wakes all is taken to be a barrier's.
+        let handoff = sites.and_then(|sites| self.handoffs.get(&sites)).copied();
+        let kind = WakeKind::of(handoff.unwrap_or(Handoff::InOneFunction), wakes_all);
         let weight_ns = caused_ns;
         evidence.add_wake(&Wake { waker, waiter: wait.tid, weight_ns, each_ns, awake_ns, kind });
         evidence.add_look(self.awaits_events(waker, wait.woken - each_ns / 2));
     }
 
+    fn is_alike(&self, one: &Wait, other: &Wait) -> bool {
+        let resource = |wait: &Wait| wait.point.map(|point| point.resource);
+        resource(one) == resource(other) && self.function(one) == self.function(other)
+    }
+
     fn is_known(&self, wait: &Wait) -> bool {
-        complete_since(self.trace, wait.woken).is_some()
+        complete_window(self.trace, wait.woken).is_some()
     }
 
     fn function(&self, wait: &Wait) -> Option<&'a str> {
@@ -110,10 +128,12 @@ impl<'a> History<'a> {
         let sleeps = self.by_actor.get(&actor).map_or(&[][..], Vec::as_slice);
         let sleep = sleeps.get(sleeps.partition_point(|sleep| sleep.woken <= time));
         let point = sleep.filter(|sleep| sleep.start <= time).and_then(|sleep| sleep.point);
-        let mut innermost =
-            point.iter().flat_map(|it| self.trace.sites[it.site].site.stack.iter().take(4));
-        innermost.any(|function| {
-            AWAITING_EVENTS.iter().any(|call| function.trim_start_matches('_').starts_with(call))
-        })
+        self.is_in(point.map(|point| point.site), &AWAITING_EVENTS)
+    }
+
+    fn is_in(&self, site: Option<SiteId>, calls: &[&str]) -> bool {
+        let stack = site.map_or(&[][..], |site| &self.trace.sites[site].site.stack);
+        let is_call = |function: &String| Words::of(function).has(calls);
+        stack.iter().take(NEAR_LEAF).any(is_call)
     }
 }

@@ -11,6 +11,7 @@ use super::cpu_use::Use;
 use super::jobs::{self, Job};
 use super::ledger::{Account, Charge, Root, largest};
 use super::rows::{Row, name_of_job};
+use crate::analysis::locks;
 use crate::analysis::rollup::{self, Weighted};
 use crate::reports::why::report::{COLLECTION, Cause, Gain, Kind, Limit, Loss};
 use crate::trace::{ResourceId, Sample};
@@ -102,8 +103,17 @@ fn full_already(context: &Context, row: &Row, causes: &[Cause], all: f64) -> Opt
 }
 
 /// By reading their words at each sample.
-fn held_locks(_: &Context) -> Vec<Found> {
-    Vec::new()
+fn held_locks(context: &Context) -> Vec<Found> {
+    let trace = context.trace;
+    let found = |held: locks::Held| Found {
+        kind: Kind::Lock,
+        name: trace.resources[held.resource].name.clone(),
+        share: held.share,
+        observations: held.share * f64::from(held.looks),
+        error: if held.has_owner { 1.05 } else { 1.15 },
+        sites: sites(context, held.holders.iter().map(|index| &trace.samples[*index])),
+    };
+    locks::held(trace).into_iter().map(found).collect()
 }
 
 /// By their waits, each with whether its holder mostly sleeps. A lock that is held for a share `u` of

@@ -88,18 +88,17 @@ pub fn identify(instances: &[Instance], symbols: &mut Symbols) -> Vec<Identity> 
         main_sites(&takers[index]).into_iter().map(move |site| (site, type_name))
     };
 
-    let mut named_at = FxHashMap::default();
-    for (index, identity) in identities.iter().enumerate() {
-        named_at.extend(sites_of(index).zip(identity.iter().cloned().cycle()));
-    }
+    let leaders = leaders(instances, &takers);
     let (mut classes, mut first_at) = (Partition::new(instances.len()), FxHashMap::default());
-    for (index, identity) in identities.iter_mut().enumerate().filter(|(_, it)| it.is_none()) {
-        // Such a wait may be known only by the thread's own futex, and be for a lock with a name.
-        if instances[index].used_as.owner == OwnerField::Runtime {
-            *identity = sites_of(index).find_map(|site| named_at.get(&site).cloned());
-        }
-        for site in sites_of(index).filter(|_| identity.is_none()) {
-            classes.join(index, *first_at.entry(site).or_insert(index));
+    let is_anonymous = |index: &usize| identities[*index].is_none() && leaders[*index].is_none();
+    for index in (0..instances.len()).filter(is_anonymous) {
+        sites_of(index)
+            .for_each(|site| classes.join(index, *first_at.entry(site).or_insert(index)));
+    }
+    for (index, leader) in leaders.into_iter().enumerate() {
+        if let Some(leader) = leader.filter(|_| identities[index].is_none()) {
+            identities[index] = identities[leader].clone();
+            classes.join(index, leader);
         }
     }
 
@@ -118,6 +117,26 @@ pub fn identify(instances: &[Instance], symbols: &mut Symbols) -> Vec<Identity> 
         })
     };
     identities.into_iter().enumerate().map(complete).collect()
+}
+
+/// For each wait for a Java lock that is known only by the thread's own futex: the lock that was
+/// waited for longest on the same line.
+fn leaders(instances: &[Instance], takers: &[Vec<Taker>]) -> Vec<Option<usize>> {
+    let is_javas = |index: &usize| instances[*index].used_as.owner == OwnerField::Runtime;
+    let is_own_futex = |index: &usize| instances[*index].used_as.is_parker;
+    let mut longest = FxHashMap::<&Frame, (u64, usize)>::default();
+    for index in (0..instances.len()).filter(|index| is_javas(index) && !is_own_futex(index)) {
+        for (site, taker) in takers[index].iter().filter_map(|it| Some((it.frames.first()?, it))) {
+            let known = longest.entry(site).or_insert((0, index));
+            *known = (taker.sighting.waited_ns, index).max(*known);
+        }
+    }
+    let leader = |index: usize| {
+        let sites =
+            (is_javas(&index) && is_own_futex(&index)).then(|| main_sites(&takers[index]))?;
+        sites.into_iter().filter_map(|site| longest.get(site)).max().map(|(_, leader)| *leader)
+    };
+    (0..instances.len()).map(leader).collect()
 }
 
 fn by_own_name(instance: &Instance, symbols: &mut Symbols) -> Option<Identity> {
@@ -234,7 +253,7 @@ impl Partition {
 
     fn join(&mut self, one: usize, other: usize) {
         let (one, other) = (self.root(one), self.root(other));
-        self.0[one.max(other)] = one.min(other);
+        self.0[one] = other;
     }
 }
 

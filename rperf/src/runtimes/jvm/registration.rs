@@ -30,7 +30,7 @@ pub fn layout(
         class_name: offset("Klass::_name")?,
         class_root: offset("Klass::_primary_supers[0]")?.checked_add(8)?,
         symbol_part: offset("Symbol::_body")?.checked_add(NAME_SKIPPED)?,
-        padding: 0,
+        monitor_owner: offset("ObjectMonitor::_owner").unwrap_or(0),
     })
 }
 

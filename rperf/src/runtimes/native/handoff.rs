@@ -4,22 +4,11 @@ use super::frames::symbol_frame;
 use super::sites;
 use super::words::Words;
 use crate::process::{Code, NamedFrame, Processes};
+pub use crate::trace::Handoff;
 
 const AWAITS_WORK: &[&str] = &["task", "tasks", "work", "job", "jobs", "idle", "steal"];
 const HANDS_OUT_WORK: &[&str] = &["submit", "enqueue", "schedule", "spawn", "dispatch"];
 const DEEPEST_UNLOCK: usize = 12;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Handoff {
-    /// A task that runs in a pool gives the pool another.
-    Work,
-    Barrier,
-    /// The waker is in the very call that the other waits in: a queue's takers pass a signal on.
-    Relay,
-    /// The function that waits also wakes, as a barrier's does.
-    InOneFunction,
-    Unknown,
-}
 
 fn named(stack: &[Code], processes: &Processes) -> Vec<NamedFrame> {
     stack.iter().map(|code| symbol_frame(processes, *code)).collect()

@@ -16,6 +16,7 @@ use aya::programs::{self, ProgramFd};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rperf_common::clock::{ClockSettings, RegisterSample, StackSample};
 use rperf_common::cpu_ring::RingId;
+use rperf_common::holdings::Reading;
 use rperf_common::windows::TICK_SHIFT;
 use tokio::time::{Instant, timeout_at};
 
@@ -67,6 +68,8 @@ pub struct ThreadContext {
     pub system_call: Option<(i64, u64)>,
     /// How long a fixed loop took on the thread's CPU just then.
     pub reference_ns: u32,
+    /// The words of the process's locks, if they are watched.
+    pub locks: Option<Box<Reading>>,
 }
 
 /// Each batch is in order of time.
@@ -207,8 +210,9 @@ fn context_of(
 ) -> ThreadContext {
     let user = user_code::unwind(&whole.user, session);
     let reference_ns = whole.reference_ns.try_into().unwrap_or(u32::MAX);
+    let locks = (whole.locks.is_set != 0).then(|| whole.locks.into());
     if !is_kernel(architecture.instruction_pointer(&whole.sample.registers)) {
-        return ThreadContext { stack: user, system_call: None, reference_ns };
+        return ThreadContext { stack: user, system_call: None, reference_ns, locks };
     }
     let kernel = whole.kernel_frames.iter().take_while(|address| is_kernel(**address));
     // All but the leaf are return addresses, and a call may be its function's last instruction.
@@ -218,6 +222,7 @@ fn context_of(
         stack: session.processes.intern_stack(&frames),
         system_call: (whole.system_call >= 0).then_some((whole.system_call, whole.argument)),
         reference_ns,
+        locks,
     }
 }
 

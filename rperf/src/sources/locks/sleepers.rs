@@ -89,7 +89,7 @@ fn stored_owner(sleeper: &FutexSleeper, field: OwnerField) -> Option<u32> {
 }
 
 /// A thread's ids, from rperf's namespace down to its own.
-fn ids_of(tid: u32) -> Vec<u32> {
+pub fn ids_of(tid: u32) -> Vec<u32> {
     let status = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();

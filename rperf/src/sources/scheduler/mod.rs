@@ -180,7 +180,7 @@ impl Scheduler {
                     true => session.unwind_sleeper(pid, tid, *registers),
                     false => leaf_alone((pid, LATEST), sleep.place.ip, session),
                 };
-                self.records.sleeps.learn((pid, LATEST), *sleep, (stack, details), session);
+                self.records.sleeps.learn((pid, tid, LATEST), *sleep, (stack, details), session);
             }
         }
     }

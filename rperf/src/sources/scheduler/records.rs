@@ -61,7 +61,7 @@ impl Records {
         let frames = kernel.map(|address| Code::Kernel(address - 1)).chain(user.iter().copied());
         let stack = session.processes.intern_stack(&Vec::from_iter(frames));
         self.sleeps.learn(
-            (sample.pid, sample.time),
+            (sample.pid, sample.tid, sample.time),
             sample.sleep,
             (stack, &sample.details),
             session,

@@ -10,7 +10,7 @@ use rperf_common::scheduler::{CallDetails, PF_KTHREAD, Place, Sleep, subject, ta
 use super::system_calls::SystemCall;
 use crate::cache::Cache;
 use crate::paths::file_name;
-use crate::process::{Data, Stack};
+use crate::process::{Data, NoticedLock, Stack};
 use crate::recorder::Session;
 use crate::runtimes::Activity;
 use crate::runtimes::native::waits::Use;
@@ -109,13 +109,18 @@ impl<T: Clone> ByPlace<T> {
 impl Sleeps {
     pub fn learn(
         &mut self,
-        (pid, time): (u32, u64),
+        (pid, tid, time): (u32, u32, u64),
         sleep: Sleep,
         (stack, details): (Stack, &CallDetails),
         session: &mut Session,
     ) {
         self.callers.insert(pid, sleep.place, (stack.clone(), *details));
-        self.points.put((pid, sleep), point((pid, time), &sleep, stack, details, session));
+        let point = point((pid, time), &sleep, stack, details, session);
+        if let Awaited::Futex { data, used_as, call, .. } = &point.awaited {
+            let lock = NoticedLock { pid, tid, call: *call, data: data.clone(), used_as: *used_as };
+            session.processes.noticed_locks.add(lock);
+        }
+        self.points.put((pid, sleep), point);
     }
 
     pub fn knows(&self, pid: u32, sleep: &Sleep) -> bool {

@@ -24,12 +24,6 @@ use crate::sources::scheduler::Recorded;
 use crate::symbols::Symbols;
 use crate::trace::{CpuState, KernelWork, Sample, SharedLine, Trace};
 
-/// What the other sources found in the same run.
-#[derive(Clone, Copy)]
-pub struct Others<'a> {
-    pub c2c: Option<&'a c2c::report::Report>,
-}
-
 /// A trace in the making. Its sites and resources are kept apart until the end.
 pub struct Builder<'a> {
     pub trace: Trace,
@@ -41,7 +35,7 @@ pub struct Builder<'a> {
 pub fn trace(
     schedule: Recorded,
     samples: &Samples,
-    (others, additions): (Others, Vec<Addition>),
+    (c2c, additions): (Option<&c2c::report::Report>, Vec<Addition>),
     symbols: &mut Symbols,
 ) -> Trace {
     let mut frames = FxHashMap::<Stack, (Frames, u64)>::default();
@@ -79,7 +73,7 @@ pub fn trace(
     };
     let named_samples =
         samples.all.iter().filter(|it| schedule.window.contains(&it.time)).map(named).collect();
-    let lines = others.c2c.map(|report| shared_lines(report, &resources, &mut sites));
+    let lines = c2c.map(|report| shared_lines(report, &resources, &mut sites));
     let trace = Trace {
         schedule,
         samples: named_samples,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rperf_common::key::key_of;
-use rperf_common::lock::kind;
+use rperf_common::lock::{FutexCall, kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::{self, Asleep};
@@ -19,9 +19,9 @@ use crate::sources::profile::{Instruction, Samples};
 use crate::sources::scheduler::Recorded;
 use crate::sources::scheduler::sleeps::{Awaited, Object, SleepPoint};
 use crate::symbols::{Symbols, Variable};
-use crate::trace::{FILE_LOCK, LockInstance, Primitive, Resource, ResourceId};
+use crate::trace::{FILE_LOCK, LockInstance, Primitive, RUNTIME_POOL, Resource, ResourceId};
 
-const SPINLOCK: Use = Use { class: Class::Lock(LockType::Spin), ..Use::UNKNOWN };
+const IDLE_THREADS: &str = "the runtime's idle threads";
 
 #[derive(Default)]
 pub struct Resources {
@@ -110,7 +110,7 @@ impl Census {
             let frames = frames(&doing.stack);
             let (data, used_as, access) = match &doing.instruction {
                 Instruction::Spinning(Role::Acquire, Some(data)) => {
-                    (data, SPINLOCK, Access::Instruction)
+                    (data, Use::SPINLOCK, Access::Instruction)
                 }
                 Instruction::Futex(data) => {
                     (data, classify(&frames.user, kind::FUTEX, 1, None), Access::Unknown)
@@ -154,13 +154,13 @@ impl Resources {
         });
         let mut census = Census::default();
         for (point, pid, waited_ns) in counted(sleeps) {
-            if let Awaited::Futex { data, used_as, name, .. } = &point.awaited
+            if let Awaited::Futex { data, used_as, name, call } = &point.awaited
                 && !is_runtimes_own(point.activity)
             {
                 let frames = frames(&point.stack);
                 let (stack, name) = (point.stack.clone(), name.clone());
                 let sighting = Sighting { stack, access: Access::Futex, name, waited_ns };
-                let used_as = refined(*used_as, frames);
+                let used_as = refined(*used_as, call, frames);
                 census.add(Key::of(data, used_as, frames), (pid, data), used_as, sighting);
             }
         }
@@ -187,8 +187,19 @@ impl Resources {
         used_as: Use,
         Identity { class, name }: Identity,
     ) -> ResourceId {
-        let id = self.identified(class, &name, primitive_of(used_as.class), used_as.class.family());
-        if self.all[id].name != name {
+        let id = self.identified(
+            class.clone(),
+            &name,
+            primitive_of(used_as.class),
+            used_as.class.family(),
+        );
+        if let (identity::Class::Anonymous(_), Some((binary, _))) = (class, name.split_once("+0x"))
+        {
+            self.all[id].name = {
+                let binary = binary.trim_start_matches("under ");
+                format!("({} in {binary})", used_as.class.family())
+            };
+        } else if self.all[id].name != name {
             self.all[id].name = class_of(&name);
         }
         self.remember(data, id);
@@ -203,6 +214,22 @@ impl Resources {
             owners: Vec::new(),
         });
         id
+    }
+
+    /// A lock that was seen held, but never waited for. `fallback` names one that is no global.
+    pub fn of_held(
+        &mut self,
+        (pid, data): (u32, &Data),
+        used_as: Use,
+        fallback: String,
+        symbols: &mut Symbols,
+    ) -> ResourceId {
+        let instance = Instance { data: Some(data.clone()), used_as, sightings: Vec::new() };
+        let identity = match identity::identify(&[instance], symbols).pop() {
+            Some(global @ Identity { class: identity::Class::Global(..), .. }) => global,
+            _ => Identity { class: identity::Class::Named(fallback.clone()), name: fallback },
+        };
+        self.add_instance((pid, data), used_as, identity)
     }
 
     /// For what has no identity but its name.
@@ -260,16 +287,15 @@ impl Resources {
                 Awaited::Futex { data, .. },
                 Activity::Scheduler | Activity::Collector | Activity::Compiler,
             ) => {
-                let id = self.intern(
-                    "the runtime's idle threads",
-                    Primitive::Pool,
-                    crate::trace::RUNTIME_POOL,
-                );
+                let id = self.intern(IDLE_THREADS, Primitive::Pool, RUNTIME_POOL);
                 self.remember(data, id);
                 (id, process)
             }
-            (Awaited::Futex { data, used_as, .. }, _) => {
-                let used_as = refined(*used_as, frames);
+            (_, Activity::Scheduler) => {
+                (self.intern(IDLE_THREADS, Primitive::Pool, RUNTIME_POOL), process)
+            }
+            (Awaited::Futex { data, used_as, call, .. }, _) => {
+                let used_as = refined(*used_as, call, frames);
                 // A point that no wait of the schedule has is not in the census.
                 let id = self.by_key.get(&Key::of(data, used_as, frames)).copied().unwrap_or_else(
                     || {
@@ -290,7 +316,7 @@ impl Resources {
                     process,
                 ),
             },
-            _ => super::schedule::resource_of(point, function, self),
+            _ => super::schedule::resource_of(point, frames.own_function(), self),
         }
     }
 
@@ -337,9 +363,9 @@ impl Resources {
 }
 
 /// Debug info may show an inlined function that tells what a wait is.
-fn refined(used_as: Use, frames: &Frames) -> Use {
+fn refined(used_as: Use, call: &FutexCall, frames: &Frames) -> Use {
     match used_as {
         Use::UNKNOWN => Use { is_parker: false, ..classify(&frames.user, kind::FUTEX, 1, None) },
-        known => known,
+        known => known.with_call(call.kind),
     }
 }

@@ -160,7 +160,7 @@ fn own_futex(lock: &UnnamedLock) -> Option<&Futex> {
 fn names_of(locks: &mut [UnnamedLock], symbols: &mut Symbols) -> Vec<String> {
     let (mut indexes, mut instances) = (FxHashMap::default(), Vec::<Instance>::new());
     let mut instance_of = |lock: &mut UnnamedLock| {
-        let used_as = lock.futex.as_ref()?.used_as;
+        let used_as = lock.futex.as_ref()?.used_as.with_call(lock.identity.kind);
         // Memory that was a mutex may since have become a semaphore.
         let key = (location(lock), used_as.class.family());
         let index = *indexes.entry(key).or_insert(instances.len());

@@ -76,6 +76,15 @@ impl Use {
     pub const UNKNOWN: Self =
         Self { class: Class::Unclassified, name: None, owner: OwnerField::None, is_parker: false };
 
+    pub const SPINLOCK: Self = Self { class: Class::Lock(LockType::Spin), ..Self::UNKNOWN };
+
+    /// A wait for a Java lock that the probes did not read is known only by the thread's own futex.
+    pub fn with_call(self, how: u32) -> Self {
+        let is_unread =
+            self.owner == OwnerField::Runtime && how & rperf_common::lock::kind::JAVA == 0;
+        Self { is_parker: self.is_parker || is_unread, ..self }
+    }
+
     pub fn is_lock(self) -> bool {
         matches!(self.class, Class::Lock(_))
     }
