@@ -27,15 +27,22 @@ pub fn python_source() -> PathBuf {
 
 /// Builds the Go workload with `go build FLAGS`.
 pub fn go_workload(go: &str, flags: &[&str]) -> Result<PathBuf> {
+    go_program(go, &go_source(), flags)
+}
+
+/// The same for another source. The program has that file's name.
+pub fn go_program(go: &str, source: &Path, flags: &[&str]) -> Result<PathBuf> {
     let go = needs_program(go)?.canonicalize()?;
     let mut hash = DefaultHasher::new();
-    (&go, flags, fs::read(go_source())?).hash(&mut hash);
+    (&go, flags, fs::read(source)?).hash(&mut hash);
     let workloads = target().join("workloads");
-    let program = workloads.join(format!("{:016x}/locks", hash.finish()));
+    let program = workloads
+        .join(format!("{:016x}", hash.finish()))
+        .join(source.file_stem().unwrap_or_default());
     if !program.exists() {
         let mut build = Command::new(go);
         build.env("GOCACHE", workloads.join("go-cache")).env_remove("GOROOT");
-        build.arg("build").args(flags).arg("-o").arg(&program).arg(go_source()).succeed()?;
+        build.arg("build").args(flags).arg("-o").arg(&program).arg(source).succeed()?;
     }
     Ok(program)
 }

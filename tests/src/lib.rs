@@ -21,8 +21,10 @@ pub mod perf_data;
 mod place;
 mod process;
 mod runner;
+mod tokio;
 mod workload;
 
+pub use self::tokio::*;
 pub use anyhow::{Context, Result, bail, ensure};
 pub use cgroup::Cgroup;
 pub use files::{checkout, fixture, rperf_path, shared, target, temp_dir};

@@ -1,9 +1,9 @@
-//! Recognises async Rust, whose locks suspend a task and block no thread.
+//! Recognises the async Rust whose tasks cannot be read: other executors', and tokio's without symbols.
 
 use crate::process::NamedFrame;
 
-pub const BLIND_SPOT: &str = "the target runs async Rust, whose own locks (such as tokio::sync::Mutex) block \
-    no thread and are not seen; tokio-console shows them";
+pub const BLIND_SPOT: &str = "the target runs async Rust whose tasks are not seen, nor their locks and channels; \
+    rperf reads those of tokio 1.28 or later on x86-64, in a binary that has its symbols";
 
 /// By the names that executors give their threads, which stripping leaves.
 pub fn is_worker(comm: [u64; 2]) -> bool {

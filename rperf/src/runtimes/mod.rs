@@ -12,6 +12,7 @@ mod python;
 mod runtime;
 pub mod task_log;
 pub mod tasks;
+mod tokio;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ pub use self::runtime::Activity;
 use self::runtime::{FutexWait, Runtime};
 use self::task_log::{ProbedLog, Sighting};
 use self::tasks::TaskReader;
+use crate::cache::Cache;
 use crate::probes::Probes;
 use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId, Stack};
 use crate::schema::Header;
@@ -37,7 +39,7 @@ type Detector = fn(pid: u32, &mut Processes, &mut Probes) -> Option<Box<dyn Runt
 
 /// Each that recognises a process serves it, in this order. Any other process is native.
 const DETECTORS: &[Detector] =
-    &[postgres::detect, jvm::detect, python::detect, node::detect, go::detect];
+    &[postgres::detect, jvm::detect, python::detect, node::detect, go::detect, tokio::detect];
 
 const MOST_REMEMBERED: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);
@@ -61,9 +63,10 @@ pub struct Runtimes {
     pub probed_waits: ProbedLog,
     pub jits: Jits,
     /// Most waits repeat a stack, and matching names is the dear part of classifying one.
-    uses: FxHashMap<(Stack, u32, u32, Option<String>), Use>,
-    activities: FxHashMap<Stack, Activity>,
+    uses: Cache<(Stack, u32, u32, Option<String>), Use, MOST_REMEMBERED>,
+    activities: Cache<Stack, Activity, MOST_REMEMBERED>,
     next_poll: Instant,
+    has_unread_futures: bool,
     /// Of native processes, and of those that have gone.
     blind_spots: BTreeSet<String>,
 }
@@ -80,6 +83,7 @@ impl Default for Runtimes {
             uses,
             activities,
             next_poll: Instant::now(),
+            has_unread_futures: false,
             blind_spots,
         }
     }
@@ -166,6 +170,10 @@ impl Runtimes {
         new.filter_map(|(id, runtime)| Some((*id, runtime.semaphore_probes(processes)?))).collect()
     }
 
+    fn reads_futures(&mut self, space: SpaceId) -> bool {
+        self.each(space).any(|(_, runtime)| runtime.runs_futures())
+    }
+
     fn note_running_task(&mut self, space: SpaceId, stack: &UserStack) {
         let Some((sightings, runtimes)) = self.sightings.as_mut().zip(self.detected.get(&space))
         else {
@@ -185,10 +193,8 @@ impl Runtimes {
         wake: Option<&FutexCall>,
         processes: &mut Processes,
     ) -> Stack {
-        if async_rust::is_worker(stack.comm) {
-            self.blind_spots.insert(async_rust::BLIND_SPOT.into());
-        }
         let space = processes.space_of(stack.pid, stack.time_ns);
+        self.has_unread_futures |= async_rust::is_worker(stack.comm) && !self.reads_futures(space);
         self.note_running_task(space, stack);
         let leaf = processes.code_at(stack.pid, stack.time_ns, stack.registers.ip);
         let runtime = self.of(space, Some(leaf), processes);
@@ -197,7 +203,7 @@ impl Runtimes {
             None => runtime.unwind(stack, processes),
         };
         let is_generated = |code: &Code| matches!(code, Code::Unknown { .. });
-        if frames.iter().any(is_generated) && !self.detected.contains_key(&space) {
+        if frames.iter().any(is_generated) && self.each(space).all(|(_, it)| it.runs_futures()) {
             self.jits.notice(space, stack.pid);
         }
         processes.intern_stack(&frames)
@@ -219,9 +225,8 @@ impl Runtimes {
     ) -> Vec<NamedFrame> {
         let named = |code: &Code| self.of(space, Some(*code), processes).frames(*code, processes);
         let frames: Vec<_> = stack.iter().flat_map(named).collect();
-        if frames.iter().any(async_rust::is_executor) {
-            self.blind_spots.insert(async_rust::BLIND_SPOT.into());
-        }
+        self.has_unread_futures |=
+            frames.iter().any(async_rust::is_executor) && !self.reads_futures(space);
         frames
     }
 
@@ -237,10 +242,7 @@ impl Runtimes {
         let found = (self.each(space).map(|(_, runtime)| runtime.activity(&frames)))
             .find(|activity| *activity != Activity::Program)
             .unwrap_or(Activity::Program);
-        if self.activities.len() >= MOST_REMEMBERED {
-            self.activities.clear();
-        }
-        self.activities.insert(stack.clone(), found);
+        self.activities.put(stack.clone(), found);
         found
     }
 
@@ -278,14 +280,14 @@ impl Runtimes {
             FutexWait { frames: &frames, kind: call.kind, value, variable: key.3.as_deref() };
         let leaf = stack.iter().copied().find(|code| !matches!(code, Code::Kernel(_)));
         let found = self.of(data.space, leaf, processes).classify(&wait);
-        if self.uses.len() >= MOST_REMEMBERED {
-            self.uses.clear();
-        }
-        self.uses.insert(key, found);
+        self.uses.put(key, found);
         found
     }
 
     pub fn explain(&self, header: &mut Header) {
+        if self.has_unread_futures {
+            header.cannot_judge(async_rust::BLIND_SPOT);
+        }
         let running =
             self.detected.values().flatten().flat_map(|(_, runtime)| runtime.blind_spots());
         self.blind_spots.iter().cloned().chain(running).for_each(|warning| header.warn(warning));

@@ -76,6 +76,11 @@ pub trait Runtime {
         None
     }
 
+    /// Whether it is an executor of async Rust, whose tasks are then no blind spot.
+    fn runs_futures(&self) -> bool {
+        false
+    }
+
     /// Where uprobes see tasks sleep on the runtime's semaphores, if its locks are built on those.
     /// The error says which binary has no such place.
     fn semaphore_probes(&self, _processes: &Processes) -> Option<Result<SemaphoreProbes, String>> {

@@ -15,7 +15,7 @@ use crate::trace::Primitive;
 pub trait TaskReader: Send {
     /// The addresses of tasks that are new since the last call. Known ones are ignored, and a long
     /// list may come in parts. The error is a sentence on why the tasks are not seen; it is shown
-    /// if no call has succeeded.
+    /// if no task has ever been found.
     fn discover(&mut self, memory: &dyn Memory) -> Result<Vec<u64>, String>;
 
     /// The state of each task, as cheaply as possible. `None` for one that is gone: it is not asked
@@ -114,6 +114,9 @@ pub struct WaitKind {
 }
 
 impl WaitKind {
+    /// The task has given way to others, and lacks only a thread.
+    pub const READY: Self = Self::new(Primitive::Pool, "ready");
+
     pub const fn new(primitive: Primitive, type_name: &'static str) -> Self {
         Self { primitive, type_name, lock_type: None, object_offset: Some(0), is_probed: false }
     }

@@ -19,21 +19,26 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("lock on Go, one sync.Mutex", "mutex", 1.05),
         ("lock on Go, millions of contended locks a second", "storm", 1.1),
     ] {
-        slowdown(bench, what, &[go.clone(), mode.into()], most)?;
+        slowdown(bench, (what, "lock --"), &[go.clone(), mode.into()], most)?;
     }
     for (what, mode) in
         [("lock on Python, the GIL", "gil"), ("lock on Python, one threading.Lock", "lock")]
     {
-        slowdown(bench, what, &python_workload(DEBIAN_PYTHON, mode)?, 1.05)?;
+        slowdown(bench, (what, "lock --"), &python_workload(DEBIAN_PYTHON, mode)?, 1.05)?;
     }
     Ok(())
 }
 
 /// By the workload's own clock, which leaves out rperf's start and its report.
-fn slowdown(bench: &mut Bench, what: &str, workload: &[String], most: f64) -> Result<()> {
+pub fn slowdown(
+    bench: &mut Bench,
+    (what, command): (&str, &str),
+    workload: &[String],
+    most: f64,
+) -> Result<()> {
     let elapsed_ms =
         |command: &mut Command| Ok(printed_figure(&usage(command)?.stderr, "elapsed")? / 1e6);
-    let mut watched = || elapsed_ms(bench.rperf("lock --").args(workload));
+    let mut watched = || elapsed_ms(bench.rperf(command).args(workload));
     let mut alone = || elapsed_ms(Command::new(&workload[0]).args(&workload[1..]));
     let [measured, peer] =
         interleave(ROUNDS, [&mut watched, &mut alone])?.map(|runs| median(&runs, |ms| *ms));

@@ -9,10 +9,14 @@ use super::analyse::Analysis;
 use super::report::{Kind, Lock, Report, SCHEMA, Scope};
 use crate::recorder::{Due, Recorder, Session, Source};
 use crate::sources::locks::{Locks, Options, blind_spots};
+use crate::sources::tasks::lock_rows;
+use crate::sources::tasks::sampler::Sampler;
 use crate::targets;
 
 pub struct LiveLocks {
     source: Locks,
+    /// `None` without user-space locks, and in a trace, which samples tasks itself.
+    tasks: Option<Sampler>,
     /// Locked only on the naming thread. Each job that is waiting or running there holds it too.
     analysis: Arc<Mutex<Analysis>>,
     options: Options,
@@ -21,8 +25,10 @@ pub struct LiveLocks {
 impl LiveLocks {
     /// The probes must have been loaded with `options`.
     pub fn open(session: &mut Session, options: Options) -> Result<Self> {
+        let source = Locks::open(session, options.clone())?;
         Ok(Self {
-            source: Locks::open(session, options.clone())?,
+            tasks: source.measured.user.then(Sampler::default),
+            source,
             analysis: Mutex::new(Analysis::new(options.clone())).into(),
             options,
         })
@@ -37,6 +43,8 @@ impl LiveLocks {
     ) -> impl Future<Output = Report> + use<> {
         let taken = self.source.take(&mut recorder.session, period).await;
         let mut header = recorder.header(SCHEMA, period);
+        let sampled = self.tasks.as_mut().map(|it| it.take(&mut recorder.session, &mut header));
+        let options = self.options.clone();
         taken.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
         taken.warnings.iter().for_each(|warning| header.warn(warning));
         if ["waits_lock_table_full", "acquisitions"]
@@ -57,6 +65,7 @@ impl LiveLocks {
             let mut analysis = analysis.lock().expect("no job panics");
             let measured = taken.measured;
             let mut report = Report { traced, ..analysis.report(taken, header, symbols) };
+            lock_rows::add_rows(&mut report.locks, &sampled.unwrap_or_default(), &options, symbols);
             let header = &mut report.header;
             symbols.explain(header);
             if std::mem::take(&mut analysis.has_shared_lock) && !is_system_wide {
@@ -77,6 +86,7 @@ impl LiveLocks {
 
 impl Source for LiveLocks {
     fn start(&mut self, session: &mut Session) -> Result<()> {
+        self.tasks.iter_mut().try_for_each(|tasks| tasks.start(session))?;
         self.source.start(session)
     }
 
@@ -86,6 +96,7 @@ impl Source for LiveLocks {
 
     fn drain(&mut self, session: &mut Session) {
         self.source.drain(session);
+        self.tasks.iter_mut().for_each(|tasks| tasks.drain(session));
         let is_naming = Arc::strong_count(&self.analysis) > 1;
         if !is_naming && self.source.totals.is_full() {
             let (totals, measured) = (self.source.take_totals(session), self.source.measured);
@@ -98,5 +109,6 @@ impl Source for LiveLocks {
 
     fn stop(&mut self, session: &mut Session) {
         self.source.stop(session);
+        self.tasks.iter_mut().for_each(|tasks| tasks.stop(session));
     }
 }

@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use bytemuck::Pod;
-use rustc_hash::FxHashMap;
+
+use crate::cache::Cache;
 
 const PAGE: u64 = 16 << 10;
 const MOST_PAGES: usize = 128;
@@ -21,7 +22,7 @@ pub struct Image {
     sections: Vec<(Range<u64>, u64)>,
     file_size: u64,
     read_file: ReadFile,
-    pages: RefCell<FxHashMap<u64, Rc<[u8]>>>,
+    pages: RefCell<Cache<u64, Rc<[u8]>, MOST_PAGES>>,
 }
 
 impl Image {
@@ -80,10 +81,7 @@ impl Image {
         if let Some(page) = pages.get(&start) {
             return Some(page.clone());
         }
-        if pages.len() >= MOST_PAGES {
-            pages.clear();
-        }
         let bytes = (self.read_file)(start, PAGE.min(self.file_size.checked_sub(start)?))?;
-        Some(pages.entry(start).or_insert(bytes.into()).clone())
+        Some(pages.get_or_insert(start, || bytes.into()).clone())
     }
 }

@@ -17,7 +17,6 @@ pub mod waits;
 use std::cell::OnceCell;
 
 use rperf_common::user_stack::UserStack;
-use rustc_hash::FxHashMap;
 
 use self::goroutines::Goroutines;
 use self::pclntab::{Call, Pclntab};
@@ -29,6 +28,7 @@ use super::native::library::dependencies::is_go_dependency;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
 use super::tasks::TaskReader;
+use crate::cache::Cache;
 use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
@@ -83,13 +83,13 @@ struct Go {
     /// Read when they are first needed.
     tables: OnceCell<Option<Tables>>,
     /// By offset in the file.
-    steps: FxHashMap<u64, Option<Step>>,
+    steps: Cache<u64, Option<Step>, MOST_REMEMBERED>,
 }
 
 pub fn detect(pid: u32, processes: &mut Processes, _: &mut Probes) -> Option<Box<dyn Runtime>> {
     let is_go = |id: &BinaryId| processes.binary(*id).elf().is_some_and(module::is_go);
     let binary = processes.binaries_of(pid, LATEST).find(is_go)?;
-    Some(Box::new(Go { pid, binary, tables: OnceCell::new(), steps: FxHashMap::default() }))
+    Some(Box::new(Go { pid, binary, tables: OnceCell::new(), steps: Cache::default() }))
 }
 
 impl Go {
@@ -119,10 +119,7 @@ impl Go {
                 switches_stack: function.switches_stack(),
             })
         });
-        if self.steps.len() >= MOST_REMEMBERED {
-            self.steps.clear();
-        }
-        self.steps.insert(offset, step);
+        self.steps.put(offset, step);
         step
     }
 }

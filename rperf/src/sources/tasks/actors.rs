@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::meaning::function_of;
 use super::points::{Place, Points};
 use super::sampler::{Awaited, Sampled};
 use super::tracker::{Span, TaskKey};
@@ -24,6 +25,7 @@ struct Piece {
     /// `None` while it was ready.
     point: Option<WaitPoint>,
     waker: Waker,
+    woken_from: Option<SiteId>,
 }
 
 #[derive(Default)]
@@ -93,7 +95,7 @@ impl Adder<'_, '_> {
         let mut runtimes_own = FxHashSet::default();
         for span in spans {
             let named = span.wait.as_ref().map(|awaited| self.points.of(awaited, self.builder));
-            let (place, point) = named.unzip();
+            let (place, point) = named.filter(|(place, _)| place.kind != WaitKind::READY).unzip();
             let kind = place.as_ref().map(|place| place.kind);
             match kind.map(|kind| kind.primitive) {
                 Some(Primitive::Pool) => _ = runtimes_own.insert(span.task),
@@ -114,7 +116,7 @@ impl Adder<'_, '_> {
             let waker = if span.is_open { Waker::Nobody } else { Waker::Unknown };
             let replaced = if kind.is_some_and(|kind| kind.is_probed) { probed } else { &[] };
             let pieces = without(span.time.clone(), replaced).into_iter();
-            actor.sampled.extend(pieces.map(|time| Piece { time, point, waker }));
+            actor.sampled.extend(pieces.map(|time| Piece { time, point, waker, woken_from: None }));
         }
     }
 
@@ -135,16 +137,21 @@ impl Adder<'_, '_> {
         let ProbedWait { task, time, release, .. } = wait;
         let (place, point) = self.points.of(&awaited, self.builder);
         let id = self.id_at(task, time.end, &place);
-        let waker = match release {
-            _ if time.end >= self.builder.trace.schedule.window.end => Waker::Nobody,
+        let (waker, woken_from) = match release {
+            _ if time.end >= self.builder.trace.schedule.window.end => (Waker::Nobody, None),
             Some(release) => {
                 let released = Awaited { stack: release.stack, ..awaited };
                 let place = self.points.place(&released, self.builder);
-                Waker::Thread(self.id_at(release.task, time.end, &place))
+                (Waker::Thread(self.id_at(release.task, time.end, &place)), Some(place.site))
             }
-            None => Waker::Unknown,
+            None => (Waker::Unknown, None),
         };
-        self.actors.entry(id).or_default().probed.push(Piece { time, point: Some(point), waker });
+        self.actors.entry(id).or_default().probed.push(Piece {
+            time,
+            point: Some(point),
+            waker,
+            woken_from,
+        });
     }
 
     fn mark_samples(&mut self, sightings: &[(Sighting, TaskKey)]) {
@@ -182,8 +189,7 @@ impl Adder<'_, '_> {
                 Some(Errand::Locking) => {
                     let state =
                         if sample.in_kernel { CpuState::Calling } else { CpuState::Spinning };
-                    let lock =
-                        site.site.function.as_ref().and_then(|it| self.points.taken_in.get(it));
+                    let lock = self.points.taken_in.get(function_of(&site.site));
                     sample.state = lock.copied().map_or(sample.state, state);
                 }
                 _ => {}
@@ -226,7 +232,7 @@ impl Actor {
         }
         pieces.sort_by_key(|piece| piece.time.start);
         let mut waits = Vec::<Wait>::new();
-        for Piece { time, point, waker } in pieces {
+        for Piece { time, point, waker, woken_from } in pieces {
             let (start, end) = (time.start.max(window.start), time.end.min(window.end));
             match waits.last_mut() {
                 _ if start >= end => {}
@@ -240,7 +246,7 @@ impl Actor {
                     end,
                     point,
                     waker: if point.is_some() { waker } else { Waker::Unknown },
-                    woken_from: None,
+                    woken_from,
                 }),
             }
         }
@@ -268,7 +274,7 @@ mod tests {
     #[test]
     fn a_probed_wait_replaces_what_was_sampled_in_its_time() {
         let point = |queue| Some(WaitPoint { resource: 0, site: 0, queue });
-        let piece = |time, point| Piece { time, point, waker: Waker::Unknown };
+        let piece = |time, point| Piece { time, point, waker: Waker::Unknown, woken_from: None };
         let actor = Actor {
             sampled: vec![piece(0..30, point(1)), piece(30..50, None)],
             probed: vec![piece(10..15, point(2)), piece(10..20, point(2))],

@@ -7,7 +7,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::sampler::Awaited;
 use crate::process::{Data, NamedFrame};
+use crate::reports::lock::name::after_variable;
 use crate::runtimes::tasks::{Interpreter, WaitKind};
+use crate::schema::Site;
 use crate::symbols::Symbols;
 use crate::tracer::naming::resources::word_of;
 
@@ -32,8 +34,23 @@ impl Awaited {
         key_of(pid.into(), own)
     }
 
+    /// After the global that holds the lock, or else after the function that waits for it.
+    pub fn lock_name(&self, kind: WaitKind, site: &Site, symbols: &Symbols) -> String {
+        let variable = self.object(kind).and_then(|object| symbols.variable(&object));
+        // A site in square brackets is no function, but the thing itself.
+        let function = function_of(site);
+        let thing = function.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        let name = variable.map(|it| after_variable(&it)).or(thing.map(String::from));
+        name.unwrap_or_else(|| format!("{function}()"))
+    }
+
     /// The lock, channel or the like, where it is known and `kind` has one.
     pub fn object(&self, kind: WaitKind) -> Option<Data> {
         Some(self.object.as_ref()?.offset_by(-i64::from(kind.object_offset?)))
     }
+}
+
+/// The body of an `async fn` is a closure to the compiler.
+pub fn function_of(site: &Site) -> &str {
+    site.function.as_deref().unwrap_or("unknown code").trim_end_matches("::{{closure}}")
 }

@@ -1,6 +1,7 @@
 //! The states of goroutines, futures and coroutines, sampled from their process's memory.
 
 mod actors;
+pub mod lock_rows;
 mod looker;
 pub mod meaning;
 mod memory;

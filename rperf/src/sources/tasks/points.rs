@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::meaning::function_of;
 use super::sampler::Awaited;
 use crate::process::Stack;
 use crate::reports::lock::identity::{self, Access, Instance, Sighting};
-use crate::reports::lock::name::after_variable;
 use crate::reports::lock::report::class_of;
 use crate::reports::why::report::PAUSES;
 use crate::runtimes::native::waits::{Class, Use};
@@ -90,18 +90,13 @@ impl Points {
         let place @ Place { site, kind, .. } = self.place(awaited, builder);
         let Builder { symbols, sites, resources, .. } = builder;
         let queue = awaited.queue(self.pid, kind);
-        let function = sites.all[site].site.function.as_deref().unwrap_or("unknown code");
+        let function = function_of(&sites.all[site].site);
         // Readers and writers wait for one lock.
         let type_name = kind.type_name.split(':').next().unwrap_or_default();
         let mut intern = |name: String| resources.intern(name, kind.primitive, type_name);
         let resource = match kind.primitive {
-            Primitive::Lock | Primitive::Semaphore => {
-                *self.locks.entry(queue).or_insert_with(|| {
-                    let variable =
-                        awaited.object(kind).and_then(|object| symbols.variable(&object));
-                    intern(variable.map_or_else(|| after_site(function), |it| after_variable(&it)))
-                })
-            }
+            Primitive::Lock | Primitive::Semaphore => *(self.locks.entry(queue))
+                .or_insert_with(|| intern(awaited.lock_name(kind, &sites.all[site].site, symbols))),
             Primitive::Pause => intern(PAUSES.into()),
             Primitive::Timer => intern(function.into()),
             _ => intern(format!("a {type_name} in {function}")),
@@ -111,10 +106,4 @@ impl Points {
         }
         (place, WaitPoint { resource, site, queue })
     }
-}
-
-/// A site in square brackets is no function, but the thing itself.
-fn after_site(function: &str) -> String {
-    let thing = function.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    thing.map_or_else(|| format!("{function}()"), String::from)
 }

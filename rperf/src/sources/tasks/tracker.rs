@@ -164,7 +164,7 @@ impl Tracker {
 
     fn discover(&mut self, memory: &dyn Memory) {
         let found = self.reader.discover(memory);
-        self.has_discovered |= found.is_ok();
+        self.has_discovered |= found.as_ref().is_ok_and(|found| !found.is_empty());
         self.failure = found.as_ref().err().filter(|_| !self.has_discovered).cloned();
         for task in found.unwrap_or_default() {
             if self.entries.len() >= MOST_TASKS {

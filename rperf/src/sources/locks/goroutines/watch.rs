@@ -7,12 +7,12 @@ use std::rc::Rc;
 use anyhow::Result;
 use rperf_common::go::{MOST_FRAMES, SemaphoreEvent};
 use rperf_common::lock::{FutexCall, kind};
-use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
 use super::queues::{Lock, Queues, Sleeper};
 use super::recent::{Finding, Recent};
 use super::uprobes::Uprobes;
+use crate::cache::Cache;
 use crate::kernel::{self, memory};
 use crate::process::comm::comm_words;
 use crate::process::{LATEST, NoticedLock, Stack};
@@ -59,9 +59,9 @@ pub struct Watch {
     queues: Queues,
     /// Since the budget was last full.
     recent: Recent,
-    stacks: FxHashMap<Box<[u64]>, (Stack, Option<SemaphoreUse>)>,
+    stacks: Cache<Box<[u64]>, (Stack, Option<SemaphoreUse>), MOST_REMEMBERED>,
     /// By semaphore.
-    locks: FxHashMap<(u64, LockType), Rc<Lock>>,
+    locks: Cache<(u64, LockType), Rc<Lock>, MOST_REMEMBERED>,
 }
 
 impl Watch {
@@ -216,12 +216,8 @@ impl Watch {
             callers.iter().map(|at| processes.code_at(self.runtime.pid, event.time_ns, at - 1)),
         );
         let used_as = waits::of_goroutine(&runtimes.frames(self.runtime.space, &codes, processes));
-        if self.stacks.len() >= MOST_REMEMBERED {
-            self.stacks.clear();
-        }
         self.stacks
-            .entry(callers.into())
-            .or_insert((processes.intern_stack(&codes), used_as))
+            .get_or_insert(callers.into(), || (processes.intern_stack(&codes), used_as))
             .clone()
     }
 
@@ -232,9 +228,6 @@ impl Watch {
         waiter: &ThreadStack,
         session: &mut Session,
     ) -> Rc<Lock> {
-        if self.locks.len() >= MOST_REMEMBERED {
-            self.locks.clear();
-        }
         let (pid, SemaphoreUse { lock_type, offset }) = (self.runtime.pid, used_as);
         let describe = || {
             let address = semaphore.wrapping_sub(offset);
@@ -249,7 +242,7 @@ impl Watch {
             let futex = Futex::new(used_as, data, waiter.clone());
             Rc::new(Lock { identity: Identity { address, kind, pid }, futex })
         };
-        self.locks.entry((semaphore, lock_type)).or_insert_with(describe).clone()
+        self.locks.get_or_insert((semaphore, lock_type), describe).clone()
     }
 
     fn log_wait(&self, sleeper: &Sleeper, now_ns: u64, release: Option<Release>) {
