@@ -59,7 +59,10 @@ pub fn interpret(frames: &mut [NamedFrame], read: WaitKind) -> WaitKind {
     let lock = waits::of_goroutine(frames);
     let library = &frames[..frames.iter().take_while(|it| it.is_runtime || it.is_library).count()];
     let has_any = |functions: &str| functions.split_ascii_whitespace().any(|it| has(library, it));
-    if is_runtimes_own {
+    if read.is_probed {
+        // The uprobes' waits come with the lock's own address.
+        read
+    } else if is_runtimes_own {
         IDLE
     } else if has_of_runtime(library, "systemstack_switch gcParkAssist gcStart gcMarkDone GC") {
         // A goroutine that waits on its thread's own stack is working for the collector.
@@ -90,6 +93,19 @@ mod tests {
         };
         let kind = interpret(&mut Vec::from_iter(stack.split(' ').map(named)), read);
         (kind.primitive, kind.type_name)
+    }
+
+    #[test]
+    fn only_a_sampled_wait_points_inside_its_lock() {
+        let named = |function: &str| NamedFrame {
+            is_runtime: function.starts_with("sync."),
+            ..bare_frame(function.into(), None)
+        };
+        let offset = |read| {
+            interpret(&mut ["sync.(*RWMutex).RLock", "main.get"].map(named), read).object_offset
+        };
+        let probed = WaitKind { is_probed: true, ..WaitKind::lock(LockType::Read, "rwlock:R") };
+        assert_eq!([UNKNOWN, probed].map(offset), [Some(12), Some(0)]);
     }
 
     #[test]
