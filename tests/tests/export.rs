@@ -13,7 +13,7 @@ use crate::saved::{SAVED, each_leaf, load, saved, show, store};
 const HOSTILE: &str = "=</script>\"'\u{1b}[2J\u{9b};<img src=x id=planted>\n";
 
 /// Opens the file's page in Chromium, runs `script` as a function's body, and returns its result.
-fn in_browser(file: &Path, script: &str) -> Result<Value> {
+pub fn in_browser(file: &Path, script: &str) -> Result<Value> {
     let (chromium, folder) = (needs_program("chromium")?, temp_dir()?);
     let page = show(file, "--format html")?.succeeded()?.stdout;
     let probe = format!(

@@ -154,6 +154,13 @@ fn a_command_that_widens_its_affinity_is_not_timed() -> Result<()> {
     Ok(())
 }
 
+e2e!(a_command_that_leaves_a_daemon_passes_no_gate);
+fn a_command_that_leaves_a_daemon_passes_no_gate() -> Result<()> {
+    let run = scale("-r 1 -w 0 --fail-if elapsed>1h", "sleep 5 &")?.run()?.exited_with(1)?;
+    assert!(run.stderr.contains("outlived the command"), "{run}");
+    Ok(())
+}
+
 e2e!(runs_beside_a_busy_process_pass_no_gate);
 fn runs_beside_a_busy_process_pass_no_gate() -> Result<()> {
     let spin = "while :; do :; done";

@@ -11,6 +11,7 @@ mod install;
 mod jdk;
 mod lint;
 mod paths;
+mod perfetto;
 mod sudo;
 mod test;
 mod toolchain;

@@ -8,7 +8,7 @@ use rperf_tests::{ARM64, ARM64_PMU, LINUX_6_1, LINUX_6_12, LINUX_RT, Places, TWO
 use xshell::{Shell, cmd};
 
 use crate::guest::{self, Machine};
-use crate::{build, conda, debian, install, jdk, paths, sudo, unpacked};
+use crate::{build, conda, debian, install, jdk, paths, perfetto, sudo, unpacked};
 
 /// What the tests on the host compile with, watch, or compare with.
 const HOST_PACKAGES: &str = "binutils chromium debuginfod dwz g++ golang-go iproute2 libabsl-dev \
@@ -138,6 +138,7 @@ fn on_host(sh: &Shell, filter: &str) -> Result<()> {
         path += &format!(":{}", folder.display());
     }
     path.extend(jdk::install(sh)?.map(|folder| format!(":{}", folder.display())));
+    path += &format!(":{}", perfetto::install(sh)?.display());
     let _path = sh.push_env("PATH", path);
     sudo::with_workloads(sh, &built.tests, |tests| tests.arg(filter))
 }

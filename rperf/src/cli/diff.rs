@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output::OutputArgs;
-use super::recording;
+use super::recording::Recording;
 use crate::exit::Status;
 use crate::output::destination::Stream;
 use crate::output::diff::{Diff, Saved, View};
-use crate::output::document::Document;
 use crate::output::finding::Per;
 use crate::output::{Report, values};
 use crate::reports::{self, PerKind};
@@ -17,7 +16,7 @@ use crate::reports::{self, PerKind};
 #[derive(clap::Args)]
 #[command(mut_arg("output", |arg| arg.short('o')))]
 pub struct Args {
-    /// A saved report
+    /// A saved report or trace
     before: PathBuf,
     /// A later one of the same kind
     after: PathBuf,
@@ -36,7 +35,7 @@ pub struct Args {
 /// How to compare two reports of one kind.
 struct Comparer {
     schema: &'static str,
-    compare: fn(&Args, Document) -> Result<Diff>,
+    compare: fn(&Args, Recording) -> Result<Diff>,
 }
 
 impl PerKind for Comparer {
@@ -48,20 +47,20 @@ impl PerKind for Comparer {
 impl Args {
     pub fn run(self) -> Result<Status> {
         let mut outlet = self.output.open::<Diff>(Stream::Stdout)?;
-        let before = recording::open(&self.before)?;
-        let comparer = reports::all::<Comparer>().into_iter().find(|it| before.is(it.schema));
-        let diff = (comparer.ok_or_else(|| before.unknown_kind())?.compare)(&self, before)?;
+        let before = Recording::open(&self.before)?;
+        let comparers = reports::all::<Comparer>();
+        let diff = (before.kind(&comparers, |it| it.schema)?.compare)(&self, before)?;
         outlet.deliver(&diff, &self.view)
     }
 
-    fn compare<R: Report>(&self, before: Document) -> Result<Diff> {
-        let saved = |document: Document| {
+    fn compare<R: Report>(&self, before: Recording) -> Result<Diff> {
+        let saved = |recording: Recording| {
             anyhow::Ok(Saved::<R> {
-                file: document.path.display().to_string(),
-                report: document.parse()?,
+                file: recording.path().display().to_string(),
+                report: recording.parse()?.0,
             })
         };
-        Diff::of([saved(before)?, saved(recording::open(&self.after)?)?], self.per, self.threshold)
+        Diff::of([saved(before)?, saved(Recording::open(&self.after)?)?], self.per, self.threshold)
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::marker::PhantomData;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::conditions;
 use crate::exit::{Status, Usage, bail_usage};
@@ -12,7 +12,8 @@ use crate::kernel::user::SudoUser;
 use crate::output::destination::{Destination, Stream};
 use crate::output::folder::Owner;
 use crate::output::gate::{self, Condition};
-use crate::output::{Format, Report, console, json, pprof, units, values};
+use crate::output::{Format, Report, console, json, pprof, timeline, units, values};
+use crate::trace::Trace;
 
 /// The user who called sudo, to whom new files belong.
 pub fn caller() -> Option<Owner> {
@@ -23,7 +24,7 @@ pub fn caller() -> Option<Owner> {
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Output")]
 pub struct OutputArgs {
-    /// table, json, csv or html; for stacks folded, folded-holders or pprof [default: table]
+    /// table, json, csv or html; for stacks folded, folded-holders or pprof; for a timeline perfetto [default: table]
     #[arg(long, value_parser = values::word::<Format>)]
     pub format: Option<Format>,
     /// Write the report to this file, replacing it in one step
@@ -46,6 +47,7 @@ impl OutputArgs {
                 "only lock, why and c2c reports have stacks; choose table, json, csv or html"
             ),
             Format::FoldedHolders => bail_usage!("only lock and why reports have holders"),
+            Format::Perfetto => bail_usage!("only a trace has a timeline; use `rperf why`"),
         }
         let parse = |text: &String| {
             conditions::parse::<R>(text).map_err(|why| Usage(format!("--fail-if '{text}': {why}")))
@@ -53,8 +55,9 @@ impl OutputArgs {
         let conditions = self.fail_if.iter().map(parse).collect::<Result<Vec<_>, _>>()?.concat();
         let destination = Destination::open(self.output.as_deref(), default, caller())?;
         let is_stdout = matches!(destination, Destination::Stream(Stream::Stdout));
-        if format == Format::Pprof && is_stdout && std::io::stdout().is_terminal() {
-            bail_usage!("pprof's format is binary; add --output FILE");
+        let is_binary = matches!(format, Format::Pprof | Format::Perfetto);
+        if is_binary && is_stdout && std::io::stdout().is_terminal() {
+            bail_usage!("that format is binary; add --output FILE");
         }
         Ok(Outlet {
             format,
@@ -88,6 +91,16 @@ pub struct Outlet<R> {
 impl<R: Report> Outlet<R> {
     /// Writes the report, and its warnings and the gate's verdict to standard error.
     pub fn deliver(&mut self, report: &R, view: &R::View) -> Result<Status> {
+        self.deliver_traced(report, view, None)
+    }
+
+    /// The same, with the trace that the report was made from, if that is at hand.
+    pub fn deliver_traced(
+        &mut self,
+        report: &R,
+        view: &R::View,
+        trace: Option<&Trace>,
+    ) -> Result<Status> {
         let arranged = report.arranged(view);
         let shown = arranged.as_ref();
         let bytes = match self.format {
@@ -102,7 +115,17 @@ impl<R: Report> Outlet<R> {
                     .collect::<String>()
                     .into()
             }
-            Format::Html => shown.page(view).text(shown.header()).into(),
+            Format::Html => {
+                let page = trace.map_or_else(|| shown.page(view), |it| shown.traced_page(view, it));
+                page.text(shown.header()).into()
+            }
+            Format::Perfetto => {
+                let trace = trace.context(
+                    "a timeline is made from one trace, and a saved report has none; record with \
+                     --trace FILE, and open that file alone",
+                )?;
+                timeline::perfetto(trace, &shown.marks(trace))
+            }
             Format::Folded => shown.profiles()[0].folded().into(),
             Format::FoldedHolders => shown.profiles()[1].folded().into(),
             Format::Pprof => pprof::encode(&shown.profiles(), shown.header())?,

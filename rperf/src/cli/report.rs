@@ -8,16 +8,15 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::output::OutputArgs;
-use super::recording;
+use super::recording::{self, Recording};
 use crate::exit::Status;
 use crate::output::Report;
 use crate::output::destination::Stream;
-use crate::output::document::{self, Document};
 use crate::reports::{self, PerKind};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Saved reports of one kind (- is standard input), and the flags that sort and group that
+    /// Saved reports or traces of one kind (- is standard input), and the flags that sort and group that
     /// kind, which `rperf report FILE --help` lists
     #[arg(
         value_name = "FILE",
@@ -34,7 +33,7 @@ pub struct Args {
 #[derive(Parser)]
 #[command(name = "rperf report", no_binary_name = true, max_term_width = 100)]
 struct ForKind<V: clap::Args> {
-    /// Saved reports of one kind; - is standard input
+    /// Saved reports or traces of one kind; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -47,7 +46,7 @@ struct ForKind<V: clap::Args> {
 struct Viewer {
     schema: &'static str,
     first_file: fn(&[OsString]) -> Option<PathBuf>,
-    show: fn(Args, Document) -> Result<Status>,
+    show: fn(Args, Recording) -> Result<Status>,
 }
 
 impl PerKind for Viewer {
@@ -65,9 +64,8 @@ impl PerKind for Viewer {
 impl Args {
     pub fn run(self) -> Result<Status> {
         let viewers = reports::all::<Viewer>();
-        let first = recording::open(&self.first_file(&viewers))?;
-        let viewer = viewers.iter().find(|viewer| first.is(viewer.schema));
-        (viewer.ok_or_else(|| first.unknown_kind())?.show)(self, first)
+        let first = Recording::open(&self.first_file(&viewers))?;
+        (first.kind(&viewers, |viewer| viewer.schema)?.show)(self, first)
     }
 
     /// A word before it may be a flag's value, so ask each kind's parser.
@@ -82,7 +80,7 @@ impl Args {
         candidates.iter().copied().find(is_there).unwrap_or(candidates[0]).into()
     }
 
-    fn show<R: Report>(self, first: Document) -> Result<Status> {
+    fn show<R: Report>(self, first: Recording) -> Result<Status> {
         let ForKind { mut files, view, output } = ForKind::<R::Flags>::parse_from(&self.words);
         let output = OutputArgs {
             format: output.format.or(self.output.format),
@@ -91,14 +89,10 @@ impl Args {
         };
         let view = view.into();
         let mut outlet = output.open::<R>(Stream::Stdout)?;
-        if let Some(index) = files.iter().position(|file| *file == first.path) {
+        if let Some(index) = files.iter().position(|file| file == first.path()) {
             files.remove(index);
         }
-        let path = first.path.clone();
-        let first = first.parse().map(|report| (path.as_path(), report));
-        let others = files.iter().map(|path| Ok((path.as_path(), recording::open(path)?.parse()?)));
-        let report: R = document::merge([first].into_iter().chain(others))?;
-        report.check_view(&view)?;
-        outlet.deliver(&report, &view)
+        let others = files.iter().map(|path| Recording::open(path));
+        recording::deliver([Ok(first)].into_iter().chain(others), &mut outlet, &view)
     }
 }

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::output::{OutputArgs, caller};
+use super::output::OutputArgs;
+use super::recording::{self, TraceArgs};
 use super::target::TargetArgs;
 use crate::exit::Status;
 use crate::kernel::bpf;
-use crate::output::destination::{Destination, Stream};
-use crate::output::{document, values};
+use crate::output::destination::Stream;
+use crate::output::values;
 use crate::reports::why::table::View;
 use crate::reports::why::{self, Grouping, Report};
-use crate::{analysis, trace};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
@@ -44,9 +44,8 @@ struct Record {
     /// Show what the eBPF loader does
     #[arg(short, long)]
     verbose: bool,
-    /// Also save the trace, which `rperf why report -i` analyses again without root or the binaries
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    #[command(flatten)]
+    trace: TraceArgs,
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
@@ -70,16 +69,12 @@ impl Args {
             None => self.record.run(&self.view),
             Some(Step::Record(mut record)) => {
                 let output = std::mem::take(&mut record.output);
-                super::recording::save("why", output, |output| {
+                recording::save("why", output, |output| {
                     Record { output, ..record }.run(&View::default())
                 })
             }
             Some(Step::Report(Input { input, view, output })) => {
-                let mut outlet = output.open::<Report>(Stream::Stdout)?;
-                let reports = input.iter().map(|path| {
-                    Ok((path.as_path(), super::recording::report_or_trace(path, analysis::why)?))
-                });
-                outlet.deliver(&document::merge::<Report>(reports)?, &view)
+                recording::show::<Report>(&input, &view, &output)
             }
         }
     }
@@ -91,13 +86,8 @@ impl Record {
             bpf::be_verbose();
         }
         let mut outlet = self.output.open::<Report>(Stream::Stdout)?;
-        let open = |path: PathBuf| Destination::open(Some(&path), Stream::Stdout, caller());
-        let trace_file = self.trace.map(open).transpose()?;
+        let trace_file = self.trace.open(&self.output)?;
         let (trace, status) = super::block_on(why::record(self.target.into(), self.by))?;
-        let status = status.or(outlet.deliver(&analysis::why(&trace), view)?);
-        if let Some(mut file) = trace_file {
-            file.write(&trace::file::encode(&trace)?)?;
-        }
-        Ok(status)
+        Ok(status.or(trace_file.save_and_deliver(&trace, &mut outlet, view)?))
     }
 }

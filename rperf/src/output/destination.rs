@@ -32,9 +32,8 @@ impl Destination {
         match path {
             None => Ok(Self::Stream(default)),
             Some(path) if path == Path::new("-") => Ok(Self::Stream(Stream::Stdout)),
-            Some(path) => Self::file(path, caller).with_context(|| {
-                format!("cannot write {}; choose another --output", path.display())
-            }),
+            Some(path) => Self::file(path, caller)
+                .with_context(|| format!("cannot write {}; choose another path", path.display())),
         }
     }
 

@@ -106,6 +106,13 @@ impl Document {
         Ok(Self { path: path.into(), schema, json, periods })
     }
 
+    /// As if the report had been saved at `path`.
+    pub fn of<R: Report>(path: &Path, report: &R) -> Result<Self> {
+        let json = serde_json::to_vec(report)?;
+        let periods = Vec::from_iter(std::iter::once(0..json.len()));
+        Ok(Self { path: path.into(), schema: R::SCHEMA.into(), json, periods })
+    }
+
     fn kind(&self) -> &str {
         kind_and_version(&self.schema).0
     }

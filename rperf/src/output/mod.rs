@@ -18,6 +18,7 @@ pub mod statistics;
 pub mod style;
 pub mod table;
 pub mod text;
+pub mod timeline;
 pub mod units;
 pub mod values;
 

@@ -11,8 +11,10 @@ use super::finding::{Field, Finding, Identity, Per};
 use super::html::Page;
 use super::profile::Profile;
 use super::style::Style;
+use super::timeline::Mark;
 use super::units::Unit;
 use crate::schema::Header;
+use crate::trace::Trace;
 
 /// Where others take this share of the CPUs, they hide what the target would lose without them.
 pub const DISTURBING_SHARE: f64 = 0.15;
@@ -28,6 +30,8 @@ pub enum Format {
     /// The second.
     FoldedHolders,
     Pprof,
+    /// A timeline of the trace that the report was made from.
+    Perfetto,
     /// perf's own lines.
     Perf,
 }
@@ -66,6 +70,21 @@ pub trait Report: Serialize + DeserializeOwned + Clone {
     /// The stacks that suffered, and then any that caused it.
     fn profiles(&self) -> Vec<Profile> {
         Vec::new()
+    }
+
+    /// For a kind of report that is an analysis of a trace.
+    fn of_trace(_trace: &Trace) -> Option<Self> {
+        None
+    }
+
+    /// What it adds to the timeline of the trace that it was made from.
+    fn marks(&self, _trace: &Trace) -> Vec<Mark> {
+        Vec::new()
+    }
+
+    /// Its page, where that trace is at hand.
+    fn traced_page(&self, view: &Self::View, _trace: &Trace) -> Page {
+        self.page(view)
     }
 
     /// For [`Format::Perf`].

@@ -2,6 +2,8 @@
 
 mod contradictions;
 #[cfg(test)]
+mod property_tests;
+#[cfg(test)]
 mod tests;
 
 use crate::output::diff::Diff;

@@ -21,6 +21,7 @@ use crate::kernel::child::Launch;
 use crate::output::units::counted;
 use crate::recorder::Recorder;
 use crate::reports::why;
+use crate::schema::Header;
 use crate::targets::{End, Scope, Target, TargetSpec};
 
 const PLACEHOLDER: &[u8] = b"{n}";
@@ -80,8 +81,12 @@ impl Invocation {
         Ok(Self { spec, description, log })
     }
 
-    /// `None` if the user interrupted it.
-    pub async fn time(&self, metric: Option<&mut Metric>) -> Result<Option<Run>> {
+    /// `None` if the user interrupted it. `gaps` is told of the first daemon that outlives a run.
+    pub async fn time(
+        &self,
+        metric: Option<&mut Metric>,
+        gaps: &mut Header,
+    ) -> Result<Option<Run>> {
         let mut target = Target::prepare(self.spec.clone())?;
         let cpus = self.spec.launch.cpus.as_deref();
         let bound = cpus.zip(if let Scope::Command(pid) = target.scope { Some(pid) } else { None });
@@ -103,6 +108,9 @@ impl Invocation {
         let finished = target.finish().await;
         if !self.ran_to_its_end(end, finished.status)? {
             return Ok(None);
+        }
+        if gaps.blind_spots.is_empty() {
+            target.explain(gaps);
         }
         let usage = finished.command.context("cannot collect the command")?;
         let cpu_ns = (usage.user + usage.system).as_nanos() as u64;

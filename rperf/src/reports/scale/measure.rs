@@ -18,6 +18,7 @@ use crate::kernel::bpf;
 use crate::output::console;
 use crate::output::units::{counted, duration};
 use crate::recorder;
+use crate::schema::Header;
 use crate::targets::Interrupts;
 
 /// Below this, starting and ending the process is a large part of a run.
@@ -31,6 +32,8 @@ struct Experiment<'a> {
     progress: ProgressBar,
     input: Input,
     metric: Option<Metric>,
+    /// What the timed runs could not see.
+    gaps: Header,
 }
 
 pub async fn measure(request: &Request) -> Result<Report> {
@@ -49,7 +52,8 @@ pub async fn measure(request: &Request) -> Result<Report> {
     let progress = progress_bar(total, request.shows_output);
     let (interrupts, input) = (Interrupts::catch()?, Input::of_caller()?);
     let metric = request.metric.clone().map(Metric::new);
-    let mut experiment = Experiment { request, plan, interrupts, progress, input, metric };
+    let mut experiment =
+        Experiment { request, plan, interrupts, progress, input, metric, gaps: Header::default() };
 
     let mut runs = BTreeMap::<u32, Vec<Run>>::new();
     let mut is_complete = experiment.time_all(&mut runs).await?.is_some();
@@ -67,6 +71,7 @@ pub async fn measure(request: &Request) -> Result<Report> {
         unmeasured_cpus,
         inflated: Vec::new(),
     };
+    report.header.add_gaps(&experiment.gaps);
     if traces && is_complete {
         match experiment.trace_all(&mut report).await {
             Ok(end) => is_complete = end.is_some(),
@@ -113,7 +118,7 @@ impl Experiment<'_> {
             let step = if is_timed { "timing" } else { "warming up" };
             let run = loop {
                 let Some(invocation) = self.prepare(step, count).await? else { return Ok(None) };
-                let run = invocation.time(self.metric.as_mut()).await;
+                let run = invocation.time(self.metric.as_mut(), &mut self.gaps).await;
                 if matches!(run, Ok(None)) {
                     return Ok(None);
                 }
@@ -151,8 +156,13 @@ impl Experiment<'_> {
         if self.interrupts.has_come().await {
             return Ok(None);
         }
+        // A script may well start a server, and leave it running.
+        let unheeded = &mut Header::default();
         if let Some(script) = &self.request.prepare
-            && Invocation::of_script(script, count, self.request)?.time(None).await?.is_none()
+            && Invocation::of_script(script, count, self.request)?
+                .time(None, unheeded)
+                .await?
+                .is_none()
         {
             return Ok(None);
         }

@@ -1,6 +1,7 @@
 //! A why report in each format.
 
 mod findings;
+mod marks;
 
 use std::borrow::Cow;
 
@@ -9,19 +10,23 @@ use anyhow::Result;
 use super::report::{Blame, Cause, Kind, Report, SCHEMA};
 use super::table::View;
 use super::{merge, page, table};
+use crate::analysis;
 use crate::analysis::why::forecast::forecast;
 use crate::output::csv::{self, Csv};
 use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
 use crate::output::profile::{Profile, Stack};
 use crate::output::style::Style;
+use crate::output::timeline::Mark;
 use crate::output::units::Unit;
 use crate::output::{self, Format};
 use crate::schema::Header;
+use crate::trace::Trace;
 
 impl output::Report for Report {
     const SCHEMA: &str = SCHEMA;
-    const FORMATS: &[Format] = &[Format::Folded, Format::FoldedHolders, Format::Pprof];
+    const FORMATS: &[Format] =
+        &[Format::Folded, Format::FoldedHolders, Format::Pprof, Format::Perfetto];
     const FIELDS: &[Field] = findings::FIELDS;
 
     type View = View;
@@ -50,7 +55,19 @@ impl output::Report for Report {
     }
 
     fn page(&self, _: &View) -> Page {
-        page::page(self, &self.profiles())
+        page::page(self, &self.profiles(), None)
+    }
+
+    fn traced_page(&self, _: &View, trace: &Trace) -> Page {
+        page::page(self, &self.profiles(), Some(trace))
+    }
+
+    fn of_trace(trace: &Trace) -> Option<Self> {
+        Some(analysis::why(trace))
+    }
+
+    fn marks(&self, _: &Trace) -> Vec<Mark> {
+        marks::all(self)
     }
 
     fn findings(&self, per: Per) -> Vec<Finding> {

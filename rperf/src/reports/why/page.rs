@@ -1,5 +1,7 @@
 //! The page of a why report.
 
+mod outlook;
+
 use maud::{Markup, PreEscaped, html};
 
 use super::report::{Blame, Budget, Cause, Kind, Report, cores};
@@ -8,12 +10,14 @@ use super::table::{culprits_heading, gain, parts};
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text, flame};
 use crate::output::profile::Profile;
+use crate::output::timeline::lanes;
 use crate::output::units::{Unit, duration};
+use crate::trace::Trace;
 
 const MOST_SITES: usize = 8;
 
 /// `profiles` are those of the waiters and of the culprits.
-pub fn page(report: &Report, profiles: &[Profile]) -> Page {
+pub fn page(report: &Report, profiles: &[Profile], trace: Option<&Trace>) -> Page {
     let in_cores = |ns: u64| {
         Cell::shown_as(cores(report.in_cores(ns)), Some(report.in_cores(ns)))
             .bar_to(report.cores.into())
@@ -73,14 +77,20 @@ pub fn page(report: &Report, profiles: &[Profile]) -> Page {
             } }
             (grid(ranking))
             (grid(causes))
+            @for note in &report.notes { p { (Text(note)) } }
         }
+        (outlook::work(report))
+        (outlook::limits(report))
+        (outlook::steps(report))
         section {
             h2 { "The budget over time" }
             div.phases { @for slice in &report.timeline {
                 div style={ "flex-grow:" (slice.duration_ns) } { (stack(&slice.budget_ns, slice.duration_ns)) }
             } }
             p.axis.quiet { span { "0" } span { "The full height is " (report.cores) " cores" } span { (duration(report.header.duration_ns)) } }
+            @if trace.is_none() { p.quiet { "The page of a live run, or of a file from --trace, also has a lane for each thread." } }
         }
+        @if let Some(trace) = trace { (lanes(trace)) }
         @for (index, cause) in report.causes.iter().enumerate().filter(|(_, cause)| !cause.minor) {
             section id={ "cause" (index) } { (details(report, cause)) }
         }
@@ -113,7 +123,9 @@ fn details(report: &Report, cause: &Cause) -> Markup {
     html! {
         h2 { (Text(&cause.label())) }
         p.quiet { (parts(report, cause)) ". If fixed: " (gain(cause.gain)) }
-        p { b { "Fix: " } (Text(&cause.fix)) }
+        @if !cause.chain.is_empty() { p { b { "Chain: " } (Text(&cause.chain.join(" → "))) } }
+        @if !cause.fix.is_empty() { p { b { "Fix: " } (Text(&cause.fix)) } }
+        @if !cause.evidence.is_empty() { ul.evidence { @for sentence in &cause.evidence { li { (Text(sentence)) } } } }
         (sites(culprits_heading(cause.kind), &cause.culprits))
         @if !matches!(cause.kind, Kind::FalseSharing | Kind::TrueSharing) { (sites("waited in", &cause.waiters)) }
     }

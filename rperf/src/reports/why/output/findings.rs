@@ -92,7 +92,11 @@ fn of_cause(report: &Report, cause: &Cause, per: Per) -> Finding {
 }
 
 pub fn disturbance(report: &Report) -> Option<String> {
-    let taken = report.cores_of(Kind::OtherProcesses) + report.cores_of(Kind::Steal);
+    // Every run has rperf beside it.
+    let own =
+        report.causes.iter().filter(|it| it.kind == Kind::OtherProcesses && it.name == "rperf");
+    let own: f64 = own.map(|cause| cause.cores).sum();
+    let taken = report.cores_of(Kind::OtherProcesses) + report.cores_of(Kind::Steal) - own;
     let is_much = taken >= DISTURBING_SHARE * f64::from(report.cores);
     // Where no work waits, nothing was taken from the target.
     (is_much && report.outcome != Some(Outcome::Headroom)).then(|| {
