@@ -158,6 +158,13 @@ impl Checker<'_> {
         each(&self.0.lock_instances, "a lock", |lock| {
             self.is_resource(lock.resource) && lock.owners.iter().all(|it| rise(&[it.read_at]))
         })?;
+        let are_samples = |indexes: &[u32]| {
+            indexes.is_sorted() && indexes.iter().all(|it| (*it as usize) < self.0.samples.len())
+        };
+        each(&self.0.holdings, "a lock's holding", |it| {
+            self.is_resource(it.resource) && are_samples(&it.held) && are_samples(&it.owned)
+        })?;
+        each(&self.0.handoffs, "a hand-off", |it| self.is_site(it.0.0) && self.is_site(it.0.1))?;
         each(shared_lines, "a cache line", |line| {
             line.resource.is_none_or(|id| self.is_resource(id))
                 && line.sites.iter().all(|(site, _)| self.is_site(*site))
