@@ -233,6 +233,20 @@ impl Service {
     }
 }
 
+e2e!(a_service_that_restarts_stays_in_sight);
+fn a_service_that_restarts_stays_in_sight() -> Result<()> {
+    needs_cpus(2)?;
+    let first = Service::start("restarts", Path::new("sleep"), "100")?;
+    let server = Server::start(&format!("--causes -G {}", first.name()))?;
+    drop(first);
+    let second = Service::start("restarts", &workload("scaling")?, "locked")?;
+    let series = format!("rperf_core_seconds_total{{cgroup=\"{}\",kind=\"lock\"", second.name());
+    server.metrics_when("the new cgroup's lock", |page| {
+        sum(page, &series) > 0.0 && sum(page, "rperf_lock_contended") > 0.0
+    })?;
+    Ok(())
+}
+
 e2e!(prometheus_finds_the_service_that_wastes_the_most_cores_and_why);
 fn prometheus_finds_the_service_that_wastes_the_most_cores_and_why() -> Result<()> {
     needs_program("prometheus")?;

@@ -14,7 +14,7 @@ use super::write_rate::WriteRate;
 /// Fewer writes than this are a start-up or a shutdown, not contention.
 pub const FEWEST_BOUNCES: u64 = 3;
 /// Enough to reach back to a thread's last access when hundreds of CPUs use one line.
-const MOST_REMEMBERED: usize = 512;
+const MOST_RECENT: usize = 512;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Touch {
@@ -48,7 +48,7 @@ impl History {
     pub fn add(&mut self, touch: Touch, window: u64) {
         self.first_time.get_or_insert(touch.time);
         while self.recent.front().is_some_and(|(old, _)| {
-            touch.time.saturating_sub(old.time) > window || self.recent.len() >= MOST_REMEMBERED
+            touch.time.saturating_sub(old.time) > window || self.recent.len() >= MOST_RECENT
         }) {
             self.recent.pop_front();
         }
