@@ -4,6 +4,7 @@ use std::process::Command;
 
 use rperf_tests::*;
 
+use crate::schedule::Trace;
 use crate::why::{assert_first, checked, summary};
 
 e2e!(only_the_files_of_a_command_line_are_saved_unless_all_is_asked_for);
@@ -194,5 +195,29 @@ fn a_process_that_ends_before_it_is_read_keeps_its_names() -> Result<()> {
     watching.signal(libc::SIGCONT)?;
     let report = watching.finish()?.succeeded()?.json()?;
     assert!(report["locks"].to_string().contains("registry.guard"), "{report:#}");
+    Ok(())
+}
+
+e2e!(a_trace_has_each_process_with_its_files_and_the_cpus_that_it_was_given);
+fn a_trace_has_each_process_with_its_files_and_the_cpus_that_it_was_given() -> Result<()> {
+    needs_cpus(2)?;
+    let script = "mkdir in; cd in; touch list; sh -c 'sleep 1; :' --token=hunter2 list; sleep 0.1";
+    let trace = Trace::record(|why| why.args(["--", "sh", "-c", script]))?.fields;
+    let processes = trace["processes"].as_array().context("no processes")?;
+    let position = processes.iter().position(|it| it["command"] == json!(["sh", "list"]));
+    let at = position.with_context(|| format!("{processes:#?}"))?;
+    let (outer, inner, sleep) = (&processes[0], &processes[at], &processes[at + 1]);
+    assert_eq!([&inner["parent_tid"], &sleep["parent_tid"]], [&outer["pid"], &inner["pid"]]);
+    let times = [&outer["start"], &inner["start"], &sleep["start"], &sleep["end"], &inner["end"]];
+    let times = times.map(|time| time.as_u64().unwrap_or(0));
+    assert!(times.is_sorted() && times[3] - times[2] >= 1_000_000_000, "{processes:#?}");
+    assert!(!trace.to_string().contains("hunter2"));
+    assert!(!trace["header"]["warnings"].to_string().contains("ended before"));
+
+    let offered = trace["machine"]["offered_cpus"].as_array().context("no CPUs")?;
+    assert!(offered.len() >= 2, "{offered:?}");
+    let cpu = offered[1].to_string();
+    let bound = Trace::record(|why| why.args(["--", "taskset", "-c", &cpu, "sleep", "0.7"]))?;
+    assert_eq!(bound.fields["machine"]["offered_cpus"], json!([offered[1]]));
     Ok(())
 }

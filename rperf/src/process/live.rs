@@ -266,7 +266,8 @@ impl Processes {
             })
         };
         if address.is_some_and(|address| pid != 0 && address != 0 && is_unread(address)) {
-            self.live.iter_mut().for_each(|live| live.was_too_late = true);
+            // Of a named target, only the command goes unread, while it is a copy of rperf.
+            self.live.iter_mut().for_each(|live| live.was_too_late |= live.follows_all);
         }
     }
 

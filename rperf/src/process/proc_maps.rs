@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
+use procfs::{Current, LoadAverage};
 use rustc_hash::FxHashMap;
 
 use crate::kernel::memory;
@@ -18,9 +19,10 @@ const TIME_TO_READ_AHEAD: Duration = Duration::from_millis(30);
 /// The mappings of the youngest processes, which are the likeliest to end before anything has asked
 /// for them. Unlike following a process, this opens none of its files.
 pub fn read_youngest(mut pids: Vec<u32>) -> FxHashMap<u32, Vec<Map>> {
-    let (own, started) = (std::process::id(), Instant::now());
+    let latest = LoadAverage::current().map_or(u32::MAX, |load| load.latest_pid);
+    let started = Instant::now();
     // Ids are handed out in turn, and wrap around.
-    pids.sort_by_key(|pid| (*pid >= own, Reverse(*pid)));
+    pids.sort_by_key(|pid| (*pid > latest, Reverse(*pid)));
     let has_time = |(index, _): &(usize, u32)| {
         *index < FEWEST_READ_AHEAD || started.elapsed() < TIME_TO_READ_AHEAD
     };
