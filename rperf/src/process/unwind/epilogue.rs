@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use framehop::UnwindRegsNative;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::process::Code;
 use crate::process::Processes;
@@ -14,6 +14,8 @@ use crate::process::Processes;
 const MOST_INSTRUCTIONS: usize = 2048;
 const MOST_EPILOGUES: usize = 4;
 const LONGEST_INSTRUCTION: u64 = 15;
+/// Code is read this much at a time.
+const BLOCK_BYTES: u64 = 4096;
 
 /// A place on the stack, by the registers as they were when the walk began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +73,7 @@ impl Epilogue {
 
 /// The nearest ways out from `start`. There can be several, since what follows a call that never
 /// returns is another function. `fetch` gives the instruction at an address.
-fn epilogues(start: u64, fetch: impl Fn(u64) -> Option<Instruction>) -> Vec<Epilogue> {
+fn epilogues(start: u64, mut fetch: impl FnMut(u64) -> Option<Instruction>) -> Vec<Epilogue> {
     let (mut ahead, mut seen) = (VecDeque::from([(start, Epilogue::START)]), FxHashSet::default());
     let mut found = Vec::new();
     while let Some((address, state)) = ahead.pop_front()
@@ -126,9 +128,14 @@ impl Processes {
     fn epilogues(&mut self, code: Code) -> Option<Rc<[Epilogue]>> {
         let Code::File { binary, offset } = code else { return None };
         if !self.unwind_cache.epilogues.contains(&code) {
-            let fetch = |offset| {
-                let bytes = self.code_bytes(Code::File { binary, offset }, LONGEST_INSTRUCTION)?;
-                Some(Decoder::with_ip(64, &bytes, offset, DecoderOptions::NONE).decode())
+            let mut blocks = FxHashMap::default();
+            let fetch = |offset: u64| {
+                let start = offset & !(BLOCK_BYTES - 1);
+                let block = Code::File { binary, offset: start };
+                let read = || self.code_bytes(block, BLOCK_BYTES + LONGEST_INSTRUCTION);
+                let bytes = blocks.entry(start).or_insert_with(read).as_ref()?;
+                let bytes = bytes.get((offset - start) as usize..)?;
+                Some(Decoder::with_ip(64, bytes, offset, DecoderOptions::NONE).decode())
             };
             let found = epilogues(offset, fetch).into();
             self.unwind_cache.epilogues.put(code, found);
