@@ -65,7 +65,13 @@ impl Runtime for Node {
     fn tasks(&mut self, processes: &Processes) -> Option<Box<dyn TaskReader>> {
         let is_libuv = |id: &BinaryId| file_name(&processes.binary(*id).name).starts_with("libuv.");
         let libuv = processes.binaries_of(self.pid, LATEST).find(is_libuv).unwrap_or(self.binary);
-        let address = |name| processes.variable_address(self.pid, libuv, name);
+        let binary = processes.binary(libuv);
+        // V8 maps a part of Node's file a second time, so a mapping may not tell where that is loaded.
+        let is_fixed = binary.elf()?.is_fixed;
+        let address = |name: &str| match is_fixed {
+            true => binary.symbols().variable_named(name),
+            false => processes.variable_address(self.pid, libuv, name),
+        };
         let queues = vec![address("slow_io_pending_wq")?, address("wq")?];
         Some(Box::new(Pool { queues, placeholder: address("run_slow_work_message") }))
     }

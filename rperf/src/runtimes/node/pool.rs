@@ -12,7 +12,7 @@ use crate::trace::Primitive;
 const MOST_DISCOVERED: usize = 1024;
 /// A `uv__work` has its function, its callback and its loop, and then its links.
 const LINKS: u64 = 24;
-const NAME: &str = "libuv's thread pool";
+const NAME: &str = "[libuv's thread pool]";
 
 pub struct Pool {
     /// The addresses of `wq` and of `slow_io_pending_wq`.
@@ -50,10 +50,10 @@ impl TaskReader for Pool {
         tasks.iter().zip(all).zip(back_links).map(glance).collect()
     }
 
-    fn wait(&mut self, memory: &dyn Memory, task: u64) -> Option<TaskWait> {
+    fn wait(&mut self, _: &dyn Memory, _: u64) -> Option<TaskWait> {
         let pool = NamedFrame { is_library: true, ..bare_frame(NAME.into(), None) };
         Some(TaskWait {
-            frames: [TaskFrame::Named(pool), TaskFrame::Address(memory.value(task)?)].into(),
+            frames: [TaskFrame::Named(pool)].into(),
             kind: WaitKind::new(Primitive::Semaphore, "thread pool"),
             object: 0,
         })

@@ -20,9 +20,11 @@ pub const COLLECTING: &str = "[garbage collector]";
 pub const PAUSED: &str = "[world stopped]";
 pub const GET: &str = "[method get]";
 pub const UNKNOWN: &str = "[unknown Python code]";
+/// The function in which a thread waits for the world to be started again.
+pub const ATTACH: &str = "_PyThreadState_Attach";
 
 /// In the names of the interpreter's functions that say more than that it runs Python code.
-const TELLING: [&str; 4] = ["_gil", "gc_collect", "GC_Collect", "stop_the_world"];
+const TELLING: [&str; 5] = ["_gil", "gc_collect", "GC_Collect", "stop_the_world", ATTACH];
 const MOST_REMEMBERED: usize = 16_384;
 
 /// A native frame in the interpreter's own binary.

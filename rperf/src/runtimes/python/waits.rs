@@ -1,7 +1,7 @@
 //! Tells Python's locks from its queues, events and joins, which all wait on the same primitive.
 
 use super::library::is_threading;
-use super::stacks::{COLLECTING, GET, GIL, PAUSED, UNKNOWN};
+use super::stacks::{ATTACH, COLLECTING, GET, GIL, PAUSED, UNKNOWN};
 use crate::process::NamedFrame;
 use crate::runtimes::native::library::is_runtime_library;
 use crate::runtimes::native::waits::{Class, IdleKind, LockType, Use};
@@ -13,7 +13,9 @@ pub fn classify(wait: &FutexWait, native: Use, interpreter_path: &str) -> Use {
     if is_in(wait.frames, &[GIL]) {
         return Use { name: Some("Python GIL"), ..of_class(Class::Lock(LockType::Gil)) };
     }
-    if is_in(wait.frames, &[PAUSED, "stop_the_world"]) {
+    // In a stack that was taken at the end of a pause, the probes could no longer see that.
+    let is_parked = is_in(wait.frames, &[ATTACH]) && is_in(wait.frames, &["sem_"]);
+    if is_parked || is_in(wait.frames, &[PAUSED, "stop_the_world"]) {
         return Use { name: Some("stopped world"), ..of_class(Class::Idle(IdleKind::Pause)) };
     }
     if matches!(native.class, Class::Lock(_)) {
