@@ -1,8 +1,6 @@
 //! rperf tells why a program stops scaling across cores. Its interface is the command line and
 //! the reports' JSON; this library only holds the program.
 
-#![allow(dead_code, reason = "while the sources of a trace are being added")]
-
 mod analysis;
 mod cache;
 mod cli;

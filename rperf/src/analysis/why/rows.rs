@@ -78,7 +78,7 @@ pub fn rows(context: &Context, charges: Vec<Charge>) -> Vec<Row> {
     rows.retain(|row| row.ns() >= 1.0);
     rows.sort_by_cached_key(|row| std::cmp::Reverse(row.ns() as u64));
     let mut merged = Vec::<Row>::new();
-    let mut index = FxHashMap::<(Kind, String), usize>::default();
+    let mut index = FxHashMap::<(Kind, String, _), usize>::default();
     for row in rows {
         // Of running code there is one row of each kind, named after its largest job.
         let name = if row.account == Account::Running && row.kind != Kind::OtherProcesses {
@@ -86,7 +86,9 @@ pub fn rows(context: &Context, charges: Vec<Charge>) -> Vec<Row> {
         } else {
             &row.name
         };
-        let at = *index.entry((row.kind, name.into())).or_insert(merged.len());
+        // Two locks may have one name.
+let lock = Some(row.account).filter(|it| matches!(it, Account::Turn(_)));
+let at = *index.entry((row.kind, name.into(), lock)).or_insert(merged.len());
         match merged.get_mut(at) {
             Some(same) => same.charges.extend(row.charges),
             None => merged.push(row),
