@@ -1,5 +1,6 @@
 //! One page that works offline. It is whole without its script, which only sorts and zooms.
 
+pub mod chart;
 pub mod flame;
 pub mod grid;
 

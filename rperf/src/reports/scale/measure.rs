@@ -12,7 +12,7 @@ use super::input::Input;
 use super::metric::Metric;
 use super::plan::{Plan, Request};
 use super::report::{Report, Run, SCHEMA};
-use super::{bandwidth, findings, forecast, gap, inflation};
+use super::{bandwidth, ceiling, findings, forecast, gap, inflation};
 use crate::exit::Failure;
 use crate::kernel::bpf;
 use crate::output::console;
@@ -70,6 +70,7 @@ pub async fn measure(request: &Request) -> Result<Report> {
         throughput_unit: experiment.metric.as_ref().and_then(Metric::unit),
         unmeasured_cpus,
         inflated: Vec::new(),
+        ceiling: None,
     };
     report.header.add_gaps(&experiment.gaps);
     if traces && is_complete {
@@ -103,6 +104,7 @@ fn explain(report: &mut Report) {
         header.warnings.iter().for_each(|warning| report.header.warn(warning));
         header.lost.iter().for_each(|(cause, count)| report.header.lose(cause, *count));
     }
+    report.ceiling = ceiling::of(report);
     let Some((baseline, others)) = report.points.split_first_mut() else { return };
     others.iter_mut().for_each(|point| point.gap = gap::split(baseline, point));
     report.inflated =

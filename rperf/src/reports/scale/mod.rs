@@ -1,7 +1,7 @@
 //! `rperf scale`: a command's speedup on more and more CPUs, and where the rest goes.
 
 mod bandwidth;
-mod chart;
+mod ceiling;
 mod command;
 mod confinement;
 mod curve;

@@ -65,6 +65,7 @@ impl output::Report for Report {
         ensure!(starts && is_rising, "its points do not have rising counts of CPUs");
         let ranges =
             self.forecast.iter().flat_map(|it| [it.speedup, it.peak_cpus, it.peak_speedup]);
+        let ranges = ranges.chain(self.ceiling.iter().map(|it| it.speedup));
         let of_point = |point: &Point| {
             let own = [point.speedup, point.efficiency_percent, point.error_percent.unwrap_or(0.0)];
             Vec::from_iter(own.into_iter().chain(point.gap.iter().map(|part| part.speedup)))

@@ -1,9 +1,10 @@
 //! The page of a scale report.
 
-use maud::html;
+use maud::{Markup, html};
 
-use super::report::{Inflated, Point, Report};
-use super::{chart, words};
+use super::report::{Inflated, Point, Range, Report};
+use super::words;
+use crate::output::html::chart::{self, Speedup};
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text};
 use crate::output::units::Unit;
@@ -49,9 +50,9 @@ pub fn page(report: &Report) -> Page {
     let body = html! {
         section {
             h2 { (Text(&words::verdict(report))) }
-            (chart::speedup(report))
+            (curve(report))
             (grid(report.points.iter().map(row)))
-            p.quiet { (words::forecast(report)) }
+            p.quiet { (Text(&words::forecast(report))) }
         }
         @if !parts.is_empty() { section { h2 { "The gap to the ideal" } (grid(parts)) } }
         @if let Some(sentence) = words::inflation(report) {
@@ -64,4 +65,16 @@ pub fn page(report: &Report) -> Page {
         }
     };
     Page { title: format!("Scaling of {}", report.header.target), body }
+}
+
+fn curve(report: &Report) -> Markup {
+    let measured = |&Point { cpus, speedup, error_percent, .. }: &Point| {
+        let error = speedup * error_percent.unwrap_or(0.0) / 100.0;
+        Speedup { cpus, low: speedup - error, likely: speedup, high: speedup + error }
+    };
+    let to = |cpus, Range { low, likely, high }| vec![Speedup { cpus, low, likely, high }];
+    let law = report.forecast.iter().map(|it| ("forecast", to(it.cpus, it.speedup)));
+    let ceiling = report.ceiling.iter().map(|it| ("ceiling", to(it.cpus, it.speedup)));
+    let points: Vec<_> = report.points.iter().map(measured).collect();
+    chart::speedup(&points, &Vec::from_iter(law.chain(ceiling)))
 }

@@ -23,6 +23,8 @@ pub struct Report {
     /// From the first point to the last, worst first.
     pub inflated: Vec<Inflated>,
     pub forecast: Option<Forecast>,
+    #[serde(default)]
+    pub ceiling: Option<Ceiling>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -105,6 +107,18 @@ pub struct Forecast {
     pub horizon_cpus: u32,
     pub peak_cpus: Range,
     pub peak_speedup: Range,
+}
+
+/// The most that the limits of the last traced run allow on more CPUs than were measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ceiling {
+    pub cpus: u32,
+    /// The speedup on that many.
+    #[serde(flatten)]
+    pub speedup: Range,
+    /// What is full first, if anything was found, and on how many cores.
+    pub limit: Option<String>,
+    pub max_cores: Option<Range>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

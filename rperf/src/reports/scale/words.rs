@@ -1,7 +1,7 @@
 //! The sentences that the table and the page share.
 
 use super::forecast::FEWEST_POINTS;
-use super::report::{Explanation, Forecast, GapPart, Inflated, Point, Range, Report};
+use super::report::{Ceiling, Explanation, Forecast, GapPart, Inflated, Point, Range, Report};
 use crate::output::text::fit;
 use crate::reports::why::report::{Cause, Kind};
 
@@ -10,6 +10,9 @@ const LONGEST_COMMAND: usize = 60;
 const GOOD_EFFICIENCY_PERCENT: f64 = 90.0;
 /// Parts of a gap below this share of the ideal are within what one traced run can tell.
 const LEAST_PART: f64 = 0.02;
+
+/// Two forecasts whose ranges lie this far apart disagree.
+const DISAGREEMENT: f64 = 1.1;
 
 pub fn verdict(report: &Report) -> String {
     let command = fit(&report.header.target, LONGEST_COMMAND);
@@ -89,12 +92,39 @@ pub fn memory(report: &Report) -> Option<String> {
 }
 
 pub fn forecast(report: &Report) -> String {
+    let Some(ceiling) = &report.ceiling else { return by_the_law(report) };
+    let Ceiling { cpus, speedup: Range { low, likely, high }, limit, max_cores } = ceiling;
+    let mut text = format!(
+        "Forecast from the ceiling: a speedup of at most ~{likely:.1} ({low:.1} to {high:.1}) on {cpus} CPUs. "
+    );
+    text += &match limit.as_ref().zip(*max_cores) {
+        Some((limit, cores)) => {
+            format!("The first limit is {limit}, at {} cores.", span(&cores, 1))
+        }
+        None => "The traced run found no limit.".into(),
+    };
+    let disagreement = match &report.forecast {
+        None if report.points.len() < FEWEST_POINTS => return text,
+        Some(law) if law.speedup.high * DISAGREEMENT < *low => {
+            " The two disagree: the curve bends sooner than that explains, as for memory or shared caches."
+        }
+        Some(law) if law.speedup.low > high * DISAGREEMENT => {
+            " The two disagree: the measured counts did not reach that limit, so the law cannot know it."
+        }
+        _ => "",
+    };
+    format!("{} {text}{disagreement}", by_the_law(report))
+}
+
+fn by_the_law(report: &Report) -> String {
     let Some(Forecast { cpus, speedup, horizon_cpus, peak_cpus, peak_speedup, .. }) =
         &report.forecast
     else {
         return match report.points.len() {
-            ..FEWEST_POINTS => format!("No forecast: that takes {FEWEST_POINTS} counts of CPUs."),
-            _ => "No forecast: the Universal Scalability Law does not fit this curve.".into(),
+            ..FEWEST_POINTS => {
+                format!("No forecast: that takes a traced run, or {FEWEST_POINTS} counts of CPUs.")
+            }
+            _ => "The Universal Scalability Law does not fit this curve.".into(),
         };
     };
     let horizon = f64::from(*horizon_cpus);

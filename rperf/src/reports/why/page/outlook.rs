@@ -2,14 +2,20 @@
 
 use maud::{Markup, html};
 
+use crate::analysis::why::forecast::forecast;
+use crate::output::html::Text;
+use crate::output::html::chart::{self, Speedup};
 use crate::output::html::grid::{Cell, grid};
 use crate::output::units::Unit;
-use crate::reports::why::report::{Cause, Kind, Limit, Report, Step, Work, cores};
+use crate::reports::why::outlook::ceiling;
+use crate::reports::why::report::{Gain, Limit, Report, Step, Work, cores, label};
 use crate::reports::why::sites::describe;
+
+const CURVE_POINTS: u32 = 16;
+const MOST_CORES: f64 = 1024.0;
 
 pub fn work(report: &Report) -> Markup {
     let all_ns = report.work.iter().fold(0, |sum: u64, it| sum.saturating_add(it.cpu_ns));
-    let all_ns = all_ns.max(report.budget_ns.get(&Kind::Work).copied().unwrap_or(0));
     let row = |work: &Work| {
         [
             ("Function", Cell::text(&*describe(&work.site, true))),
@@ -43,7 +49,7 @@ pub fn limits(report: &Report) -> Markup {
     let row = |limit: &Limit| {
         let (range, culprit) = (limit.max_cores, limit.culprits.first());
         [
-            ("What is full", Cell::text(&*Cause::new(limit.kind, &limit.name).label())),
+            ("What is full", Cell::text(&*label(limit.kind, &limit.name))),
             ("at cores", Cell::figure(range.likely, Unit::Ratio).estimated(true)),
             ("range", Cell::text(&*format!("{} to {}", cores(range.low), cores(range.high)))),
             ("because of", Cell::text(culprit.map(|it| describe(&it.site, true)).as_deref())),
@@ -52,12 +58,26 @@ pub fn limits(report: &Report) -> Markup {
     html! { @if let Some(horizon) = report.limit_horizon {
         section {
             h2 { "How many cores it could use" }
-            (grid(report.limits.iter().map(row)))
-            p.quiet {
-                "This run could show a limit of up to " (cores(horizon)) " cores"
-                @if report.limits.is_empty() { ", and found none" }
-                ". That is a ceiling: memory bandwidth, shared caches and NUMA can only lower it."
-            }
+            @if let Some(sentence) = ceiling(report) { p { (Text(&sentence)) } }
+            (grid(report.limits.iter().filter(|it| it.max_cores.likely <= horizon).map(row)))
+            (curve(report, horizon))
+            p.quiet { "The speedup is over this run. Memory bandwidth, shared caches and NUMA can only lower it." }
         }
     } }
+}
+
+/// The speedup over this run, to well beyond the first limit, or else to the horizon.
+fn curve(report: &Report, horizon: f64) -> Markup {
+    let reach = report.limits.first().map_or(horizon, |it| horizon.min(3.0 * it.max_cores.likely));
+    let asked = report.forecast.as_ref().map_or(0, |forecast| forecast.cores);
+    let most = (reach.min(MOST_CORES) as u32).max(report.cores.saturating_mul(2)).max(asked);
+    let step = (most / CURVE_POINTS).max(1).next_power_of_two();
+    let counts = (1..=most.div_ceil(step)).map(|index| index.saturating_mul(step));
+    let point = |cpus| {
+        let Gain { low, likely, high } = forecast(report, cpus)?.speedup;
+        Some(Speedup { cpus, low, likely, high })
+    };
+    let points = counts.filter(|cpus| *cpus > report.cores).filter_map(point).collect();
+    let now = Speedup { cpus: report.cores, low: 1.0, likely: 1.0, high: 1.0 };
+    chart::speedup(&[now], &[("ceiling", points)])
 }
