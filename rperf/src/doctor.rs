@@ -10,7 +10,7 @@ use crate::kernel::{bpf, topology::Topology};
 use crate::output::style::Style;
 use crate::output::text::paragraph;
 use crate::output::units::counted;
-use crate::sources::locks;
+use crate::sources::{locks, sockets};
 use crate::sources::locks::blind_spots;
 use crate::sources::memory::{hardware, software};
 
@@ -111,6 +111,14 @@ pub fn examine() -> Checkup {
             }),
             "lock sees no user-space locks",
             "run as root, on a kernel built with CONFIG_FTRACE_SYSCALLS",
+        ),
+        check(
+            "socket tracepoints",
+            btf().and_then(|btf| {
+                provided(sockets::can_observe(btf), "sk_data_ready", "no sk_data_ready")
+            }),
+            "latency and why see no requests, and latency shows only the stalls of threads",
+            "use Linux 6.3 or later",
         ),
         check(
             "fentry",

@@ -6,6 +6,7 @@ mod conditions;
 mod diff;
 mod doctor;
 mod ids;
+mod latency;
 mod list;
 mod lock;
 mod lock_capture;
@@ -40,6 +41,8 @@ struct Cli {
 enum Command {
     /// Account for every core that a program could have used, and name what to fix
     Why(Box<why::Args>),
+    /// Tell why some requests are slow, down to the line that held them up
+    Latency(Box<latency::Args>),
     /// Run a command on 1, 2, 4 and more CPUs, and measure its speedup
     Scale(Box<scale::Args>),
     /// Find the locks that threads wait for, and the code that held them
@@ -79,6 +82,7 @@ fn run() -> Result<Status> {
     let words = ids::with_flags(Cli::command, std::env::args_os().collect());
     match Cli::parse_from(words).command {
         Command::Why(args) => args.run(),
+        Command::Latency(args) => args.run(),
         Command::Scale(args) => args.run(),
         Command::Lock(args) => args.run(),
         Command::C2c(args) => args.run(),

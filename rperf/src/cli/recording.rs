@@ -177,6 +177,14 @@ impl TraceArgs {
 }
 
 impl TraceFile {
+    pub fn is_wanted(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn save(self, trace: &Trace) -> Result<()> {
+        self.0.map_or(Ok(()), |mut file| file.write(&trace::file::encode(trace)?).map(drop))
+    }
+
     /// Either is written, even if the other cannot be.
     pub fn save_and_deliver<R: Report>(
         self,
@@ -184,7 +192,7 @@ impl TraceFile {
         outlet: &mut Outlet<R>,
         view: &R::View,
     ) -> Result<Status> {
-        let saved = self.0.map(|mut file| file.write(&trace::file::encode(trace)?)).transpose();
+        let saved = self.save(trace);
         let report = R::of_trace(trace).context("this report is not made of a trace")?;
         let status = outlet.deliver_traced(&report, view, Some(trace))?;
         saved.map(|_| status)

@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod c2c;
+pub mod latency;
 pub mod lock;
 pub mod scale;
 pub mod stat;
@@ -18,6 +19,7 @@ pub trait PerKind {
 pub fn all<T: PerKind>() -> Vec<T> {
     vec![
         T::of::<why::Report>(),
+        T::of::<latency::Report>(),
         T::of::<lock::Report>(),
         T::of::<c2c::report::Report>(),
         T::of::<scale::Report>(),

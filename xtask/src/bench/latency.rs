@@ -1,11 +1,88 @@
-//! The cost of latency.
+//! What `rperf latency` costs a service, and itself.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::Bench;
+use super::lock::attached;
+use super::measure::{interleave, median, usage};
+use super::memcached::{self, MOSTLY_READS, Memcached};
+use super::table::{Row, Target};
 
-pub const PACKAGES: &[&str] = &[];
+pub const PACKAGES: &[&str] = memcached::PACKAGES;
 
-pub fn run(_: &mut Bench) -> Result<()> {
+const LOAD_TIME: Duration = Duration::from_secs(2);
+const ROUNDS: usize = 9;
+/// The first run has two of the flight recorder's periods.
+const SHORT_AND_LONG_SECONDS: [u64; 2] = [20, 200];
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let server = Memcached::start()?;
+    let throughput = || Ok(server.load(MOSTLY_READS, LOAD_TIME)? / 1e3);
+    let what = "memcached's throughput under latency";
+    compare(bench, &server, (what, "k/s"), &throughput, Target::AtLeast(0.97))?;
+
+    let capacity = round_trips(&server, Duration::ZERO)?.len() as u32;
+    let p99 = || {
+        let mut times = round_trips(&server, 3 * LOAD_TIME / capacity)?;
+        times.sort_unstable();
+        Ok(times[times.len() * 99 / 100].as_secs_f64() * 1e6)
+    };
+    let what = "memcached's p99 at a third of one client's rate, under latency";
+    compare(bench, &server, (what, "us"), &p99, Target::AtMost(1.05))?;
+    memory(bench, &server)
+}
+
+fn compare(
+    bench: &mut Bench,
+    server: &Memcached,
+    (what, unit): (&str, &str),
+    measure: &dyn Fn() -> Result<f64>,
+    target: Target,
+) -> Result<()> {
+    let mut watched = || {
+        let rperf = attached(bench.rperf(&format!("latency -p {}", server.pid())))?;
+        let figure = measure();
+        rperf.signal(libc::SIGINT)?;
+        rperf.finish()?.succeeded().and(figure)
+    };
+    let runs = interleave(ROUNDS, [&mut watched, &mut || measure()])?;
+    let [measured, peer] = runs.map(|runs| median(&runs, |figure| *figure));
+    bench.record(Row { what, unit, measured, peer_name: "alone", peer, target });
+    Ok(())
+}
+
+/// The times of one client's requests, which start `interval` apart.
+fn round_trips(server: &Memcached, interval: Duration) -> Result<Vec<Duration>> {
+    let mut connection = TcpStream::connect(server.address())?;
+    let (began, mut times) = (Instant::now(), Vec::new());
+    while began.elapsed() < LOAD_TIME {
+        std::thread::sleep((interval * times.len() as u32).saturating_sub(began.elapsed()));
+        let sent = Instant::now();
+        connection.write_all(b"get absent\r\n")?;
+        connection.read_exact(&mut [0; b"END\r\n".len()])?;
+        times.push(sent.elapsed());
+    }
+    Ok(times)
+}
+
+fn memory(bench: &mut Bench, server: &Memcached) -> Result<()> {
+    let [short, long] = SHORT_AND_LONG_SECONDS.map(|seconds| {
+        std::thread::scope(|threads| {
+            threads.spawn(|| server.load(MOSTLY_READS, Duration::from_secs(seconds)));
+            usage(&mut bench.rperf(&format!("latency -d {seconds} -p {}", server.pid())))
+        })
+    });
+    bench.record(Row {
+        what: "latency on memcached for 200 s, peak resident",
+        unit: "MB",
+        measured: long?.peak_rss_mb,
+        peer_name: "a tenth as long",
+        peer: short?.peak_rss_mb,
+        target: Target::AtMost(1.25),
+    });
     Ok(())
 }

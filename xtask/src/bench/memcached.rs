@@ -38,6 +38,10 @@ impl Memcached {
         Ok(Self { server, port })
     }
 
+    pub fn address(&self) -> (Ipv4Addr, u16) {
+        (Ipv4Addr::LOCALHOST, self.port)
+    }
+
     pub fn pid(&self) -> u32 {
         self.server.pid()
     }
