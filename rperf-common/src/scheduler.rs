@@ -13,12 +13,14 @@ use crate::user_stack::{UserRegisters, UserStack};
 pub const BUCKETS: u32 = 4096;
 pub const IDS_IN_BUCKET: usize = 16;
 pub const BUCKET_SLOTS: usize = 8;
+pub const RECENT_SLOTS: usize = 64;
 /// The shift of a grid that has no points.
 pub const NO_GRID: u32 = 63;
 /// For the ways of falling asleep, and of waking a thread, whose stacks user space has.
 pub const SENT_SLOTS: u32 = 16_384;
 /// The flag of a task that is one of the kernel's own threads.
 pub const PF_KTHREAD: u32 = 0x0020_0000;
+pub const PF_EXITING: u32 = 0x4;
 
 /// The bits of a task's state.
 pub mod task_state {
@@ -160,7 +162,15 @@ pub struct SchedulerCpu {
     pub level: Shared<u64>,
     /// An interval that contains a point of this grid is sent even if it touches no window.
     pub grid_shift: Shared<u64>,
+    /// One more than `level` was when the probes last looked, and its windows.
+    pub known_level: Shared<u64>,
+    pub period_shift: Shared<u64>,
+    pub half_width_ns: Shared<u64>,
     pub switched_at: Shared<u64>,
+    /// The index of the running thread's state, if it had one as it got the CPU.
+    pub running_slot: Shared<u64>,
+    /// The same for threads that were here lately, by a hash of their task's address.
+    pub recent_slots: [Shared<u32>; RECENT_SLOTS],
     /// How many threads were given a state here, less those whose state was freed here. It wraps.
     pub threads: Shared<u64>,
     /// The length, and the CPU time, of the target's runs that were not sent.

@@ -23,10 +23,21 @@ static CGROUPS: CgroupArray = CgroupArray::with_max_entries(MOST_CGROUPS, 0);
 /// Whether the running thread is part of the target.
 #[inline(always)]
 pub fn has_current() -> bool {
+    has_running(task::current_ids)
+}
+
+/// The same, for a caller that has the running thread's ids.
+#[inline(always)]
+pub fn has(ids: task::Ids) -> bool {
+    has_running(|| ids)
+}
+
+#[inline(always)]
+fn has_running(ids: impl Fn() -> task::Ids) -> bool {
     match setting!(SETTINGS.scope) {
         scope::SYSTEM => true,
-        scope::PROCESSES => is_member(task::current_ids().pid),
-        scope::THREADS => is_member(task::current_ids().tid),
+        scope::PROCESSES => is_member(ids().pid),
+        scope::THREADS => is_member(ids().tid),
         _ => (0..setting!(SETTINGS.cgroups).min(MOST_CGROUPS))
             .any(|index| CGROUPS.current_task_under_cgroup(index) == Ok(true)),
     }

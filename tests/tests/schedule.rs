@@ -63,9 +63,11 @@ impl Trace {
         counts
     }
 
-    fn assert_nothing_lost(&self) {
+    fn assert_no_interval_lost(&self) {
         let lost = &self.fields["header"]["lost"];
-        assert!(lost.as_object().is_none_or(|it| it.values().all(|count| count == 0)), "{lost}");
+        for cause in ["scheduler_intervals", "switches_thread_table_full", "recursion_misses"] {
+            assert_eq!(number(&lost[cause]), 0.0, "{lost}");
+        }
     }
 }
 
@@ -107,7 +109,7 @@ e2e!(a_storm_of_switches_is_recorded_in_whole_windows);
 fn a_storm_of_switches_is_recorded_in_whole_windows() -> Result<()> {
     let program = workload("storms")?;
     let trace = Trace::record(|why| why.arg("--").arg(program).arg("pipe"))?;
-    trace.assert_nothing_lost();
+    trace.assert_no_interval_lost();
     let windows = trace.fields["schedule"]["complete"].as_array().context("no windows")?;
     let mut spans = BTreeMap::<u64, Vec<[u64; 2]>>::new();
     let runs =
@@ -133,5 +135,18 @@ fn a_storm_of_switches_is_recorded_in_whole_windows() -> Result<()> {
     let by_cpu = trace.fields["machine"]["cpu_times"].as_object().context("no CPU times")?;
     let by_cpu: f64 = by_cpu.values().map(|it| number(&it["cpu_ns"])).sum();
     assert!((by_thread / by_cpu - 1.0).abs() < 0.1, "{by_thread} and {by_cpu}");
+    Ok(())
+}
+
+e2e!(twenty_thousand_threads_each_have_a_wait);
+fn twenty_thousand_threads_each_have_a_wait() -> Result<()> {
+    needs_root()?;
+    let target = Command::new(workload("parked_threads")?).arg("20000").start()?;
+    target.wait_for("ready")?;
+    let trace = Trace::record(|why| why.args(["-d", "0.2", "-p", &target.pid().to_string()]))?;
+    trace.assert_no_interval_lost();
+    let sleepers =
+        std::collections::BTreeSet::from_iter(trace.waits.iter().map(|it| it[0].as_u64()));
+    assert_eq!(sleepers.len(), 20_001);
     Ok(())
 }

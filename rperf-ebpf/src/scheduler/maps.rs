@@ -12,7 +12,8 @@ use rperf_common::windows::{Windows, extra_levels};
 use crate::atomic::Atomic;
 use crate::cpu;
 use crate::cpu_ring::CpuRing;
-use crate::task::Ids;
+use crate::opaque::hidden;
+use crate::task::{self, Ids};
 
 // SAFETY: `SchedulerSettings` is plain integers.
 #[unsafe(no_mangle)]
@@ -35,7 +36,7 @@ static SCHEDULER_STACKS: Array<Block> = Array::with_max_entries(1, BPF_F_MMAPABL
 static SCHEDULER_STACKS_BELL: RingBuf = RingBuf::with_byte_size(1, 0);
 
 /// An index past the end of `THREADS`.
-const NO_SLOT: u32 = u32::MAX;
+pub const NO_SLOT: u32 = u32::MAX;
 /// One run of a program in 64 is timed, by these bits of the time at which it began.
 const UNTIMED_BITS: u64 = 0x3f << 6;
 
@@ -49,10 +50,15 @@ pub fn stacks(cpu: &Cpu) -> CpuRing<'_> {
     CpuRing::new(cpu, RingId::SchedulerStacks, &SCHEDULER_STACKS, &SCHEDULER_STACKS_BELL)
 }
 
-/// Whether an interval is to be sent from this CPU.
+/// Whether an interval is to be sent from this CPU. Between windows, that takes no call.
 #[inline(always)]
-pub fn is_wanted(start: u64, end: u64) -> bool {
-    rperf_is_wanted(start, end) != 0
+pub fn is_wanted(cpu: &Cpu, start: u64, end: u64) -> bool {
+    let own = &cpu.scheduler;
+    let (half_width, shift) = (own.half_width_ns.get(), own.period_shift.get() & 63);
+    let is_possible = (start.wrapping_sub(half_width) ^ end.wrapping_add(half_width)) >> shift
+        | (start ^ end) >> (own.grid_shift.get() & 63)
+        | (own.known_level.get() ^ (own.level.get() + 1));
+    is_possible != 0 && rperf_is_wanted(start, end) != 0
 }
 
 /// 1 or 0. It is exported, as are the next two, so that the verifier checks it once and not for
@@ -63,7 +69,12 @@ pub extern "C" fn rperf_is_wanted(start: u64, end: u64) -> u32 {
     let Some(cpu) = cpu::of(cpu::id()) else { return 0 };
     let cursor = &cpu.rings[RingId::Intervals as usize];
     let extra = extra_levels(cursor.fill_from(cursor.tail.get()));
-    let windows = Windows::at_level(cpu.scheduler.level.get() as u32 + extra);
+    let level = cpu.scheduler.level.get();
+    let usual = Windows::at_level(level as u32);
+    cpu.scheduler.known_level.set(level + 1);
+    cpu.scheduler.period_shift.set(usual.period_shift.into());
+    cpu.scheduler.half_width_ns.set(usual.half_width_ns);
+    let windows = Windows::at_level(level as u32 + extra);
     let grid_shift = (cpu.scheduler.grid_shift.get() + u64::from(extra)).min(NO_GRID.into());
     (windows.touch(start, end) || spans_grid(start, end, grid_shift)).into()
 }
@@ -103,7 +114,28 @@ fn slot(id: u32, in_bucket: usize) -> u32 {
 /// The state of the task with this address and the kernel's id.
 #[inline(always)]
 pub fn find(task: u64, id: u32) -> Option<&'static ThreadState> {
-    THREADS.get(rperf_slot_of(id)).filter(|thread| thread.task.get() == task)
+    in_slot(rperf_slot_of(id), task)
+}
+
+/// The slot of any task. For one that this CPU has met lately, that takes no call.
+#[inline(always)]
+pub fn slot_of_task(cpu: &Cpu, task: u64) -> u32 {
+    let hash = task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_SLOTS.ilog2());
+    let recent = &cpu.scheduler.recent_slots[hidden(cpu, hash) as usize % RECENT_SLOTS];
+    if in_slot(recent.get(), task).is_none() {
+        recent.set(rperf_slot_of(task::kernel_id_of(task)));
+    }
+    recent.get()
+}
+
+#[inline(always)]
+pub fn in_slot(slot: u32, task: u64) -> Option<&'static ThreadState> {
+    at(slot).filter(|thread| thread.task.get() == task)
+}
+
+#[inline(always)]
+pub fn at(slot: u32) -> Option<&'static ThreadState> {
+    THREADS.get(slot)
 }
 
 /// Makes a state for a task that has used this much CPU time. The caller sets its sleep, and since

@@ -1,5 +1,6 @@
 //! When the target's threads run, sleep and wait for a CPU, and who wakes them.
 
+mod current;
 mod files;
 mod maps;
 mod open_intervals;

@@ -4,6 +4,7 @@
 use rperf_common::scheduler::{PF_KTHREAD, context};
 use rperf_common::settings::ABSENT;
 
+use super::current::Current;
 use super::maps::SCHEDULER_SETTINGS;
 use crate::memory::{pointer, read};
 use crate::opaque::is_zero;
@@ -25,9 +26,9 @@ macro_rules! layout {
 /// verifier checks it once.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn rperf_waker_context(woken: u64) -> u32 {
+pub extern "C" fn rperf_waker_context(woken: u64, pid: u32, tid: u32) -> u32 {
     let Some(cpu) = cpu::of(cpu::id()) else { return 0 };
-    let flags: u32 = read(task::current(), setting!(SCHEDULER_SETTINGS.layout.task_flags));
+    let flags = Current::get().flags();
     let mut found = match scope::interrupt_bits(cpu) {
         0 => 0,
         IN_SOFTIRQ => context::SOFTIRQ,
@@ -37,7 +38,7 @@ pub extern "C" fn rperf_waker_context(woken: u64) -> u32 {
     if found != 0 {
         found |= rperf_kernel_context(woken, found & context::HARD_INTERRUPT);
     }
-    found | (u32::from(task::current_ids().tid != 0 && scope::has_current()) * context::TARGET)
+    found | (u32::from(tid != 0 && scope::has(task::Ids { pid, tid })) * context::TARGET)
 }
 
 /// In an interrupt, or in a kernel thread, which is where `PREEMPT_RT` runs most handlers.

@@ -5,12 +5,12 @@ use aya_ebpf::programs::RawTracePointContext;
 use rperf_common::scheduler::*;
 use rperf_common::settings;
 
+use super::current::Current;
 use super::maps::{self, SCHEDULER_SETTINGS};
-use super::sleep::{AWAKE, place_of};
+use super::sleep::AWAKE;
 use super::stacks;
 use super::waker::rperf_waker_context;
 use crate::cpu::{self, SETTINGS};
-use crate::user_stack::SavedRegisters;
 use crate::{scope, setting, task};
 
 /// A woken thread mostly runs within this time, so a window that opens later will miss its wait.
@@ -19,26 +19,29 @@ const USUAL_LATENCY_NS: u64 = 100_000;
 #[raw_tracepoint]
 pub fn rperf_waking(program: RawTracePointContext) -> i32 {
     let woken = program.arg(0);
-    let Some(thread) = maps::find(woken, task::kernel_id_of(woken)) else { return 0 };
     let Some(cpu) = cpu::measuring() else { return 0 };
-    let (now, context) = (cpu::now(), rperf_waker_context(woken));
-    let mut wakeup = by_current(now, context);
+    let Some(thread) = maps::in_slot(maps::slot_of_task(cpu, woken), woken) else { return 0 };
+    let (now, ids) = (cpu::now(), task::current_ids());
+    let context = rperf_waker_context(woken, ids.pid, ids.tid);
+    let mut wakeup = by_current(now, ids, context);
     if context & context::SOFTIRQ != 0 {
-        wakeup.place.system_call = SavedRegisters::of_current().system_call();
+        wakeup.place.system_call = Current::get().entry().0.system_call;
     }
     let involuntary = context::HARD_INTERRUPT | context::KERNEL_THREAD | context::TIMER;
     // It is zero if the wake-up has overtaken the switch.
     let asleep_since = thread.off_cpu_since.get().wrapping_sub(1).min(now);
     let has_stack = setting!(SCHEDULER_SETTINGS.copies_stacks) != 0
         && context & (involuntary | context::TARGET) == context::TARGET
-        && maps::is_wanted(asleep_since, now + USUAL_LATENCY_NS);
+        && maps::is_wanted(cpu, asleep_since, now + USUAL_LATENCY_NS)
+        // Its process may have no mappings left to name a stack by.
+        && Current::get().flags() & PF_EXITING == 0;
     if has_stack {
-        wakeup.place = place_of(SavedRegisters::of_current());
+        wakeup.place = Current::get().entry().0;
         wakeup.place.callers = stacks::rperf_hash_callers(wakeup.place.sp);
     }
     thread.wakeup.set(wakeup);
     if has_stack {
-        stacks::send_wakeup(cpu, wakeup.place, now);
+        stacks::send_wakeup(cpu, ids, wakeup.place, now);
     }
     if context & context::TARGET != 0 {
         maps::charge(cpu, now);
@@ -47,8 +50,8 @@ pub fn rperf_waking(program: RawTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn by_current(time: u64, context: u32) -> Wakeup {
-    let (task::Ids { pid, tid }, comm) = (task::current_ids(), scope::current_comm());
+fn by_current(time: u64, task::Ids { pid, tid }: task::Ids, context: u32) -> Wakeup {
+    let comm = Current::get().comm();
     Wakeup { time, comm, place: AWAKE.place, pid, tid, context: context.into() }
 }
 
@@ -68,7 +71,7 @@ pub fn rperf_new_thread(program: RawTracePointContext) -> i32 {
         let now = cpu::now();
         let context = context::FORK | (u32::from(is_parent_member) * context::TARGET);
         thread.sleep.set(AWAKE);
-        thread.wakeup.set(by_current(now, context));
+        thread.wakeup.set(by_current(now, task::current_ids(), context));
         thread.off_cpu_since.set(now);
     }
     0

@@ -11,8 +11,8 @@ use rperf_common::windows::{HIGHEST_LEVEL, TICK_SHIFT, Windows};
 
 use crate::trace::schedule::Schedule;
 
-/// An interval costs the probes and the reader about a quarter of a microsecond together.
-const INTERVALS_A_SECOND: f64 = 65_536.0;
+/// An interval costs the probes and the reader about a microsecond together.
+const INTERVALS_A_SECOND: f64 = 32_768.0;
 /// The rate is judged over at least this time, and two periods of the windows.
 const JUDGED_OVER_NS: u64 = 40_000_000;
 const MOST_INTERVALS: usize = 1 << 17;
