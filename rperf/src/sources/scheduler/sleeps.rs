@@ -79,7 +79,8 @@ pub struct Sleeps {
     wakers: ByPlace<Stack>,
 }
 
-/// What was seen at a place of a process, or else at the most similar one.
+/// What was seen at a place of a process, or else there with other callers. Never in another
+/// thread: a runtime parks all its threads alike, whatever they wait for.
 struct ByPlace<T>(Cache<(u32, Place), T, MOST_REMEMBERED>);
 
 impl<T> Default for ByPlace<T> {
@@ -89,10 +90,8 @@ impl<T> Default for ByPlace<T> {
 }
 
 impl<T: Clone> ByPlace<T> {
-    /// The stacks of a process's threads begin at equal offsets in their pages.
-    fn likenesses(place: Place) -> [Place; 4] {
-        let in_any_thread = Place { sp: place.sp % PAGE_BYTES, ..place };
-        [place, in_any_thread, Place { callers: 0, ..place }, Place { callers: 0, ..in_any_thread }]
+    fn likenesses(place: Place) -> [Place; 2] {
+        [place, Place { callers: 0, ..place }]
     }
 
     fn insert(&mut self, pid: u32, place: Place, value: T) {
