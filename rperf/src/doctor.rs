@@ -8,11 +8,11 @@ use crate::kernel::kallsyms::Kallsyms;
 use crate::kernel::pmu::tracefs::Tracefs;
 use crate::kernel::{bpf, topology::Topology};
 use crate::output::style::Style;
-use crate::output::text::paragraph;
-use crate::output::units::counted;
-use crate::sources::{locks, sockets};
 use crate::sources::locks::blind_spots;
 use crate::sources::memory::{hardware, software};
+use crate::sources::{locks, sockets};
+use crate::text::paragraph;
+use crate::text::units::counted;
 
 #[derive(Serialize)]
 pub struct Checkup {

@@ -10,7 +10,6 @@ mod exit;
 mod kernel;
 mod live;
 mod output;
-mod paths;
 mod probes;
 mod process;
 mod recorder;
@@ -20,6 +19,7 @@ mod schema;
 mod sources;
 mod symbols;
 mod targets;
+mod text;
 mod trace;
 mod tracer;
 

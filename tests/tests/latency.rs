@@ -29,7 +29,10 @@ fn started(arguments: &str, folder: &Path) -> Result<Running> {
 
 /// Attaches once the client has connected, and ends when it is done.
 fn watch_with(mut service: Running, flags: &str, folder: &Path) -> Result<Watched> {
-    let mut command = rperf(&format!("latency --format json --no-children -p {} {flags} -- sh -c", service.pid()));
+    let mut command = rperf(&format!(
+        "latency --format json --no-children -p {} {flags} -- sh -c",
+        service.pid()
+    ));
     let watcher = command.arg("echo attached >&2; exec cat").current_dir(folder).start()?;
     watcher.wait_for("attached")?;
     service.send("\n")?;
@@ -151,7 +154,11 @@ fn a_quota_is_named() -> Result<()> {
     let (group, folder) = (Cgroup::with_quota(25)?, temp_dir()?);
     let service = started("quota", folder.path())?;
     group.add(service.pid())?;
-    watch_with(service, "", folder.path())?.needs_requests()?.assert_first("quota", &group.name(), "");
+    watch_with(service, "", folder.path())?.needs_requests()?.assert_first(
+        "quota",
+        &group.name(),
+        "",
+    );
     Ok(())
 }
 
@@ -164,7 +171,8 @@ fn a_noisy_neighbour_is_named() -> Result<()> {
 e2e!(an_fsync_on_the_event_loop_is_named);
 fn an_fsync_on_the_event_loop_is_named() -> Result<()> {
     let folder = tempfile::tempdir_in(target())?;
-    let watched = watch_with(started("fsync", folder.path())?, "", folder.path())?.needs_requests()?;
+    let watched =
+        watch_with(started("fsync", folder.path())?, "", folder.path())?.needs_requests()?;
     needs(number(&watched.client["max_ns"]) > 20e6, "a disk that takes 20 ms for 64 MB")?;
     // How much of the call is the kernel's own work depends on the disk.
     let stall = &watched.report["stalls"][0];
@@ -186,7 +194,11 @@ fn a_full_accept_queue_is_named_with_what_kept_it_from_being_emptied() -> Result
     assert_eq!(watched.cause("queued", "accept queue")["estimated"], true);
     watched.cause("sleep", "take_a_nap");
     assert_eq!(watched.report["requests"]["count"], watched.client["count"]);
-    assert_eq!(watched.report["stalls"][0]["was_unaccepted"], true, "{:#}", watched.report["stalls"]);
+    assert_eq!(
+        watched.report["stalls"][0]["was_unaccepted"], true,
+        "{:#}",
+        watched.report["stalls"]
+    );
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-// cores MODE: for half a second, either a crowd of threads fills every core and shares one lock, or
+// cores MODE: for two seconds, either a crowd of threads fills every core and shares one lock, or
 // one thread works alone.
 #define _GNU_SOURCE
 #include "include/threads.h"
@@ -21,7 +21,7 @@ static void *work(void *unused) {
 int main(int, char **arguments) {
     int count = strcmp(arguments[1], "crowd") ? 1 : 32;
     pthread_t threads[count];
-    end = now_ns() + 500000000;
+    end = now_ns() + 2000000000;
     for (int index = 0; index < count; index++) threads[index] = start(work, 0);
     for (int index = 0; index < count; index++) pthread_join(threads[index], 0);
 }

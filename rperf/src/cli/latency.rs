@@ -119,10 +119,17 @@ impl Input {
         let mut last = None;
         let report = document::merge(self.input.iter().map(|path| {
             let Recording::Trace(_, trace) = Recording::open(path)? else {
-                bail_usage!("{} is a report, and --slower-than needs a trace; record with --trace FILE", path.display());
+                bail_usage!(
+                    "{} is a report, and --slower-than needs a trace; record with --trace FILE",
+                    path.display()
+                );
             };
             Ok((path.as_path(), analysis::latency::report(last.insert(trace), Some(slower_than))))
         }))?;
-        outlet.deliver_traced(&report, &self.view, last.as_deref().filter(|_| self.input.len() == 1))
+        outlet.deliver_traced(
+            &report,
+            &self.view,
+            last.as_deref().filter(|_| self.input.len() == 1),
+        )
     }
 }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use crate::exit::Status;
-use crate::output::console;
 use crate::output::destination::{Destination, Stream};
 use crate::output::values;
 use crate::reports::stat::list;
+use crate::text::console;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

@@ -9,7 +9,7 @@ use clap_complete::Shell;
 use super::Cli;
 use super::output::caller;
 use crate::exit::Status;
-use crate::output::folder::{Access, Located};
+use crate::kernel::folder::{Access, Located};
 
 /// Where each shell looks, under a folder such as /usr/share.
 const COMPLETIONS: [(Shell, &str); 3] = [

@@ -27,7 +27,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Status;
-use crate::output::console;
+use crate::text::console;
 
 /// Tells why a program stops scaling across cores, and names the lock, the variable and the line
 #[derive(Parser)]

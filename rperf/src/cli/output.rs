@@ -8,11 +8,12 @@ use anyhow::{Context, Result};
 
 use super::conditions;
 use crate::exit::{Status, Usage, bail_usage};
+use crate::kernel::folder::Owner;
 use crate::kernel::user::SudoUser;
 use crate::output::destination::{Destination, Stream};
-use crate::output::folder::Owner;
 use crate::output::gate::{self, Condition};
-use crate::output::{Format, Report, console, json, pprof, timeline, units, values};
+use crate::output::{Format, Report, json, pprof, timeline, values};
+use crate::text::{console, units};
 use crate::trace::Trace;
 
 /// The user who called sudo, to whom new files belong.

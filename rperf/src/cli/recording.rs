@@ -10,9 +10,10 @@ use crate::analysis;
 use crate::exit::{Status, bail_usage};
 use crate::output::destination::{Destination, Stream};
 use crate::output::document::{self, Document};
-use crate::output::{Format, Report, console};
+use crate::output::{Format, Report};
 use crate::reports::why;
 use crate::sources::perf_data::InputFile;
+use crate::text::console;
 use crate::trace::{self, Trace};
 
 const PERF_RECORDING: &str = "perf.data";

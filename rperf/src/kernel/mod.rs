@@ -5,6 +5,7 @@ pub mod btf;
 pub mod cgroup;
 pub mod child;
 pub mod cpu_time;
+pub mod folder;
 pub mod id_list;
 pub mod kallsyms;
 pub mod limits;

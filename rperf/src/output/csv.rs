@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::text::printable;
+use crate::text::printable;
 
 #[derive(Clone)]
 pub struct Field(String);

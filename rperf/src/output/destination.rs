@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::folder::{Access, Located, Owner, Slot};
 use super::style::Style;
+use crate::kernel::folder::{Access, Located, Owner, Slot};
 
 /// Reports hold kernel addresses, so only their owner may read them.
 const REPORT_MODE: u32 = 0o600;

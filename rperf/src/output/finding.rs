@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::units::Unit;
 use crate::schema::counter::Counter;
+use crate::text::units::Unit;
 
 /// Events that count work done: more of them in a second may be good or bad.
 const WORK: [&str; 8] = [

@@ -4,10 +4,10 @@
 
 use super::Report;
 use super::finding::{Field, Finding, FindingKind, Per, Subject, Value};
-use super::pattern::{fits, nearest};
-use super::text::printable;
-use super::units::Unit;
 use crate::exit::Status;
+use crate::text::pattern::{fits, nearest};
+use crate::text::printable;
+use crate::text::units::Unit;
 
 const MOST_OFFENDERS: usize = 10;
 /// A field of every report: all that it counts as lost.

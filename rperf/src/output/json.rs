@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::text::printable;
+use crate::text::printable;
 
 /// One line. JSON lets some characters stand that a terminal would obey; they are escaped too.
 pub fn line(report: &impl serde::Serialize) -> Result<String> {

@@ -8,10 +8,10 @@ use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 
 use super::profile::{Profile, Stack};
-use crate::output::text::printable;
-use crate::output::units::Unit;
-use crate::output::units::losses;
 use crate::schema::Header;
+use crate::text::printable;
+use crate::text::units::Unit;
+use crate::text::units::losses;
 
 /// Texts are indexes into `strings`.
 #[derive(Message)]

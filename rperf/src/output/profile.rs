@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use crate::output::text::printable;
-use crate::output::units::Unit;
 use crate::schema::Site;
+use crate::text::printable;
+use crate::text::units::Unit;
 
 pub struct Profile {
     /// What `Stack::count` and `Stack::weight` are, as pprof names them.

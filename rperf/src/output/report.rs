@@ -12,8 +12,8 @@ use super::html::Page;
 use super::profile::Profile;
 use super::style::Style;
 use super::timeline::Mark;
-use super::units::Unit;
 use crate::schema::Header;
+use crate::text::units::Unit;
 use crate::trace::Trace;
 
 /// Where others take this share of the CPUs, they hide what the target would lose without them.

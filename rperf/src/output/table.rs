@@ -6,7 +6,7 @@ use std::iter::repeat_n;
 use unicode_width::UnicodeWidthStr;
 
 use super::style::Style;
-use super::text::{fit, printable};
+use crate::text::{fit, printable};
 
 const NARROWEST_TEXT: usize = 12;
 /// What a name has beyond this is mostly template arguments, which tell less than an aside does.

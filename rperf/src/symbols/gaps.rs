@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Symbols;
-use crate::paths::file_name;
 use crate::process::binary::{Binary, Proof};
 use crate::process::debug_files::hex;
 use crate::process::{BinaryId, Code, NamedFrame, contained};
 use crate::runtimes::jit::LOST_CODE;
 use crate::schema::{Header, Site};
+use crate::text::paths::file_name;
 
 /// A warning names at most this many binaries.
 const MOST_NAMED: usize = 3;

@@ -24,10 +24,10 @@ use self::dwarf::{DebugInfo, SplitFiles};
 pub use self::origin::{Origin, is_address};
 pub use self::variable::{Step, Variable};
 use crate::kernel::kallsyms::Kallsyms;
-use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Snapshot, contained};
 use crate::runtimes::go;
 use crate::runtimes::jit::Jits;
+use crate::text::paths::file_name;
 
 #[derive(Default)]
 pub struct Symbols {

@@ -30,8 +30,8 @@ use crate::kernel::child::{Ended, HeldChild};
 use crate::kernel::id_list::{IdList, online_cpus};
 use crate::kernel::perf_event::PerfTarget;
 use crate::kernel::{limits, user::SudoUser};
-use crate::output::console;
 use crate::schema::Header;
+use crate::text::console;
 
 /// How long a command that was told to stop is waited for.
 const GRACE: Duration = Duration::from_secs(5);

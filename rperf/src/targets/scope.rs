@@ -12,8 +12,8 @@ use super::spec::TargetSpec;
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
 use crate::kernel::perf_event::PerfTarget;
-use crate::output::units::counted;
-use crate::paths::file_name;
+use crate::text::paths::file_name;
+use crate::text::units::counted;
 
 pub enum Scope {
     System,

@@ -83,14 +83,16 @@ impl<'a> Activity<'a> {
 
     /// The last of a thread's times up to `time`, and the first after it.
     fn around(&self, times: &FxHashMap<u32, Vec<u64>>, tid: u32, time: u64) -> (u64, u64) {
-        let (times, window) = (times.get(&tid).map_or(&[][..], Vec::as_slice), &self.trace.schedule.window);
+        let (times, window) =
+            (times.get(&tid).map_or(&[][..], Vec::as_slice), &self.trace.schedule.window);
         let (before, after) = times.split_at(times.partition_point(|it| *it <= time));
         (*before.last().unwrap_or(&window.start), *after.first().unwrap_or(&window.end))
     }
 
     /// For how long a thread went without a rest, and without turning to another request.
     pub fn time_between_requests(&self, tid: u32, time: u64) -> u64 {
-        let (turns, rests) = (self.around(&self.turns, tid, time), self.around(&self.rests, tid, time));
+        let (turns, rests) =
+            (self.around(&self.turns, tid, time), self.around(&self.rests, tid, time));
         turns.1.min(rests.1).saturating_sub(turns.0.max(rests.0))
     }
 
@@ -121,7 +123,9 @@ impl<'a> Activity<'a> {
         let affinity = self.trace.machine.affinities.iter().find(|it| it.tids.contains(&wait.tid));
         let is_allowed = |run: &&Run| affinity.is_none_or(|it| it.cpus.contains(&run.cpu));
         let runs = Vec::from_iter(self.runs_at(time).filter(is_allowed));
-        runs.iter().find(|run| Some(&run.cpu) == next_cpu).map_or_else(|| runs.clone(), |run| vec![run])
+        runs.iter()
+            .find(|run| Some(&run.cpu) == next_cpu)
+            .map_or_else(|| runs.clone(), |run| vec![run])
     }
 
     /// The peer of a call that a sleeper waits for: its own, or one that its process made within

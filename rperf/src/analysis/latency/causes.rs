@@ -20,7 +20,9 @@ const DELAYED_ACK_NS: u64 = 40_000_000;
 /// Steps, each with the time that it stands for in all jobs.
 type Charged<'s, 'a> = Vec<(&'s Step<'a>, f64)>;
 
-fn charged<'s, 'a>(paths: impl Iterator<Item = &'s Path<'a>>) -> BTreeMap<Key<'a>, Charged<'s, 'a>> {
+fn charged<'s, 'a>(
+    paths: impl Iterator<Item = &'s Path<'a>>,
+) -> BTreeMap<Key<'a>, Charged<'s, 'a>> {
     let mut by_key = BTreeMap::<_, Vec<_>>::new();
     for path in paths {
         for step in path.steps.iter().filter(|step| step.key().0 != PARKED) {
@@ -43,7 +45,8 @@ fn blames(trace: &Trace, steps: &Charged) -> (Vec<Blame>, Vec<Blame>) {
         let sites = direct().filter_map(|(step, ns)| Some((site_of(step)?, *ns)));
         let blame = |part: &rollup::Part| {
             let first: &Weighted = part.sites.first()?;
-            let site = part.outline(trace, &part.sites).unwrap_or_else(|| part.site(trace, first.0));
+            let site =
+                part.outline(trace, &part.sites).unwrap_or_else(|| part.site(trace, first.0));
             let waits_for = asleep.get(&first.0).map(|it| it.to_string());
             Some(Blame { site, delay_ns: part.weight as u64, waits_for })
         };
@@ -89,7 +92,8 @@ pub fn causes(trace: &Trace, episodes: &[&mut [Path]], usual: &BTreeMap<Key, f64
             cause.longest_ns = cause.longest_ns.max(ns as u64);
             // One that is open is counted when it ends, unless it never does.
             cause.count += if path.job.exchange.is_open { 0 } else { path.job.weight as u64 };
-            let is_whole_stall = |it: &Step| it.own_key() == key && it.root.span_ns >= path.job.slow_ns;
+            let is_whole_stall =
+                |it: &Step| it.own_key() == key && it.root.span_ns >= path.job.slow_ns;
             if !stalled.contains(&key) && path.steps.iter().any(is_whole_stall) {
                 cause.stalls += 1;
                 stalled.push(key);
@@ -104,7 +108,8 @@ fn unseen_delays(trace: &Trace) -> Vec<Cause> {
     let requests = &trace.requests;
     let estimate = |kind, name: String, count: u64, each_ns: u64| {
         let (delay_ns, longest_ns) = (count.saturating_mul(each_ns), each_ns);
-        let cause = Cause { count, delay_ns, longest_ns, estimated: true, ..Cause::new(kind, name) };
+        let cause =
+            Cause { count, delay_ns, longest_ns, estimated: true, ..Cause::new(kind, name) };
         (count > 0).then_some(cause)
     };
     let mut held = vec![0.0; requests.listeners.len()];
@@ -149,7 +154,8 @@ pub fn stall(trace: &Trace, episode: &[Path]) -> Option<Stall> {
     let jobs: f64 = episode.iter().map(|path| path.job.weight).sum();
     Some(Stall {
         start_ns: exchange.start.saturating_sub(window.start),
-        wall_clock_ns: (trace.wall_clock_ns.saturating_add(exchange.start)).saturating_sub(window.start),
+        wall_clock_ns: (trace.wall_clock_ns.saturating_add(exchange.start))
+            .saturating_sub(window.start),
         duration_ns: exchange.duration_ns(),
         kind: key.0,
         name: key.1.to_string(),

@@ -6,10 +6,10 @@ use std::cmp::Reverse;
 use super::jobs::STALL_NS;
 use super::path::{FORK, OTHER_REQUESTS, OWN_THREADS, STOPPED};
 use super::summary::slow_from;
-use crate::output::units::{count, counted, duration, percent};
 use crate::reports::latency::report::{ACCEPT_QUEUE, Cause, MOST_STALLS, NAGLE, Report};
 use crate::schema::Kind;
 use crate::symbols::is_address;
+use crate::text::units::{count, counted, duration, percent};
 
 const MOST_CAUSES: usize = 64;
 /// A cause with less of all the delay is minor.
@@ -45,7 +45,8 @@ pub fn conclude(report: &mut Report) {
 }
 
 fn matters(report: &Report, cause: &Cause) -> bool {
-    let Some(requests) = report.requests.as_ref().filter(|_| report.slower_than_ns.is_none()) else {
+    let Some(requests) = report.requests.as_ref().filter(|_| report.slower_than_ns.is_none())
+    else {
         return true;
     };
     cause.count.saturating_mul(TAIL) >= requests.totals.count.max(RECURRING * TAIL)
@@ -66,7 +67,10 @@ fn evidence(cause: &Cause) -> Vec<String> {
     }
     let mut sentences = vec![match cause.usual_ns {
         usual if usual <= cause.longest_ns / 100 => format!("It took up to {each} at a time."),
-        usual => format!("It took up to {each} at a time, against {} in a usual request.", duration(usual)),
+        usual => format!(
+            "It took up to {each} at a time, against {} in a usual request.",
+            duration(usual)
+        ),
     }];
     if cause.backlog_ns > cause.delay_ns / 10 {
         let share = percent(cause.backlog_ns.min(cause.delay_ns) as f64, cause.delay_ns as f64);
@@ -124,7 +128,11 @@ fn verdict(report: &Report) -> String {
     let (target, threshold) = (&report.header.target, duration(report.threshold_ns));
     let first = report.causes.first().filter(|cause| !cause.minor);
     let Some(requests) = &report.requests else {
-        let lack = if report.sees_requests { "answered no request" } else { "may have answered requests, which this kernel cannot show" };
+        let lack = if report.sees_requests {
+            "answered no request"
+        } else {
+            "may have answered requests, which this kernel cannot show"
+        };
         return match (first, report.stalls.first()) {
             (Some(cause), Some(stall)) => format!(
                 "{target} stalls for up to {}, mostly for {}.",
@@ -148,7 +156,9 @@ fn verdict(report: &Report) -> String {
             cause.label()
         ),
         None if report.slow.saturating_mul(TAIL) >= requests.totals.count.max(RECURRING * TAIL) => {
-            format!("{target} took over {threshold} for {slow} of {all}, and no one cause stands out.")
+            format!(
+                "{target} took over {threshold} for {slow} of {all}, and no one cause stands out."
+            )
         }
         None if report.long_polls > 0 => format!(
             "{target} has no tail to fix: of {all}, {} waited for an event, as long polls do.",

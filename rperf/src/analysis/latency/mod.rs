@@ -43,7 +43,8 @@ pub fn report(trace: &Trace, slower_than: Option<u64>) -> Report {
         jobs.extend(jobs::of_threads(&paths, slower_than));
     }
     let (mut slow, mut usual) = (tail::slow_paths(&paths, &jobs), tail::usual_paths(&paths, &jobs));
-    let ended = |path: &tail::Path| if path.job.exchange.is_open { 0 } else { path.job.weight as u64 };
+    let ended =
+        |path: &tail::Path| if path.job.exchange.is_open { 0 } else { path.job.weight as u64 };
     let parked = slow.extract_if(.., |path| path.is_parked());
     report.long_polls = parked.filter(|path| path.job.is_request).map(|path| ended(&path)).sum();
     report.slow = slow.iter().filter(|path| path.job.is_request).map(ended).sum();
@@ -54,7 +55,8 @@ pub fn report(trace: &Trace, slower_than: Option<u64>) -> Report {
     let mut episodes = tail::episodes(&mut slow);
     episodes.iter_mut().for_each(|episode| tail::charge_backlog(episode));
     report.causes = causes::causes(trace, &episodes, &usual);
-    episodes.sort_by_cached_key(|it| Reverse(it.iter().map(|it| it.job.exchange.duration_ns()).max()));
+    episodes
+        .sort_by_cached_key(|it| Reverse(it.iter().map(|it| it.job.exchange.duration_ns()).max()));
     let stalls = episodes.iter().take(MOST_STALLS).filter_map(|it| causes::stall(trace, it));
     report.stalls = stalls.collect();
     let count = report.requests.as_ref().map_or(0, |it| it.totals.count);

@@ -17,7 +17,7 @@ use crate::process::comm::comm_text;
 use crate::runtimes::kernel::has_words;
 use crate::schema::Kind;
 use crate::trace::requests::Exchange;
-use crate::trace::schedule::{ActorId, Waker};
+use crate::trace::schedule::ActorId;
 use crate::trace::{CpuState, FIRST_TASK, KernelWork, Primitive, Sample, SiteId, Trace, Wait};
 
 const LONGEST_CHAIN: usize = 6;
@@ -115,7 +115,8 @@ impl<'a> Paths<'a> {
     /// Whether a thread's time between these rests is a round of the program's own work.
     pub fn has_rounds(&self, actor: ActorId, rests: &[&&Wait]) -> bool {
         let is_pool = |wait: &&&Wait| self.graph.primitive(wait) == Some(Primitive::Pool);
-        let is_runtimes = |it: &&Sample| matches!(it.state, CpuState::Collecting | CpuState::Compiling);
+        let is_runtimes =
+            |it: &&Sample| matches!(it.state, CpuState::Collecting | CpuState::Compiling);
         let samples = self.activity.samples_of(actor);
         !(self.task_waits.contains_key(&self.graph.pid(actor)) && rests.iter().any(is_pool))
             && 2 * samples.iter().copied().filter(is_runtimes).count() <= samples.len()
@@ -151,9 +152,8 @@ impl<'a> Paths<'a> {
                 && is_large
                 && self.graph.primitive(wait) != Some(Primitive::Request)
         };
-        let misfit = |wait: &&&Wait| {
-            wait.start.abs_diff(read_at) + wait.woken.abs_diff(request.end)
-        };
+        let misfit =
+            |wait: &&&Wait| wait.start.abs_diff(read_at) + wait.woken.abs_diff(request.end);
         // Once its wait for a lock is over, it has not become another task.
         let is_locked = begun.clone().filter(fits).any(|wait| self.is_turn(wait));
         let is_current = |wait: &&&Wait| wait.woken >= time && (!is_locked || self.is_turn(wait));
@@ -217,7 +217,9 @@ impl<'a> Paths<'a> {
         let root = match (quota, foreign, runs.first()) {
             (Some(quota), ..) => Root::new(Kind::Quota, &quota.cgroup, span_ns),
             _ if wait.tid >= FIRST_TASK => Root::new(Kind::Scheduling, OWN_THREADS, span_ns),
-            (_, Some(thread), _) => Root::new(Kind::OtherProcesses, comm_text(thread.comm), span_ns),
+            (_, Some(thread), _) => {
+                Root::new(Kind::OtherProcesses, comm_text(thread.comm), span_ns)
+            }
             (_, _, Some(run)) => Root {
                 culprit: self.activity.sample(run.tid, time).map(|sample| sample.site),
                 ..Root::new(Kind::Scheduling, OWN_THREADS, span_ns)
@@ -242,7 +244,9 @@ impl<'a> Paths<'a> {
         let call = || self.activity.call_in_progress(&job.exchange, wait, time);
         let parked = Root::new(PARKED, "an event, as in a long poll", span_ns);
         match resource.primitive {
-            Pause => Root { culprit: self.first_paused(wait, time), ..here(Kind::Gc, COLLECTION.into()) },
+            Pause => {
+                Root { culprit: self.first_paused(wait, time), ..here(Kind::Gc, COLLECTION.into()) }
+            }
             Device => here(Kind::Io, (&resource.name).into()),
             Stopped => here(Kind::Sleep, STOPPED.into()),
             // A sleep that is older than the request is not for its sake.
@@ -252,7 +256,9 @@ impl<'a> Paths<'a> {
                 let function = self.trace.sites[point.site].site.function.as_deref();
                 here(Kind::Sleep, function.unwrap_or(&resource.name).into())
             }
-            Stream | Poll | Request | Pool if let Some(peer) = call() => here(Kind::Io, peer.into()),
+            Stream | Poll | Request | Pool if let Some(peer) = call() => {
+                here(Kind::Io, peer.into())
+            }
             _ if let Some(waker) = self.waker_at_work(wait, time) => {
                 let root = self.follow(job, waker, time, depth + 1);
                 Root { waiter: Some(point.site), ..root }
@@ -344,9 +350,11 @@ impl<'a> Paths<'a> {
     /// The thread that asks for a collection is the first to wait for it.
     fn first_paused(&self, wait: &Wait, time: u64) -> Option<SiteId> {
         let begun = &self.pauses[..self.pauses.partition_point(|it| it.start <= wait.start)];
-        let same = begun.iter().rev().take(MOST_TASK_WAITS).filter(|it| {
-            it.woken > time && self.graph.pid(it.tid) == self.graph.pid(wait.tid)
-        });
+        let same = begun
+            .iter()
+            .rev()
+            .take(MOST_TASK_WAITS)
+            .filter(|it| it.woken > time && self.graph.pid(it.tid) == self.graph.pid(wait.tid));
         Some(same.min_by_key(|it| it.start)?.point?.site)
     }
 }

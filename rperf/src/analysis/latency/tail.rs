@@ -67,7 +67,8 @@ impl<'a> Path<'a> {
         let parked = self.time_in(|step| step.root.kind == PARKED);
         let stalled = self.time_in(|step| step.is_stall(job));
         let may_need_no_answer = job.exchange.is_open && job.exchange.read_at < job.exchange.end;
-        (parked >= PARKED_SHARE * all && parked > stalled) || (may_need_no_answer && 2.0 * stalled < all)
+        (parked >= PARKED_SHARE * all && parked > stalled)
+            || (may_need_no_answer && 2.0 * stalled < all)
     }
 
     /// What it spent most on, and how long.
@@ -99,7 +100,8 @@ fn instants(trace: &Trace, job: &Job, most: usize, least_step: u64) -> (Vec<u64>
 
 /// The paths of the slow jobs, in order of their start.
 pub fn slow_paths<'a>(paths: &Paths<'a>, jobs: &[Job]) -> Vec<Path<'a>> {
-    let (trace, mut slow) = (paths.graph.trace, Vec::from_iter(jobs.iter().filter(|it| it.is_slow())));
+    let (trace, mut slow) =
+        (paths.graph.trace, Vec::from_iter(jobs.iter().filter(|it| it.is_slow())));
     slow.sort_by_key(|job| job.exchange.start);
     let most = (ALL_STEPS / slow.len().max(1)).clamp(4, MOST_STEPS);
     let path = |job: &Job| {
@@ -141,7 +143,9 @@ pub fn name_code<'a>(trace: &'a Trace, paths: &mut [Path<'a>]) {
             let piece = step.is_stall(job).then_some(step.root.span_ns);
             match piece.is_none() && step.root.kind == Kind::Queued {
                 true => step.root.name = OTHER_REQUESTS.into(),
-                false => pieces.entry(piece).or_default().push((&mut step.root, step.ns * job.weight)),
+                false => {
+                    pieces.entry(piece).or_default().push((&mut step.root, step.ns * job.weight))
+                }
             }
         }
     }

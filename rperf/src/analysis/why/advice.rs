@@ -5,11 +5,11 @@ use super::Context;
 use super::ledger::{Account, KernelCause, Source, largest, total};
 use super::rows::Row;
 use crate::analysis::rollup::is_under;
-use crate::output::units::duration;
-use crate::paths::file_name;
 use crate::reports::why::report::{Cause, Kind, Loss, PAUSES, SLOWER_CPU, STOPPED, UNSEEN};
 use crate::reports::why::sites::{by_function, library_call, own_function};
 use crate::schema::Site;
+use crate::text::paths::file_name;
+use crate::text::units::duration;
 use crate::trace::schedule::Waker;
 use crate::trace::{FIRST_TASK, Origin, Primitive, SiteId};
 

@@ -3,9 +3,9 @@
 use super::Context;
 use super::ledger::{Account, Charge, Source, largest, total};
 use super::rows::{Row, source_name};
-use crate::output::units::duration;
 use crate::process::comm::thread_name;
 use crate::reports::why::report::{Kind, Loss, cores};
+use crate::text::units::duration;
 use crate::trace::{FIRST_TASK, Primitive, ResourceId, SiteId, Wait};
 
 const MOST_MEMBERS: usize = 4;
@@ -47,7 +47,7 @@ pub fn of_row(context: &Context, row: &Row) -> Vec<String> {
             let verdict = &context.purposes.verdicts[id];
             evidence.extend(
                 (trace.resources[id].primitive != Primitive::Lock)
-                    .then(|| verdict.evidence.clone()),
+                    .then(|| format!("{} (Rule: {}.)", verdict.evidence, verdict.rule)),
             );
         }
         Account::Oversubscription | Account::Affinity | Account::Quota(_) => {

@@ -87,8 +87,8 @@ pub fn rows(context: &Context, charges: Vec<Charge>) -> Vec<Row> {
             &row.name
         };
         // Two locks may have one name.
-let lock = Some(row.account).filter(|it| matches!(it, Account::Turn(_)));
-let at = *index.entry((row.kind, name.into(), lock)).or_insert(merged.len());
+        let lock = Some(row.account).filter(|it| matches!(it, Account::Turn(_)));
+        let at = *index.entry((row.kind, name.into(), lock)).or_insert(merged.len());
         match merged.get_mut(at) {
             Some(same) => same.charges.extend(row.charges),
             None => merged.push(row),

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::graph::Graph;
-use crate::paths::file_name;
 use crate::reports::why::report::Step;
+use crate::text::paths::file_name;
 use crate::trace::{FIRST_TASK, Process, Trace};
 
 /// A program or a step with less than this share of the time is left out.

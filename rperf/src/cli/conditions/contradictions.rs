@@ -2,8 +2,8 @@
 
 use crate::output::finding::{Domain, Field, Subject, Value};
 use crate::output::gate::{Check, Test};
-use crate::output::pattern::fits;
-use crate::output::units::Unit;
+use crate::text::pattern::fits;
+use crate::text::units::Unit;
 
 /// Each test comes with its field. The error says why they cannot all hold.
 pub fn check(tests: &[(Test, Field)]) -> Result<(), String> {

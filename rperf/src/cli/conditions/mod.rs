@@ -9,10 +9,10 @@ mod tests;
 use crate::output::diff::Diff;
 use crate::output::finding::{Domain, Field, Subject};
 use crate::output::gate::{Check, Condition, LOST, Operator, Test, plain};
-use crate::output::pattern::fits;
-use crate::output::units::Unit;
 use crate::output::{Report, values};
 use crate::reports::{self, PerKind};
+use crate::text::pattern::fits;
+use crate::text::units::Unit;
 
 const NAME: Field = Field { subject: Subject::Any, ..Field::word("name", &[]) };
 

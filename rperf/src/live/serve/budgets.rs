@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::output::text::{fit, printable};
 use crate::reports::why::report::{Budget, Report};
+use crate::text::{fit, printable};
 
 const OTHER: &str = "(other)";
 const LONGEST_NAME: usize = 160;

@@ -14,8 +14,8 @@ use rustix::time::{ClockId, clock_gettime};
 use super::budgets::Budgets;
 use super::series::{BOUNDS, Series, Totals, bound_ns};
 use crate::live::watch::Interval;
-use crate::output::text::printable;
 use crate::sources::counters;
+use crate::text::printable;
 
 const MOST_CGROUPS: usize = 64;
 

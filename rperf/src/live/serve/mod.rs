@@ -18,11 +18,11 @@ use self::metrics::Metrics;
 use super::watch::Watch;
 use crate::exit::Status;
 use crate::kernel::bpf;
-use crate::output::console;
 use crate::recorder::Recorder;
 use crate::reports::lock::Options;
 use crate::reports::why::Grouping;
 use crate::targets::{Scope, TargetSpec};
+use crate::text::console;
 
 /// A scrape collects what is new, so that rates come out true, but not more often than this.
 const FRESH_FOR: Duration = Duration::from_millis(500);

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::live::Identity;
-use crate::output::text::{fit, printable};
 use crate::reports::lock::Report;
 use crate::reports::lock::report::{Figures, Scope};
+use crate::text::{fit, printable};
 
 /// The histogram's bounds are 2^10, 2^12 .. 2^34 ns. These are edges of rperf's own buckets, so
 /// no count is split.

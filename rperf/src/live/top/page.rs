@@ -10,12 +10,12 @@ use super::help;
 use super::state::{COLUMNS, State};
 use crate::live::watch::Interval;
 use crate::output::style::Style;
-use crate::output::text::{fit, paragraph, printable};
-use crate::output::units;
 use crate::reports::lock::report::Lock;
 use crate::reports::lock::table::{cell, details};
 use crate::reports::why;
 use crate::sources::counters;
+use crate::text::units;
+use crate::text::{fit, paragraph, printable};
 
 const NUMBER_WIDTH: u16 = 11;
 const NARROWEST_NAME: u16 = 16;

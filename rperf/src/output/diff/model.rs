@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::output::finding::{FindingKind, Per};
-use crate::output::units::Unit;
 use crate::schema::Header;
+use crate::text::units::Unit;
 
 pub const SCHEMA: &str = "rperf.diff/1";
 /// Where the noise is unknown, a smaller change counts as none.

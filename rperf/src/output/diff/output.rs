@@ -6,8 +6,8 @@ use crate::output::csv::Csv;
 use crate::output::finding::{Field, Finding, FindingKind, Per, Value};
 use crate::output::html::Page;
 use crate::output::style::Style;
-use crate::output::units::Unit;
 use crate::schema::Header;
+use crate::text::units::Unit;
 
 const WORSE: Field = Field::flag("worse");
 const CAME: Field = Field::flag("came").of("came");

@@ -7,8 +7,8 @@ use crate::output::csv::{Csv, Field};
 use crate::output::finding::{FindingKind, Per};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::paragraph;
-use crate::output::units::{duration, losses, or_dash};
+use crate::text::paragraph;
+use crate::text::units::{duration, losses, or_dash};
 
 /// The word that JSON has for a variant.
 fn word(variant: impl Serialize) -> String {

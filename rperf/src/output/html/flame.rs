@@ -69,8 +69,8 @@ pub fn graph(profile: &Profile, heading: &str, class: &str) -> Markup {
 mod tests {
     use super::*;
     use crate::output::profile::Stack;
-    use crate::output::units::Unit;
     use crate::schema::Site;
+    use crate::text::units::Unit;
 
     #[test]
     fn callers_span_their_callees() {

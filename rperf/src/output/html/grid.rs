@@ -3,9 +3,9 @@
 use maud::{Markup, html};
 
 use super::Text;
-use crate::output::units::Unit;
-use crate::output::units::{NOT_MEASURED, or_dash};
-use crate::paths::file_name;
+use crate::text::paths::file_name;
+use crate::text::units::Unit;
+use crate::text::units::{NOT_MEASURED, or_dash};
 
 #[derive(Default)]
 pub struct Cell {

@@ -6,9 +6,9 @@ pub mod grid;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::output::text::printable;
-use crate::output::units::{counted, duration, losses};
 use crate::schema::Header;
+use crate::text::printable;
+use crate::text::units::{counted, duration, losses};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 

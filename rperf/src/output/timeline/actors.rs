@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::paths::file_name;
 use crate::process::comm::comm_text;
+use crate::text::paths::file_name;
 use crate::trace::schedule::{ActorId, Run, Waker};
 use crate::trace::{FIRST_TASK, Primitive, Resource, Sample, Task, Trace, Wait};
 

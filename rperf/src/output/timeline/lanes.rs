@@ -9,8 +9,8 @@ use maud::{Markup, PreEscaped, html};
 
 use super::actors::{self, Actor, actor_name, clipped, pid_of, wait_name};
 use crate::output::html::Text;
-use crate::output::text::fit;
-use crate::output::units::{count, counted, duration};
+use crate::text::fit;
+use crate::text::units::{count, counted, duration};
 use crate::trace::schedule::ActorId;
 use crate::trace::{CpuState, FunctionId, Primitive, ResourceId, Sample, Trace};
 

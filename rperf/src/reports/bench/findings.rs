@@ -4,7 +4,7 @@ use super::cores::Pair;
 use super::matrix::Cell;
 use super::report::Report;
 use crate::output::finding::{Field, Finding, FindingKind, Reading};
-use crate::output::units::Unit;
+use crate::text::units::Unit;
 
 pub const TOTAL_SPEED: Field = Field::number("total_speed", Unit::GbPerS);
 pub const THREAD_SPEED: Field = Field::number("thread_speed", Unit::GbPerS);

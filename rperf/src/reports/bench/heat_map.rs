@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anstyle::{Ansi256Color, AnsiColor};
 
 use crate::output::style::Style;
-use crate::output::units::{NOT_MEASURED, or_dash};
+use crate::text::units::{NOT_MEASURED, or_dash};
 
 /// From best to worst: pale yellow to red, which also differ in lightness.
 const COLOURS: [u8; 6] = [230, 228, 221, 215, 209, 203];

@@ -13,9 +13,9 @@ use crate::output::csv::Csv;
 use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
 use crate::output::style::Style;
-use crate::output::text::printable;
 use crate::output::{self, Format, NoFlags};
 use crate::schema::Header;
+use crate::text::printable;
 
 impl output::Report for Report {
     const SCHEMA: &str = report::SCHEMA;

@@ -9,7 +9,7 @@ use super::report::Report;
 use super::suite::Suite;
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text};
-use crate::output::units::Unit;
+use crate::text::units::Unit;
 
 /// A wider map has its figures in hints only.
 const MOST_COLUMNS_WITH_FIGURES: usize = 32;

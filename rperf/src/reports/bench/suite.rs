@@ -18,8 +18,8 @@ use super::{interrupt, run};
 use crate::output::csv::{Csv, Field};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::units::{duration, or_dash};
 use crate::schema::Header;
+use crate::text::units::{duration, or_dash};
 
 pub const SCHEMA: &str = "rperf.numa-suite/1";
 const TIME_FOR_BANDWIDTH: Duration = Duration::from_secs(2);
@@ -124,7 +124,7 @@ impl Suite {
     }
 
     pub fn text(&self, view: &View, style: Style) -> String {
-        let name = |run: &Run| crate::output::text::printable(&run.name).into_owned();
+        let name = |run: &Run| crate::text::printable(&run.name).into_owned();
         let mut columns = Self::HEADINGS.map(Column::Number);
         columns[0] = Column::Word(Self::HEADINGS[0]);
         let details = self.runs.iter().filter(|_| view.details > 0);

@@ -8,7 +8,7 @@ use super::report::{Report, Thread};
 use crate::output::csv::{Csv, Field};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::units::{duration, or_dash};
+use crate::text::units::{duration, or_dash};
 
 /// A figure under perf's name, in perf's unit.
 pub struct Row {

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::report::{self, Report, Verdict};
 use crate::output::finding::{Field, Finding, FindingKind, Per, Reading};
-use crate::output::units::Unit;
 use crate::sources::memory::data_source::Transfers;
+use crate::text::units::Unit;
 
 const FALSE_SHARING: Field = Field::flag("false_sharing");
 const TRUE_SHARING: Field = Field::flag("true_sharing");

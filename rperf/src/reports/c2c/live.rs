@@ -8,7 +8,6 @@ use super::capture::Capture;
 use super::report::{Engine, Node, Report, SCHEMA};
 use crate::exit::Status;
 use crate::kernel::topology::Topology;
-use crate::output::console;
 use crate::recorder::{Recorder, Session, Sources};
 use crate::schema::Header;
 use crate::sources::clock::{self, Clock};
@@ -17,6 +16,7 @@ use crate::sources::memory::accumulator::Accumulator;
 use crate::sources::memory::software::{Coverage, Timing};
 use crate::sources::memory::{hardware, software};
 use crate::targets::{Scope, TargetSpec};
+use crate::text::console;
 
 /// On each CPU. A few stacks are enough to tell the callers.
 const STACK_EVERY: Duration = Duration::from_millis(16);

@@ -8,7 +8,7 @@ use super::report::{CostlySite, Engine, Finding, Line, Offset, Report};
 use crate::kernel::id_list::IdList;
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text};
-use crate::output::units::{Unit, counted};
+use crate::text::units::{Unit, counted};
 
 /// All findings are in the first table; these many are shown in detail.
 const MOST_DETAILS: usize = 100;

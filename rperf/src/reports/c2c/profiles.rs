@@ -2,8 +2,8 @@
 
 use super::report::{Offset, Report};
 use crate::output::profile::{Profile, Stack};
-use crate::output::units::Unit;
 use crate::schema::Site;
+use crate::text::units::Unit;
 
 /// Each stack starts with the line and the field that it touched.
 pub fn accesses(report: &Report) -> Profile {

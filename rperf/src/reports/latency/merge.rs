@@ -22,16 +22,32 @@ pub fn merge(report: &mut Report, other: Report, is_next_period: bool) {
     report.slow = report.slow.saturating_add(other.slow);
     report.long_polls = report.long_polls.saturating_add(other.long_polls);
     report.requests = RequestSummary::merged(report.requests.take(), other.requests, duration_ns);
-    add_all(&mut report.ports, other.ports, |a, b| a.address == b.address, |ours, theirs| {
-        ours.requests = RequestSummary::merged(ours.requests.take(), theirs.requests, duration_ns);
-    });
+    add_all(
+        &mut report.ports,
+        other.ports,
+        |a, b| a.address == b.address,
+        |ours, theirs| {
+            ours.requests =
+                RequestSummary::merged(ours.requests.take(), theirs.requests, duration_ns);
+        },
+    );
     for port in &mut report.ports {
         port.requests = RequestSummary::merged(port.requests.take(), None, duration_ns);
     }
-    add_all(&mut report.causes, other.causes, |a, b| (a.kind, &a.name) == (b.kind, &b.name), add_cause);
-    add_all(&mut report.usual, other.usual, |a, b| (a.kind, &a.name) == (b.kind, &b.name), |ours, theirs| {
-        ours.total_ns = ours.total_ns.saturating_add(theirs.total_ns);
-    });
+    add_all(
+        &mut report.causes,
+        other.causes,
+        |a, b| (a.kind, &a.name) == (b.kind, &b.name),
+        add_cause,
+    );
+    add_all(
+        &mut report.usual,
+        other.usual,
+        |a, b| (a.kind, &a.name) == (b.kind, &b.name),
+        |ours, theirs| {
+            ours.total_ns = ours.total_ns.saturating_add(theirs.total_ns);
+        },
+    );
     let mut stalls = other.stalls;
     stalls.iter_mut().for_each(|stall| stall.start_ns = stall.start_ns.saturating_add(offset));
     let goes_on = |ours: &Stall, theirs: &Stall| {

@@ -12,9 +12,9 @@ use crate::output::html::Page;
 use crate::output::profile::{Profile, Stack};
 use crate::output::style::Style;
 use crate::output::timeline::Mark;
-use crate::output::units::Unit;
 use crate::output::{self, Format};
 use crate::schema::{Header, Kind};
+use crate::text::units::Unit;
 use crate::trace::Trace;
 
 const KINDS: [&str; 11] = [
@@ -63,7 +63,10 @@ impl output::Report for Report {
         let columns = "row kind name count p50_ns p99_ns max_ns delay_ns minor culprit culprit_source waiter waiter_source fix";
         let none = || Field::text(None);
         let ports = self.ports.iter().map(|port| {
-            let figures = port.requests.as_ref().map(|it| [it.totals.count, it.p50_ns, it.p99_ns, it.totals.max_ns]);
+            let figures = port
+                .requests
+                .as_ref()
+                .map(|it| [it.totals.count, it.p50_ns, it.p99_ns, it.totals.max_ns]);
             let mut row = vec![Field::text("port"), none(), Field::text(&*port.address)];
             row.extend((0..4).map(|index| Field::measured(figures.map(|all| all[index]))));
             row.resize(columns.split(' ').count(), none());
@@ -71,7 +74,12 @@ impl output::Report for Report {
         });
         let causes = self.causes.iter().map(|cause| {
             let mut row = Vec::from(["cause", cause.kind.name(), &cause.name].map(Field::text));
-            row.extend([Field::number(cause.count), none(), none(), Field::number(cause.longest_ns)]);
+            row.extend([
+                Field::number(cause.count),
+                none(),
+                none(),
+                Field::number(cause.longest_ns),
+            ]);
             row.extend([Field::number(cause.delay_ns), Field::number(cause.minor)]);
             for site in [&cause.culprits, &cause.waiters].map(|it| it.first().map(|it| &it.site)) {
                 row.push(Field::text(site.and_then(|it| it.function.as_deref())));
@@ -125,7 +133,9 @@ impl output::Report for Report {
             Profile { names, unit: Unit::Ns, stacks: stacks.collect() }
         };
         vec![
-            profile(["waiters", "delay"], |it| if it.waiters.is_empty() { &it.culprits } else { &it.waiters }),
+            profile(["waiters", "delay"], |it| {
+                if it.waiters.is_empty() { &it.culprits } else { &it.waiters }
+            }),
             profile(["culprits", "delay_caused"], |it| &it.culprits),
         ]
     }
@@ -136,7 +146,7 @@ impl output::Report for Report {
     }
 
     fn blind_spot(&self, field: &str, limit: Option<f64>) -> Option<String> {
-        let threshold = output::units::duration(self.threshold_ns);
+        let threshold = crate::text::units::duration(self.threshold_ns);
         (field == STALL.name && limit? < self.threshold_ns as f64)
             .then(|| format!("stalls under {threshold} were not looked for; lower --slower-than"))
     }
@@ -165,9 +175,16 @@ fn marks(stall: &Stall, trace: &Trace) -> Vec<Mark> {
         let [start_ns, end_ns] = [start, start.saturating_add(duration_ns)]
             .map(|time| time.saturating_sub(trace.wall_clock_ns).min(window.end - window.start));
         let details = Vec::from_iter(stall.tid.map(|tid| ("thread", tid.to_string())));
-        (start_ns < end_ns).then(|| Mark { track: "Stalls".into(), name, start_ns, end_ns, details })
+        (start_ns < end_ns).then(|| Mark {
+            track: "Stalls".into(),
+            name,
+            start_ns,
+            end_ns,
+            details,
+        })
     };
-    let path = stall.path.iter().map(|it| mark(label(it.kind, &it.name), it.start_ns, it.duration_ns));
+    let path =
+        stall.path.iter().map(|it| mark(label(it.kind, &it.name), it.start_ns, it.duration_ns));
     let whole = mark(table::introduction(stall), 0, stall.duration_ns);
     [whole].into_iter().chain(path).flatten().collect()
 }

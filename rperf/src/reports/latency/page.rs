@@ -8,10 +8,10 @@ use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text, flame};
 use crate::output::profile::Profile;
 use crate::output::style::Style;
-use crate::output::units::{counted, duration};
 use crate::reports::lock::table::distribution;
 use crate::reports::why::sites::describe;
 use crate::schema::Kind;
+use crate::text::units::{counted, duration};
 
 /// `profiles` are those of the waiters and of the culprits.
 pub fn page(report: &Report, profiles: &[Profile]) -> Page {
@@ -29,7 +29,10 @@ pub fn page(report: &Report, profiles: &[Profile]) -> Page {
     let most = report.causes.iter().map(|cause| cause.delay_ns).max().unwrap_or(0);
     let causes = report.causes.iter().enumerate().map(|(index, cause)| {
         [
-            ("Cause", Cell::text(&*cause.label()).link((!cause.minor).then(|| format!("cause{index}")))),
+            (
+                "Cause",
+                Cell::text(&*cause.label()).link((!cause.minor).then(|| format!("cause{index}"))),
+            ),
             ("kind", Cell::text(cause.kind.name())),
             ("note", Cell::text(cause.minor.then_some("minor"))),
             ("held up", Cell::count(cause.count)),
@@ -95,7 +98,13 @@ fn heat_map(report: &Report) -> Markup {
 fn sites(kind: Kind, culprits: &[Blame], waiters: &[Blame]) -> Markup {
     let list = |heading: &'static str, blames: &[Blame]| {
         let all = blames.iter().map(|it| it.delay_ns).fold(0, u64::saturating_add);
-        grid(blames.iter().map(|it| [(heading, Cell::text(&*describe(&it.site, true))), ("which waits for", Cell::text(it.waits_for.as_deref())), ("share", Cell::share(it.delay_ns, all))]))
+        grid(blames.iter().map(|it| {
+            [
+                (heading, Cell::text(&*describe(&it.site, true))),
+                ("which waits for", Cell::text(it.waits_for.as_deref())),
+                ("share", Cell::share(it.delay_ns, all)),
+            ]
+        }))
     };
     html! {
         (list(culprits_heading(kind), culprits))

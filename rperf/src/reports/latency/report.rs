@@ -174,7 +174,9 @@ impl Stall {
     pub fn lanes(&self) -> Vec<(Vec<&Segment>, u64)> {
         let mut lanes = Vec::<(Vec<&Segment>, u64)>::new();
         for segment in &self.path {
-            let is_its = |it: &(Vec<&Segment>, _)| (it.0[0].kind, &it.0[0].name) == (segment.kind, &segment.name);
+            let is_its = |it: &(Vec<&Segment>, _)| {
+                (it.0[0].kind, &it.0[0].name) == (segment.kind, &segment.name)
+            };
             let index = lanes.iter().position(is_its).unwrap_or(lanes.len());
             lanes.resize(lanes.len().max(index + 1), Default::default());
             lanes[index].0.push(segment);

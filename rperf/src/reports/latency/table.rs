@@ -3,11 +3,11 @@
 use super::report::{Cause, Port, Report, Segment, Stall, label};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::paragraph;
-use crate::output::units::{count, counted, duration, losses, or_dash, percent};
 use crate::reports::lock::table::distribution;
 use crate::reports::why::sites::describe;
 use crate::schema::Kind;
+use crate::text::paragraph;
+use crate::text::units::{count, counted, duration, losses, or_dash, percent};
 
 const MOST_PORTS: usize = 3;
 const MOST_CAUSES: usize = 3;
@@ -108,17 +108,24 @@ fn cause_details(index: usize, cause: &Cause, style: Style) -> String {
     let heading = format!("#{} {}. {}", index + 1, cause.label(), cause.evidence.join(" "));
     let mut rows = Vec::new();
     let waiters = if has_waiters(cause.kind) { &cause.waiters[..] } else { &[] };
-    for (title, blames) in [(culprits_heading(cause.kind), &cause.culprits[..]), ("waited in", waiters)] {
+    for (title, blames) in
+        [(culprits_heading(cause.kind), &cause.culprits[..]), ("waited in", waiters)]
+    {
         let all: f64 = blames.iter().map(|it| it.delay_ns as f64).sum();
         let shown = blames.iter().take(2).filter(|it| it.delay_ns as f64 >= 0.1 * all);
         for (it, title) in shown.zip([title, ""]) {
-            rows.push(vec![title.into(), percent(it.delay_ns as f64, all), describe(&it.site, true)]);
+            rows.push(vec![
+                title.into(),
+                percent(it.delay_ns as f64, all),
+                describe(&it.site, true),
+            ]);
             let asleep = it.waits_for.as_ref().map(|it| format!("which waits for {it}"));
             rows.extend(asleep.map(|text| vec![String::new(), String::new(), text]));
         }
     }
     let columns = [Column::Word(""), Column::Number(""), Column::Text("")];
-    let fix = (!cause.fix.is_empty()).then(|| paragraph(&format!("  Fix: {}", cause.fix), style.width));
+    let fix =
+        (!cause.fix.is_empty()).then(|| paragraph(&format!("  Fix: {}", cause.fix), style.width));
     paragraph(&heading, style.width) + &table(&columns, &rows, 2, style) + &fix.unwrap_or_default()
 }
 
@@ -153,7 +160,11 @@ fn waterfall(stall: &Stall, style: Style) -> String {
             let end = column(it.start_ns.saturating_add(it.duration_ns)).round() as usize;
             bar[first..end.clamp(first + 1, WATERFALL_WIDTH)].fill('█');
         }
-        vec![String::from_iter(bar), format!("~{}", duration(*ns)), label(segments[0].kind, &segments[0].name)]
+        vec![
+            String::from_iter(bar),
+            format!("~{}", duration(*ns)),
+            label(segments[0].kind, &segments[0].name),
+        ]
     };
     let noun = if stall.listener.is_some() { "slowest request" } else { "longest stall" };
     let columns = [Column::Word(""), Column::Number(""), Column::Text("")];
@@ -164,14 +175,18 @@ fn waterfall(stall: &Stall, style: Style) -> String {
 pub fn usual_sentence(report: &Report) -> Option<String> {
     let all: f64 = report.usual.iter().map(|it| it.total_ns as f64).sum();
     let large = report.usual.iter().take(3).filter(|it| it.total_ns as f64 > 0.05 * all);
-    let shares = large.map(|it| format!("{} {}", label(it.kind, &it.name), percent(it.total_ns as f64, all)));
+    let shares = large
+        .map(|it| format!("{} {}", label(it.kind, &it.name), percent(it.total_ns as f64, all)));
     let shares = Vec::from_iter(shares).join(", ");
     (!shares.is_empty()).then(|| format!("A usual request's time: {shares}."))
 }
 
 fn usual(report: &Report, style: Style) -> String {
     let polls = (report.long_polls > 0).then(|| {
-        format!("Left out: {} that waited for an event.", counted(report.long_polls, "slow request"))
+        format!(
+            "Left out: {} that waited for an event.",
+            counted(report.long_polls, "slow request")
+        )
     });
     usual_sentence(report).into_iter().chain(polls).map(|it| paragraph(&it, style.width)).collect()
 }
@@ -189,5 +204,9 @@ fn stalls(stalls: &[Stall], style: Style) -> String {
         Column::Text("cause"),
         Column::Aside("culprit"),
     ];
-    if stalls.is_empty() { String::new() } else { table(&columns, &Vec::from_iter(stalls.iter().map(row)), 0, style) }
+    if stalls.is_empty() {
+        String::new()
+    } else {
+        table(&columns, &Vec::from_iter(stalls.iter().map(row)), 0, style)
+    }
 }

@@ -10,11 +10,11 @@ use super::{Report, merge};
 use crate::analysis::latency;
 use crate::exit::Status;
 use crate::kernel::bpf;
-use crate::output::console;
 use crate::recorder::Recorder;
 use crate::sources::locks;
 use crate::sources::scheduler::thinning::Detail;
 use crate::targets::{Scope, TargetSpec};
+use crate::text::console;
 use crate::trace::Trace;
 use crate::tracer::{Options, Tracer};
 

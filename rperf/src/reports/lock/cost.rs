@@ -1,8 +1,8 @@
 //! What the locks cost in cores, and what else took those.
 
 use super::report::Report;
-use crate::output::units::percent;
 use crate::sources::counters;
+use crate::text::units::percent;
 
 /// The kernel counts idle time in hundredths of a second.
 const SHORTEST_RUN_NS: u64 = 200_000_000;

@@ -2,7 +2,7 @@
 
 use super::report::{Blocked, Deadlock, Grouping, Lock, Report, class_of, group, parts_of};
 use crate::output::finding::{Field, Finding, FindingKind, Identity, Per, Reading};
-use crate::output::units::{Unit, duration};
+use crate::text::units::{Unit, duration};
 
 const WAIT_MAX: Field = Field::number("wait_max", Unit::Ns);
 const WAIT_TOTAL: Field = Field::number("wait_total", Unit::Ns);

@@ -11,12 +11,12 @@ use rustc_hash::FxHashMap;
 
 use super::name;
 use super::report::class_of;
-use crate::paths::file_name;
 use crate::process::{BinaryId, Data, Stack};
 use crate::runtimes::native::sites::site_index;
 use crate::runtimes::native::waits::{OwnerField, Use};
 use crate::schema::Frame;
 use crate::symbols::Symbols;
+use crate::text::paths::file_name;
 
 /// Tracing an address to its type is expensive, so only so many of a lock's stacks are tried.
 const MOST_TRACED: usize = 8;

@@ -11,7 +11,7 @@ use super::table::distribution::doublings;
 use super::view::{Field, View};
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text, flame};
-use crate::output::units::{count, counted, duration};
+use crate::text::units::{count, counted, duration};
 
 /// All locks are in the first table; these many are shown in detail.
 const MOST_DETAILS: usize = 50;

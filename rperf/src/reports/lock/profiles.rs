@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::{Blame, Lock, Report};
 use crate::output::profile::{Profile, Stack};
-use crate::output::units::Unit;
 use crate::schema::Site;
+use crate::text::units::Unit;
 
 /// Each stack starts with its lock.
 pub fn waiters_and_holders(report: &Report) -> [Profile; 2] {

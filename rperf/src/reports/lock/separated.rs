@@ -4,7 +4,7 @@ use super::report::{Blame, Grouping, Lock, Report};
 use super::view::{Field, View};
 use crate::output::csv;
 use crate::output::csv::Csv;
-use crate::output::units;
+use crate::text::units;
 
 fn first_function(blames: &[Blame]) -> Option<&str> {
     blames.first()?.site.function.as_deref()

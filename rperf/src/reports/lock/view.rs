@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 
 use super::report::{Figures, Grouping, Kind, Lock, Report, Scope, class_of, group, parts_of};
 use crate::exit::bail_usage;
-use crate::output::pattern::nearest;
 use crate::schema::Address;
+use crate::text::pattern::nearest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]

@@ -8,11 +8,11 @@ use anyhow::Result;
 use super::live::LiveLocks;
 use super::report::Report;
 use crate::exit::Status;
-use crate::output::console;
 use crate::recorder::Recorder;
 use crate::sources::counters::Counters;
 use crate::sources::locks::Options;
 use crate::targets::{End, TargetSpec, Ticks};
+use crate::text::console;
 
 pub struct Watch {
     pub recorder: Recorder,

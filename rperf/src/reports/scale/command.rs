@@ -18,11 +18,11 @@ use super::report::Run;
 use super::tail::Tail;
 use crate::exit::{Failure, Status};
 use crate::kernel::child::Launch;
-use crate::output::units::counted;
 use crate::recorder::Recorder;
 use crate::reports::why;
 use crate::schema::Header;
 use crate::targets::{End, Scope, Target, TargetSpec};
+use crate::text::units::counted;
 
 const PLACEHOLDER: &[u8] = b"{n}";
 const VARIABLE: &str = "RPERF_CPUS";

@@ -6,7 +6,7 @@ use super::confinement::share_of_others;
 use super::report::{Point, Report};
 use crate::output::DISTURBING_SHARE;
 use crate::output::finding::{Field, Finding, FindingKind, Reading};
-use crate::output::units::{Unit, percent};
+use crate::text::units::{Unit, percent};
 
 const EFFICIENCY: Field = Field::number("efficiency", Unit::Percent).at_least(0.0);
 const SPEEDUP: Field = Field::number("speedup", Unit::Ratio);

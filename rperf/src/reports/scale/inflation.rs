@@ -6,9 +6,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::report::{Explanation, Inflated, Point, Run};
-use crate::paths::file_name;
 use crate::reports::why::report::{Hotspot, Kind, Report as Why};
 use crate::schema::Site;
+use crate::text::paths::file_name;
 
 /// A function must grow by this share of its own time, and this share of the baseline's whole.
 /// Clock speeds and neighbours on the machine move CPU time by nearly as much.

@@ -15,11 +15,11 @@ use super::report::{Report, Run, SCHEMA};
 use super::{bandwidth, ceiling, findings, forecast, gap, inflation};
 use crate::exit::Failure;
 use crate::kernel::bpf;
-use crate::output::console;
-use crate::output::units::{counted, duration};
 use crate::recorder;
 use crate::schema::Header;
 use crate::targets::Interrupts;
+use crate::text::console;
+use crate::text::units::{counted, duration};
 
 /// Below this, starting and ending the process is a large part of a run.
 const SHORT_RUN_NS: u64 = 50_000_000;

@@ -7,7 +7,7 @@ use super::words;
 use crate::output::html::chart::{self, Speedup};
 use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text};
-use crate::output::units::Unit;
+use crate::text::units::Unit;
 
 pub fn page(report: &Report) -> Page {
     let row = |point: &Point| {

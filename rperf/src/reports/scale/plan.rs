@@ -9,8 +9,8 @@ use rustix::thread::sched_getaffinity;
 use crate::exit::bail_usage;
 use crate::kernel::id_list::IdList;
 use crate::kernel::topology::{Cpu, Topology};
-use crate::output::units::counted;
 use crate::targets::{Arguments, command_line};
+use crate::text::units::counted;
 
 pub struct Request {
     pub command: Vec<OsString>,

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::output::units::counted;
 use crate::reports::why;
 use crate::schema::{Header, Site};
+use crate::text::units::counted;
 
 pub const SCHEMA: &str = "rperf.scale/1";
 

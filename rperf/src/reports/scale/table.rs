@@ -4,9 +4,9 @@ use super::report::{GapPart, Inflated, Point, Report};
 use super::words;
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::paragraph;
-use crate::output::units::{Unit, duration, losses, or_dash};
-use crate::paths::file_name;
+use crate::text::paragraph;
+use crate::text::paths::file_name;
+use crate::text::units::{Unit, duration, losses, or_dash};
 
 const BAR_WIDTH: f64 = 32.0;
 const MOST_CAUSES: usize = 3;

@@ -2,8 +2,8 @@
 
 use super::forecast::FEWEST_POINTS;
 use super::report::{Ceiling, Explanation, Forecast, GapPart, Inflated, Point, Range, Report};
-use crate::output::text::fit;
 use crate::reports::why::report::{Cause, Kind};
+use crate::text::fit;
 
 const LONGEST_COMMAND: usize = 60;
 /// A smaller gap gets no blame in the verdict.

@@ -10,11 +10,11 @@ use super::report::{Interval, Report, SCHEMA};
 use super::request::Request;
 use super::rows::Rows;
 use crate::exit::Status;
-use crate::output::{console, units};
 use crate::recorder::{self, Recorder};
 use crate::sources::counters::event::Group;
 use crate::sources::counters::set::CounterSet;
 use crate::targets::{End, Following, Scope, Target, Ticks, command_line};
+use crate::text::{console, units};
 
 /// `on_interval` gets each interval as it ends, and returns whether to go on.
 pub async fn capture(

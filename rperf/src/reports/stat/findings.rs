@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::report::Report;
 use crate::output::finding::{Field, Finding, FindingKind, Per, Reading};
 use crate::output::gate::plain;
-use crate::output::units::Unit;
 use crate::sources::counters::names::Generic;
+use crate::text::units::Unit;
 
 const ELAPSED: Field = Field::number("elapsed", Unit::Ns).of_run();
 const USER: Field = Field::number("user", Unit::Ns).of_run();

@@ -6,15 +6,15 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::kernel::pmu::Pmus;
-use crate::output::console;
 use crate::output::csv::{Csv, Field};
-use crate::output::pattern::fits;
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
 use crate::sources::counters::can_count;
 use crate::sources::counters::catalog::{Catalog, TIMES};
 use crate::sources::counters::names;
 use crate::sources::counters::names::Generic;
+use crate::text::console;
+use crate::text::pattern::fits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

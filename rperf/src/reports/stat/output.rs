@@ -11,9 +11,9 @@ use crate::output::csv::Csv;
 use crate::output::finding::{Field, Finding, Per};
 use crate::output::html::Page;
 use crate::output::style::Style;
-use crate::output::units::Unit;
 use crate::schema::Header;
 use crate::schema::counter::Counter;
+use crate::text::units::Unit;
 
 impl output::Report for Report {
     const SCHEMA: &str = SCHEMA;

@@ -6,8 +6,8 @@ use super::figures;
 use super::report::Report;
 use crate::output::html::Page;
 use crate::output::html::grid::{Cell, grid};
-use crate::output::units::{Unit, counted, duration};
 use crate::schema::counter::Counter;
+use crate::text::units::{Unit, counted, duration};
 
 /// Each counter comes with the end of its interval, if it has one.
 fn counters<'a>(counters: impl Iterator<Item = (Option<u64>, &'a Counter)>) -> Markup {

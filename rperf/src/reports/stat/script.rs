@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::figures;
 use crate::output::csv::Field;
-use crate::output::text::printable;
 use crate::schema::counter::{Aggregation, Counter, Metric, MetricUnit};
+use crate::text::printable;
 
 pub fn separated(
     events: &[Counter],

@@ -6,9 +6,9 @@ use super::figures;
 use super::report::Report;
 use super::view::View;
 use crate::output::style::Style;
-use crate::output::text::printable;
-use crate::output::units;
 use crate::schema::counter::{Aggregate, Aggregation, Counter, Metric, MetricUnit};
+use crate::text::printable;
+use crate::text::units;
 
 const NAME_WIDTH: usize = 32;
 const COMMENT_WIDTH: usize = 36;

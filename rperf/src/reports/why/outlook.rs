@@ -6,8 +6,8 @@ use super::sites::{by_function, describe, own_function};
 use super::table::{View, gain};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::paragraph;
-use crate::output::units::{count, duration, percent};
+use crate::text::paragraph;
+use crate::text::units::{count, duration, percent};
 
 const MOST_WORK: usize = 3;
 const MOST_LIMITS: usize = 3;
@@ -113,7 +113,8 @@ fn steps(report: &Report, style: Style) -> String {
     let shown = report.steps.iter().filter(|step| step.critical_ns >= least).take(MOST_STEPS);
     let rows = shown.map(|step| {
         let command =
-            Vec::from_iter(step.command.split(' ').take(2).map(crate::paths::file_name)).join(" ");
+            Vec::from_iter(step.command.split(' ').take(2).map(crate::text::paths::file_name))
+                .join(" ");
         vec![command, duration(step.start_ns), duration(step.end_ns), duration(step.critical_ns)]
     });
     let columns = [

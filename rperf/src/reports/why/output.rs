@@ -18,9 +18,9 @@ use crate::output::html::Page;
 use crate::output::profile::{Profile, Stack};
 use crate::output::style::Style;
 use crate::output::timeline::Mark;
-use crate::output::units::Unit;
 use crate::output::{self, Format};
 use crate::schema::Header;
+use crate::text::units::Unit;
 use crate::trace::Trace;
 
 impl output::Report for Report {

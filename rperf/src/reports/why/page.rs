@@ -11,7 +11,7 @@ use crate::output::html::grid::{Cell, grid};
 use crate::output::html::{Page, Text, flame};
 use crate::output::profile::Profile;
 use crate::output::timeline::lanes;
-use crate::output::units::{Unit, duration};
+use crate::text::units::{Unit, duration};
 use crate::trace::Trace;
 
 const MOST_SITES: usize = 8;

@@ -4,10 +4,10 @@
 use std::cmp::Reverse;
 
 use super::report::Blame;
-use crate::paths::file_name;
 use crate::runtimes::native::library::is_runtime_function;
 use crate::schema::Site;
 use crate::symbols::is_address;
+use crate::text::paths::file_name;
 
 /// The blames of one function, which the largest of them stands for.
 pub struct Function<'a> {

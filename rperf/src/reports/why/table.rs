@@ -7,8 +7,8 @@ use super::report::{Blame, Cause, Gain, Kind, Loss, Report, cores};
 use super::sites::{by_function, describe};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::paragraph;
-use crate::output::units::{NOT_MEASURED, count, duration, losses, or_dash, percent};
+use crate::text::paragraph;
+use crate::text::units::{NOT_MEASURED, count, duration, losses, or_dash, percent};
 
 const BAR_WIDTH: usize = 32;
 /// For work, for the two largest other kinds, and for the rest.

@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::Report;
 use crate::analysis;
 use crate::exit::Status;
-use crate::output::console;
 use crate::recorder::Recorder;
 use crate::targets::{End, Scope, TargetSpec};
+use crate::text::console;
 use crate::trace::{Grouping, Trace};
 use crate::tracer::{Options, Tracer};
 

@@ -29,11 +29,11 @@ use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
 use super::tasks::TaskReader;
 use crate::cache::Cache;
-use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
 use crate::schema::Frame;
+use crate::text::paths::file_name;
 
 const MOST_REMEMBERED: usize = 65_536;
 /// The packages that lie between a program and its wait.

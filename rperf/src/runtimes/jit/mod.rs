@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use self::files::Files;
-use crate::paths::file_name;
 use crate::process::{NamedFrame, SpaceId};
 use crate::runtimes::native::frames::bare_frame;
 use crate::runtimes::native::library::dependencies::is_in_package;
 use crate::schema::Frame;
+use crate::text::paths::file_name;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const MOST_PROCESSES: usize = 128;

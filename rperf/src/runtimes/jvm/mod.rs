@@ -33,9 +33,9 @@ use super::native::library::is_glibc_file;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
 use crate::kernel::mapped_array::MappedArray;
-use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
+use crate::text::paths::file_name;
 
 /// Between two attempts to read a JVM that is starting. The pause grows with their number.
 const FIRST_PAUSE: Duration = Duration::from_micros(100);

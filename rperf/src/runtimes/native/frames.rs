@@ -3,11 +3,11 @@
 use super::library::dependencies::is_native_dependency;
 use super::library::{is_runtime_function, is_runtime_library};
 use super::wrappers::is_wrapper_at;
-use crate::paths::file_name;
 use crate::process::binary::Binary;
 use crate::process::demangle::demangle;
 use crate::process::{Code, NamedFrame, Processes};
 use crate::schema::Frame;
+use crate::text::paths::file_name;
 
 /// The function at `code` by the symbol table alone, which is quick enough while capturing.
 pub fn symbol_frame(processes: &Processes, code: Code) -> NamedFrame {

@@ -3,8 +3,8 @@
 pub mod dependencies;
 
 use super::words::path_of;
-use crate::paths::file_name;
 use crate::schema::Frame;
+use crate::text::paths::file_name;
 
 /// By [`library_name`].
 const LIBRARIES: [&str; 16] = [

@@ -18,10 +18,10 @@ use super::native::waits::{Class, IdleKind, Use};
 use super::runtime::{Activity, FutexWait, Runtime};
 use super::tasks::TaskReader;
 use crate::kernel::memory::guarded;
-use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
+use crate::text::paths::file_name;
 
 struct Node {
     pid: u32,

@@ -12,7 +12,6 @@ use super::heap::{Function, Heap, LineEnds, is_object};
 use super::layout::Layout;
 use crate::cache::Cache;
 use crate::kernel::memory::guarded;
-use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Processes};
 use crate::runtimes::native::frames::{
     add_library_calls, bare_frame, by_function_start, symbol_frame,
@@ -21,6 +20,7 @@ use crate::runtimes::native::library::dependencies::is_in_package;
 use crate::runtimes::native::library::is_runtime_library;
 use crate::schema::Frame;
 use crate::symbols::Origin;
+use crate::text::paths::file_name;
 
 const MOST_FRAMES: usize = 128;
 const MOST_REMEMBERED: usize = 32_768;

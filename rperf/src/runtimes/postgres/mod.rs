@@ -14,9 +14,9 @@ use super::native::Native;
 use super::native::waits::{Class, LockType, Use};
 use super::runtime::{FutexWait, Runtime};
 use crate::kernel::mapped_array::MappedArray;
-use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::{Code, LATEST, Processes, SpaceId};
+use crate::text::paths::file_name;
 
 struct Postgres {
     pid: u32,

@@ -11,13 +11,13 @@ use super::objects::{Heap, Types};
 use super::stacks::Stacks;
 use super::{Python, interpreters};
 use crate::kernel::memory;
-use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
 use crate::process::{BinaryId, Code, LATEST, Processes};
 use crate::runtimes::native::Native;
 use crate::runtimes::native::waits::Use;
 use crate::runtimes::runtime::{FutexWait, Runtime};
+use crate::text::paths::file_name;
 
 pub fn detect(
     pid: u32,

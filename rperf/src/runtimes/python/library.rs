@@ -1,7 +1,7 @@
 //! Tells the standard library and installed packages from the program, by a code object's file.
 
-use crate::paths::file_name;
 use crate::runtimes::native::library::dependencies::is_in_package;
+use crate::text::paths::file_name;
 
 /// The standard library's top-level modules that are written in Python, and may run for long.
 const STANDARD_MODULES: &str = "_collections_abc _compression _pydatetime _pydecimal _pyio \

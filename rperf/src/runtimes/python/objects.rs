@@ -11,9 +11,9 @@ use rperf_common::python::{MOST_FRAMES, MOST_THREADS, RawFrame};
 use super::layout::{Layout, Objects};
 use super::library::is_library;
 use super::line_table::locations;
-use crate::paths::file_name;
 use crate::process::NamedFrame;
 use crate::schema::Frame;
+use crate::text::paths::file_name;
 
 const LONGEST_TEXT: u64 = 1024;
 const LARGEST_TABLE: u64 = 1 << 20;

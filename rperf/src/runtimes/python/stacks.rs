@@ -10,9 +10,9 @@ use super::library::{is_greenlet_hub, is_standard_library, is_threading};
 use super::objects::{CodeObject, Heap};
 use crate::cache::Cache;
 use crate::kernel::memory;
-use crate::paths::file_name;
 use crate::process::{BinaryId, Code, NamedFrame, Processes};
 use crate::runtimes::native::frames::{bare_frame, symbol_frame};
+use crate::text::paths::file_name;
 
 /// Frames that are added to a stack, so that it alone tells what a wait is for.
 pub const GIL: &str = "[Python GIL]";

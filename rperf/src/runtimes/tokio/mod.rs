@@ -22,10 +22,10 @@ use super::native::Native;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
 use super::tasks::{ErrandFinder, Glance, Interpreter, Memory, TaskReader, TaskWait};
-use crate::paths::file_name;
 use crate::probes::Probes;
 use crate::process::binary::Binary;
 use crate::process::{Code, LATEST, NamedFrame, Processes};
+use crate::text::paths::file_name;
 
 /// In both of Rust's manglings.
 const WAKER_VTABLE: &str = "7runtime4task5waker12WAKER_VTABLE";

@@ -1,8 +1,8 @@
 //! The counters beside a report: their CPU time, their summary and their merging.
 
 use super::metrics::derive;
-use crate::output::units;
 use crate::schema::counter::Counter;
+use crate::text::units;
 
 /// The CPU time that the target used. For the whole system it leaves idle time out.
 pub fn cpu_time_ns(counters: &[Counter]) -> Option<u64> {

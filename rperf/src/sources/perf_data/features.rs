@@ -9,8 +9,8 @@ use super::tracepoints::Tracepoints;
 use crate::kernel::id_list::IdList;
 use crate::kernel::record::{Fields, RawRecord, until_nul};
 use crate::kernel::topology::is_line_size;
-use crate::paths::file_name;
 use crate::schema::Host;
+use crate::text::paths::file_name;
 
 pub const TRACING_DATA: u64 = 1;
 const BUILD_IDS: u64 = 2;

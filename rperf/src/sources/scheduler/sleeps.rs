@@ -9,12 +9,12 @@ use rperf_common::scheduler::{CallDetails, PF_KTHREAD, Place, Sleep, subject, ta
 
 use super::system_calls::SystemCall;
 use crate::cache::Cache;
-use crate::paths::file_name;
 use crate::process::{Data, NoticedLock, Stack};
 use crate::recorder::Session;
 use crate::runtimes::Activity;
 use crate::runtimes::native::waits::Use;
 use crate::sources::clock::user_code;
+use crate::text::paths::file_name;
 
 /// The probes renew what is forgotten within a second.
 const MOST_REMEMBERED: usize = 1 << 15;

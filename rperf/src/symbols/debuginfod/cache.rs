@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use rustix::process::geteuid;
 
-use crate::output::folder::{Access, Located};
+use crate::kernel::folder::{Access, Located};
 
 /// Where the debug file with this build id is kept.
 pub fn path_of(build_id: &str) -> Option<PathBuf> {

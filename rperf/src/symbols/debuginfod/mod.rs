@@ -15,10 +15,10 @@ use rustix::termios::{LocalModes, tcgetattr};
 use tempfile::NamedTempFile;
 
 use self::http::Http;
-use crate::output::console;
 use crate::process::debug_files::{hex, is_build_id};
 use crate::process::elf::Elf;
 use crate::process::files::{LARGEST_READ, RegularFile};
+use crate::text::console;
 
 /// A server that failed is left alone for this long, so that it delays one file and not each.
 const RETRY_AFTER: Duration = Duration::from_secs(600);

@@ -12,8 +12,8 @@ use self::schema::*;
 use self::writer::{Slice, Writer};
 use super::Mark;
 use super::actors::{self, Actor, actor_name, clipped, comm_of, pid_of, wait_name, waker_name};
-use crate::output::text::printable;
 use crate::schema::Site;
+use crate::text::printable;
 use crate::trace::schedule::ActorId;
 use crate::trace::{SiteId, Trace, Wait};
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::schema::*;
-use crate::output::text::printable;
+use crate::text::printable;
 
 const SEQUENCE: u32 = 1;
 /// Names are all that is known of the code, so one mapping stands for every binary.

@@ -7,9 +7,6 @@ use super::columns::Columns;
 use crate::kernel::id_list::IdList;
 use crate::output::style::Style;
 use crate::output::table::Column::{Aside, Number, Text, Word};
-use crate::output::text::{fit, paragraph, printable};
-use crate::output::units::{NOT_MEASURED, count, counted, or_dash, percent};
-use crate::paths::file_name;
 use crate::reports::c2c::grouping::typical;
 use crate::reports::c2c::labels::{distinct, list};
 use crate::reports::c2c::picture;
@@ -18,6 +15,9 @@ use crate::reports::c2c::report::{
     CostlySite, Engine, Finding, Line, Offset, Report, Usage, Verdict,
 };
 use crate::reports::c2c::view::{Coalesce, Display, View};
+use crate::text::paths::file_name;
+use crate::text::units::{NOT_MEASURED, count, counted, or_dash, percent};
+use crate::text::{fit, paragraph, printable};
 
 /// Without `--show-all`.
 const MOST_OFFSETS: usize = 12;

@@ -10,8 +10,8 @@ use super::report::{Engine, Finding, Report, Verdict, WITHOUT_AN_ACCESS};
 use super::view::{Display, View};
 use crate::output::style::Style;
 use crate::output::table::Column::{Number, Text, Word};
-use crate::output::text::{fit, paragraph, printable};
-use crate::output::units::{count, counted, duration, losses, or_dash, percent};
+use crate::text::units::{count, counted, duration, losses, or_dash, percent};
+use crate::text::{fit, paragraph, printable};
 
 /// Without `--show-all`.
 const MOST_FINDINGS: usize = 10;

@@ -3,8 +3,8 @@
 use crate::output::style::Style;
 use crate::output::table::Column::{Number, Word};
 use crate::output::table::table;
-use crate::output::units::{count, counted, or_dash, percent};
 use crate::reports::c2c::report::{Report, Verdict};
+use crate::text::units::{count, counted, or_dash, percent};
 
 pub fn sentence(report: &Report) -> String {
     let samples = counted(report.samples, "sample");

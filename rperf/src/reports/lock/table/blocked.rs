@@ -2,9 +2,9 @@
 
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::paragraph;
-use crate::output::units;
 use crate::reports::lock::report::{Blocked, Deadlock, Report, Thread};
+use crate::text::paragraph;
+use crate::text::units;
 
 const THREADS_SHOWN: usize = 10;
 /// A busy lock always has someone waiting. The lock's own details count such waits.

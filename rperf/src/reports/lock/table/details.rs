@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::distribution;
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::{fit, paragraph, printable};
-use crate::output::units;
-use crate::output::units::{counted, duration, percent};
 use crate::reports::lock::report::{Blame, Figures, Lock, Report, merge_blames, parts_of};
 use crate::reports::lock::view::View;
 use crate::schema::Site;
 use crate::sources::counters;
+use crate::text::units;
+use crate::text::units::{counted, duration, percent};
+use crate::text::{fit, paragraph, printable};
 
 const SITES_SHOWN: usize = 3;
 const STACKS_SHOWN: usize = 4;

@@ -2,8 +2,8 @@
 
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::units;
 use crate::reports::lock::report::Histogram;
+use crate::text::units;
 
 const LONGEST_BAR: u64 = 40;
 

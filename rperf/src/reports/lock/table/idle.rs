@@ -2,10 +2,10 @@
 
 use super::details;
 use crate::output::style::Style;
-use crate::output::text::paragraph;
-use crate::output::units;
 use crate::reports::lock::report::{Kind, Lock, Report};
 use crate::reports::lock::view::View;
+use crate::text::paragraph;
+use crate::text::units;
 
 const USUAL_DETAILS: usize = 5;
 

@@ -10,9 +10,9 @@ use super::report::{Grouping, Lock, Report, Scope};
 use super::view::{Field, View};
 use crate::output::style::Style;
 use crate::output::table::{Column, table};
-use crate::output::text::{fit, paragraph, printable};
-use crate::output::units;
 use crate::sources::counters;
+use crate::text::units;
+use crate::text::{fit, paragraph, printable};
 
 /// How many rows, and how many locks' details, are shown without `-E`.
 const USUAL_ROWS: usize = 20;

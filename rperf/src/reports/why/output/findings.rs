@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::output::DISTURBING_SHARE;
 use crate::output::finding::{Field, Finding, FindingKind, Per, Reading, Value};
-use crate::output::units::Unit;
 use crate::reports::why::report::{Cause, Kind, Outcome, Report, cores};
+use crate::text::units::Unit;
 
 const KIND: Field =
     Field::word("kind", Kind::NAMES.split_at(Kind::Queued as usize).0.split_at(1).1);

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::output::timeline::Mark;
-use crate::output::units::duration;
 use crate::reports::why::report::{Cause, Kind, Report, Step, cores};
+use crate::text::units::duration;
 
 /// A kind of cause is marked where it takes this share of the cores.
 const LEAST_SHARE: f64 = 0.05;

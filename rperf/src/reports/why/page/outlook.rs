@@ -6,10 +6,10 @@ use crate::analysis::why::forecast::forecast;
 use crate::output::html::Text;
 use crate::output::html::chart::{self, Speedup};
 use crate::output::html::grid::{Cell, grid};
-use crate::output::units::Unit;
 use crate::reports::why::outlook::ceiling;
 use crate::reports::why::report::{Gain, Limit, Report, Step, Work, cores, label};
 use crate::reports::why::sites::describe;
+use crate::text::units::Unit;
 
 const CURVE_POINTS: u32 = 16;
 const MOST_CORES: f64 = 1024.0;

@@ -2,7 +2,7 @@
 
 use super::super::words::path_of;
 use super::is_below;
-use crate::paths::file_name;
+use crate::text::paths::file_name;
 
 /// Where package managers put the sources that are compiled into a program.
 const SOURCES: [&str; 8] = [

@@ -11,7 +11,7 @@ use super::{syntax, topdown};
 use crate::exit::Usage;
 use crate::kernel::pmu::tracefs::Tracefs;
 use crate::kernel::pmu::{Encoding, Pmu, Pmus, raw};
-use crate::output::pattern::{did_you_mean, fits};
+use crate::text::pattern::{did_you_mean, fits};
 
 /// The times that rperf takes itself.
 pub const TIMES: [&str; 3] = ["duration_time", "user_time", "system_time"];

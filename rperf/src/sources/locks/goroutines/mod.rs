@@ -24,11 +24,11 @@ use super::open_waits::BlockedThread;
 use super::options::Options;
 use super::totals::Totals;
 use crate::kernel;
-use crate::paths::file_name;
 use crate::probes::Ring;
 use crate::process::SpaceId;
 use crate::recorder::Session;
 use crate::runtimes::go::probe_sites::SemaphoreProbes;
+use crate::text::paths::file_name;
 
 /// While a Go process is watched, so that its budget is kept to.
 const DRAIN_EVERY: Duration = Duration::from_millis(50);

@@ -1,11 +1,11 @@
 //! Picks the frame of a stack that the user can act on: their own code, else an exported function,
 //! else the file that the code is in.
 
-use crate::paths::file_name;
 use crate::process::NamedFrame;
 use crate::runtimes::native::library::dependencies::is_shared_library;
 use crate::runtimes::native::sites::{is_locking_library, site_index};
 use crate::symbols::Origin;
+use crate::text::paths::file_name;
 
 /// The code that starts an event loop is not the caller of what the loop runs.
 const EVENT_LOOPS: [&str; 3] =

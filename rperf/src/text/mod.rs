@@ -1,5 +1,10 @@
 //! Other people's text (thread names, symbols, paths), made safe to show.
 
+pub mod console;
+pub mod paths;
+pub mod pattern;
+pub mod units;
+
 use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};

@@ -1,6 +1,6 @@
 //! Matching names by a pattern, and guessing what a misspelt one meant.
 
-use super::text::printable;
+use super::printable;
 
 /// "; the nearest is `cart.guard`", to end a message about a name that matched nothing.
 pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> String {

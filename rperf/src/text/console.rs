@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 
-use super::text::printable;
+use super::printable;
 
 /// Unlike `eprintln!`, this does not panic when standard error is closed.
 pub fn note(message: &str) {
