@@ -509,7 +509,9 @@ impl Recording {
         self.thinning.advance(now, std::mem::take(&mut self.new_intervals), 0);
         // The probes would name a thread again with its next interval.
         let threads = self.trace.schedule.threads.clone();
-        self.thinning.fit(&mut self.trace.schedule, actors - self.trace.tasks.len());
+        let count = actors - self.trace.tasks.len();
+        self.thinning.allow_for(count, self.trace.machine.cpus.len());
+        self.thinning.fit(&mut self.trace.schedule, count);
         self.trace.schedule.threads = threads;
         let halvings = self.pace.halvings(now, std::mem::take(&mut self.new_samples));
         self.halvings += halvings.max((self.trace.samples.len() > MOST_SAMPLES).into());

@@ -59,6 +59,8 @@ pub(super) struct Waker {
     pub held_ns: f64,
     /// Ended in a way that fits a barrier too.
     pub broadcast_ns: f64,
+    /// Of `held_ns`, the part that ended for a crowd at once, as a serial phase does too.
+    pub crowd_ns: f64,
 }
 
 pub struct Wake {
@@ -135,6 +137,10 @@ impl Evidence {
         waker.ended_ns += wake.weight_ns as f64;
         match wake.kind {
             WakeKind::Broadcast if !ran_alone => waker.broadcast_ns += held_ns,
+            WakeKind::Broadcast if threads > 2.0 => {
+                (waker.held_ns, waker.crowd_ns) =
+                    (waker.held_ns + held_ns, waker.crowd_ns + held_ns);
+            }
             _ => waker.held_ns += held_ns,
         }
     }
@@ -157,6 +163,7 @@ impl Evidence {
             ended_ns: sum.ended_ns + waker.ended_ns,
             held_ns: sum.held_ns + waker.held_ns,
             broadcast_ns: sum.broadcast_ns + waker.broadcast_ns,
+            crowd_ns: sum.crowd_ns + waker.crowd_ns,
         })
     }
 
@@ -182,6 +189,7 @@ impl Evidence {
         (self.looks, self.polling_looks) = (self.looks / 2, self.polling_looks / 2);
         self.wakers.retain(|_, waker| {
             (waker.held_ns, waker.broadcast_ns) = (waker.held_ns / 2.0, waker.broadcast_ns / 2.0);
+            waker.crowd_ns /= 2.0;
             (waker.wakes, waker.ended_ns) = (waker.wakes / 2, waker.ended_ns / 2.0);
             waker.wakes > 0
         });

@@ -105,7 +105,8 @@ fn all_at_once(seen: &Evidence) -> Option<String> {
 /// One thread lets all go on, after code that none of them ever runs.
 fn serial_phase(seen: &Evidence) -> Option<String> {
     seen.awaited_code.filter(|code| code.samples >= LEAST_SAMPLES && code.by_waiters == 0.0)?;
-    let share = seen.most(seen.of_fellows().broadcast_ns)?;
+    let fellows = seen.of_fellows();
+    let share = seen.most(fellows.broadcast_ns + fellows.crowd_ns)?;
     Some(format!(
         "{share:.0}% of the waiting ends for all at once, after code that only one thread runs."
     ))

@@ -277,8 +277,8 @@ fn critical_section(context: &Context, spins: &[&Sample]) -> Option<FunctionId> 
     // Of the functions that fit nearly as well, the deepest leaves out the most else.
     let usual = ticks.into_iter().filter(|(_, seen)| 10 * score(seen) >= 9 * most);
     usual
-        .min_by_key(|(function, (alone, together, depths))| {
-            (100 * depths / (alone + together), *function)
+        .min_by_key(|(function, seen @ (alone, together, depths))| {
+            (100 * depths / (alone + together), most - score(seen), *function)
         })
         .map(|it| it.0)
 }

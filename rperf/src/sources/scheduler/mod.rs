@@ -149,6 +149,11 @@ impl Scheduler {
         let mut schedule = std::mem::take(&mut self.records.schedule);
         let mut cpu_times = std::mem::take(&mut self.records.cpu_times);
         self.thinning.finish(&mut schedule);
+        for wait in &mut schedule.waits {
+            if let Some(point) = &mut wait.point {
+                self.records.sleeps.complete(point, wait.start, session);
+            }
+        }
         for ((cpu, now), before) in (0..).zip(&unsent).zip(&self.unsent_before) {
             let time = cpu_times.entry(cpu).or_default();
             time.run_ns += now.run_ns - before.run_ns;
@@ -259,7 +264,9 @@ impl Source for Scheduler {
         }
         self.allowances.poll(self.records.target_threads());
         let threads = probe_states(session).map(|cpu| cpu.threads.get()).fold(0, u64::wrapping_add);
-        self.thinning.fit(&mut self.records.schedule, (threads as i64).max(0) as usize);
+        let threads = (threads as i64).max(0) as usize;
+        self.thinning.allow_for(threads, session.target.cpus.len());
+        self.thinning.fit(&mut self.records.schedule, threads);
     }
 
     fn stop(&mut self, session: &mut Session) {

@@ -29,6 +29,8 @@ pub struct SleepPoint {
     pub activity: Activity,
     /// The identity of the file on a disk that its system call names.
     pub file: Option<u64>,
+    /// Set if only its leaf is known, since its place had not been sampled yet.
+    unsampled: Option<Sleep>,
 }
 
 #[derive(Clone)]
@@ -119,7 +121,7 @@ impl Sleeps {
             let lock = NoticedLock { pid, tid, call: *call, data: data.clone(), used_as: *used_as };
             session.processes.noticed_locks.add(lock);
         }
-        self.points.put((pid, sleep), point);
+        self.points.put((pid, sleep), Arc::new(point));
     }
 
     pub fn knows(&self, pid: u32, sleep: &Sleep) -> bool {
@@ -134,6 +136,19 @@ impl Sleeps {
         if place.ip == 0 { None } else { self.wakers.get(pid, place).cloned() }
     }
 
+    /// Gives a sleep the stack that a later one at its place was sampled with.
+    pub fn complete(&mut self, point: &mut Arc<SleepPoint>, time: u64, session: &mut Session) {
+        let (pid, Some(sleep)) = (point.pid, point.unsampled) else { return };
+        if self.callers.get(pid, sleep.place).is_some() {
+            if self.points.peek(&(pid, sleep)).is_some_and(|known| known.unsampled.is_some()) {
+                self.points.pop(&(pid, sleep));
+            }
+            if let Some(better) = self.find((pid, time), sleep, session) {
+                *point = better;
+            }
+        }
+    }
+
     /// `None` for a thread that did not sleep.
     pub fn find(
         &mut self,
@@ -145,14 +160,16 @@ impl Sleeps {
             return None;
         }
         let guess = || {
-            let (stack, details) = match self.callers.get(pid, sleep.place) {
+            let like = self.callers.get(pid, sleep.place);
+            let (stack, details) = match like {
                 // The same code, so a file of the same kind, but another one.
                 Some((stack, like)) => {
                     (stack.clone(), CallDetails { inode: 0, name: [0; 48], ..*like })
                 }
                 None => (leaf_alone((pid, time), sleep.place.ip, session), CallDetails::zeroed()),
             };
-            point((pid, time), &sleep, stack, &details, session)
+            let point = point((pid, time), &sleep, stack, &details, session);
+            Arc::new(SleepPoint { unsampled: like.is_none().then_some(sleep), ..point })
         };
         Some(self.points.get_or_insert((pid, sleep), guess).clone())
     }
@@ -172,7 +189,7 @@ fn point(
     stack: Stack,
     details: &CallDetails,
     Session { processes, runtimes, .. }: &mut Session,
-) -> Arc<SleepPoint> {
+) -> SleepPoint {
     let space = processes.space_of(pid, time);
     let file = || file_of(pid, sleep.argument, details);
     let (Place { ip, sp, system_call, .. }, mode) = (sleep.place, details.mode & libc::S_IFMT);
@@ -239,13 +256,14 @@ fn point(
     };
     let names_file = matches!(call, SystemCall::Read | SystemCall::Write | SystemCall::FileAccess)
         && matches!(mode, libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR);
-    Arc::new(SleepPoint {
+    SleepPoint {
         pid,
         activity: runtimes.activity(space, &stack, processes),
         stack,
         awaited,
         file: Some(details.inode).filter(|inode| names_file && *inode != 0),
-    })
+        unsampled: None,
+    }
 }
 
 /// The call that a restart goes on with. The registers still hold its arguments, and the kernel has

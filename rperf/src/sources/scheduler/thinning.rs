@@ -13,6 +13,11 @@ use crate::trace::schedule::Schedule;
 
 /// An interval costs the probes and the reader about a microsecond together.
 const INTERVALS_A_SECOND: f64 = 32_768.0;
+/// Each window has a wait of every thread. So a target with many threads, on a machine with the
+/// CPUs to spare, is allowed that rate for each so many of both.
+const THREADS_FOR_AN_ALLOWANCE: usize = 256;
+const CPUS_FOR_AN_ALLOWANCE: usize = 8;
+const MOST_ALLOWANCES: usize = 4;
 /// The rate is judged over at least this time, and two periods of the windows.
 const JUDGED_OVER_NS: u64 = 40_000_000;
 const MOST_INTERVALS: usize = 1 << 17;
@@ -47,6 +52,7 @@ pub struct Thinning {
     advanced_to: u64,
     /// The intervals that have come since a time.
     counted: (usize, u64),
+    allowances: usize,
     cell_shift: u32,
     first_cell: u64,
     levels: Vec<u32>,
@@ -65,6 +71,7 @@ impl Thinning {
             previous_level: level,
             advanced_to: now,
             counted: (0, now),
+            allowances: 1,
             cell_shift: FIRST_CELL_SHIFT,
             first_cell: (now + HALF_A_TICK) >> FIRST_CELL_SHIFT,
             levels: vec![level],
@@ -75,6 +82,12 @@ impl Thinning {
     pub fn next_period(&self, now: u64) -> Self {
         let (level, previous_level) = (self.level, self.previous_level);
         Self { level, previous_level, ..Self::new(self.detail, now) }
+    }
+
+    pub fn allow_for(&mut self, threads: usize, cpus: usize) {
+        let allowances =
+            (threads.div_ceil(THREADS_FOR_AN_ALLOWANCE)).min(cpus / CPUS_FOR_AN_ALLOWANCE);
+        self.allowances = allowances.clamp(1, MOST_ALLOWANCES);
     }
 
     pub fn level(&self) -> u32 {
@@ -100,7 +113,8 @@ impl Thinning {
         self.counted.0 += received;
         let (count, elapsed) = (self.counted.0, now.saturating_sub(self.counted.1));
         let span = JUDGED_OVER_NS.max(2 * Windows::at_level(self.level).period_ns());
-        let load = count as f64 / (INTERVALS_A_SECOND * elapsed.max(span) as f64 / 1e9);
+        let allowed = INTERVALS_A_SECOND * self.allowances as f64;
+        let load = count as f64 / (allowed * elapsed.max(span) as f64 / 1e9);
         if load > 1.0 {
             self.level = (self.level + load.log2().ceil() as u32).min(HIGHEST_LEVEL);
         } else if elapsed < span {

@@ -114,7 +114,7 @@ mod tests {
         #![proptest_config(crate::seeded_cases(256))]
 
         #[test]
-        fn no_stack_is_shown_as_an_address(stack in "((app|z.so|libc.so|)/(f|main|0x1|a\\+0x2) ){0,8}") {
+        fn no_stack_is_shown_as_an_address(stack in "((app|z\\.so|libc\\.so|)/(f|main|0x1|a\\+0x2) ){0,8}") {
             prop_assert!(!shown(&stack).contains("0x"));
         }
     }
