@@ -208,3 +208,13 @@ fn a_reply_that_nagles_rule_holds_back_is_no_all_clear() -> Result<()> {
     assert!(watched.cause("io", "Nagle")["fix"].to_string().contains("TCP_NODELAY"));
     Ok(())
 }
+
+e2e!(the_first_saved_report_still_opens);
+fn the_first_saved_report_still_opens() -> Result<()> {
+    let shown = rperf("report").arg(fixture("saved/latency-1.json")).succeed()?;
+    assert!(
+        shown.stdout.contains("266 of 2,500") && shown.stdout.contains("main.refresh"),
+        "{shown}"
+    );
+    Ok(())
+}

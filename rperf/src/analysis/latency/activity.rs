@@ -41,7 +41,9 @@ impl<'a> Activity<'a> {
         for wait in &trace.schedule.waits {
             use Primitive::{Poll, Pool, Request};
             let primitive = wait.point.map(|it| trace.resources[it.resource].primitive);
-            if matches!(primitive, Some(Poll | Pool | Request)) {
+            // A thread that reads no request has only its sleeps to part its pieces of work.
+            let is_helper = primitive.is_some() && !turns.contains_key(&wait.tid);
+            if is_helper || matches!(primitive, Some(Poll | Pool | Request)) {
                 rests.entry(wait.tid).or_default().extend([wait.start, wait.end]);
             }
         }

@@ -24,6 +24,8 @@ mod limits;
 mod peers;
 mod polling;
 mod purposes;
+#[cfg(test)]
+mod recorded;
 mod roots;
 mod rows;
 mod steps;
