@@ -89,7 +89,7 @@ pub fn causes(trace: &Trace, episodes: &[&mut [Path]], usual: &BTreeMap<Key, f64
         for path in episode.iter() {
             let Some((key, ns)) = path.largest() else { continue };
             let Some(cause) = causes.get_mut(&key) else { continue };
-            cause.longest_ns = cause.longest_ns.max(ns as u64);
+            cause.longest_ns = cause.longest_ns.max(Some(ns as u64));
             // One that is open is counted when it ends, unless it never does.
             cause.count += if path.job.exchange.is_open { 0 } else { path.job.weight as u64 };
             let is_whole_stall =
@@ -107,7 +107,7 @@ pub fn causes(trace: &Trace, episodes: &[&mut [Path]], usual: &BTreeMap<Key, f64
 fn unseen_delays(trace: &Trace) -> Vec<Cause> {
     let requests = &trace.requests;
     let estimate = |kind, name: String, count: u64, each_ns: u64| {
-        let (delay_ns, longest_ns) = (count.saturating_mul(each_ns), each_ns);
+        let (delay_ns, longest_ns) = (count.saturating_mul(each_ns), Some(each_ns));
         let cause =
             Cause { count, delay_ns, longest_ns, estimated: true, ..Cause::new(kind, name) };
         (count > 0).then_some(cause)

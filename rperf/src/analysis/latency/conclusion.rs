@@ -50,12 +50,13 @@ fn matters(report: &Report, cause: &Cause) -> bool {
         return true;
     };
     cause.count.saturating_mul(TAIL) >= requests.totals.count.max(RECURRING * TAIL)
-        || cause.longest_ns >= report.threshold_ns.saturating_mul(LONG_STALL)
+        || cause.longest_ns >= Some(report.threshold_ns.saturating_mul(LONG_STALL))
         || cause.stalls >= RECURRING
 }
 
 fn evidence(cause: &Cause) -> Vec<String> {
-    let (each, times) = (duration(cause.longest_ns), count(cause.count));
+    let Some(longest_ns) = cause.longest_ns else { return Vec::new() };
+    let (each, times) = (duration(longest_ns), count(cause.count));
     if cause.name.starts_with(ACCEPT_QUEUE) {
         return vec![format!(
             "The full queue dropped {times} packets. A client tries again after {each} or more, which the percentiles leave out."
@@ -66,7 +67,7 @@ fn evidence(cause: &Cause) -> Vec<String> {
         )];
     }
     let mut sentences = vec![match cause.usual_ns {
-        usual if usual <= cause.longest_ns / 100 => format!("It took up to {each} at a time."),
+        usual if usual <= longest_ns / 100 => format!("It took up to {each} at a time."),
         usual => format!(
             "It took up to {each} at a time, against {} in a usual request.",
             duration(usual)

@@ -78,7 +78,7 @@ impl output::Report for Report {
                 Field::number(cause.count),
                 none(),
                 none(),
-                Field::number(cause.longest_ns),
+                Field::measured(cause.longest_ns),
             ]);
             row.extend([Field::number(cause.delay_ns), Field::number(cause.minor)]);
             for site in [&cause.culprits, &cause.waiters].map(|it| it.first().map(|it| &it.site)) {

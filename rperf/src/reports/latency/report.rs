@@ -61,7 +61,8 @@ pub struct Cause {
     /// The slow requests that spent more on it than on anything else.
     pub count: u64,
     /// The most that one of those spent on it.
-    pub longest_ns: u64,
+    /// `None` if it was no request's largest delay.
+    pub longest_ns: Option<u64>,
     /// How often it lasted longer than the threshold without a break.
     pub stalls: u64,
     /// What a usual request spends on it.

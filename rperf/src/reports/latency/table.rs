@@ -74,7 +74,7 @@ fn cause_table(report: &Report, causes: &[&Cause], style: Style) -> String {
     let row = |(index, cause): (usize, &&Cause)| {
         let time = |ns| format!("{}{}", if cause.estimated { "~" } else { "" }, duration(ns));
         let (number, minor) = ((index + 1).to_string(), if cause.minor { "minor" } else { "" });
-        let (delay, longest) = (time(cause.delay_ns), time(cause.longest_ns));
+        let (delay, longest) = (time(cause.delay_ns), cause.longest_ns.map_or("-".into(), time));
         vec![number, cause.label(), count(cause.count), longest, delay, minor.into()]
     };
     let counted = if report.requests.is_some() { "requests" } else { "times" };
