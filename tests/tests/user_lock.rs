@@ -92,15 +92,9 @@ fn each_kind_of_glibc_mutex_is_covered() -> Result<()> {
         ("shared", "mutex"),
     ] {
         let lock = two_holders(&workload("holders")?, mode)?;
-        let names: &[_] = if matches!(mode, "heap" | "shared") {
-            &["hold_long()", "hold_short()"]
-        } else {
-            &["registry.guard"]
-        };
-        assert!(
-            lock["type"] == kind && names.iter().any(|name| lock["name"] == *name),
-            "{mode}: {lock:#}"
-        );
+        let name =
+            if matches!(mode, "heap" | "shared") { "under work()" } else { "registry.guard" };
+        assert!(lock["type"] == kind && lock["name"] == name, "{mode}: {lock:#}");
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::{assert_at_rest, assert_near, waiting};
 use crate::lock::{held, named, rows, total, watched_process};
-use crate::why::{assert_first, checked, summary};
+use crate::why::{checked, summary};
 
 const NOBODY: u32 = 65534;
 const SAMPLES: usize = 200;
@@ -120,10 +120,16 @@ fn why_follows_postgresqls_wal_lock_to_the_disk() -> Result<()> {
     load.wait_for("progress")?;
     let mut command = rperf(&format!("why --format json -d 3 -p {}", server.postmaster.pid()));
     let report = checked(command.succeed()?.json()?);
-    // Each backend would have had to sync the log itself, so the lock is only where they queue.
-    assert_first(&report, "io", "the disk", "XLogFlush");
+    // The holder sleeps for `commit_delay`, and then syncs the log, as each backend would have had to.
+    let causes = Vec::from_iter(rows(&report, "causes").iter().filter(|it| it["minor"] == false));
+    let is_behind_lock = |it: &Value| {
+        (it["name"] == "LWLock:WALWrite" || it["chain"].to_string().contains("LWLock:WALWrite"))
+            && it["culprits"][0]["stack"].to_string().contains("XLogFlush")
+    };
+    assert!(causes.first().is_some_and(|it| is_behind_lock(it)), "{}", summary(&report));
+    let is_disk = |it: &&Value| it["kind"] == "io" && it["name"] == "the disk";
     assert!(
-        report["causes"][0]["chain"].to_string().contains("LWLock:WALWrite"),
+        rows(&report, "causes").iter().find(is_disk).is_some_and(is_behind_lock),
         "{}",
         summary(&report)
     );

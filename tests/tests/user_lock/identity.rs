@@ -71,7 +71,18 @@ fn a_java_monitor_is_one_lock_for_any_number_of_methods_and_threads() -> Result<
     needs_root()?;
     let command = java_command(JAVA, "ManyTakers 200")?;
     let report = rperf("why --format json --").args(command).succeed()?.json()?;
-    assert_eq!(lock_causes(&report, "ManyTakers"), ["under ManyTakers.serve()"]);
+    let is_monitors = |cause: &&Value| cause["waiters"].to_string().contains("monitorenter");
+    let causes = Vec::from_iter(
+        rows(&report, "causes")
+            .iter()
+            .filter(|it| it["kind"] == "lock" && it["minor"] == false)
+            .filter(is_monitors),
+    );
+    assert_eq!(names(causes.iter().copied()), ["Object"], "{:#}", report["causes"]);
+    let waiters = causes[0]["waiters"].to_string();
+    for method in ["add", "amend", "audit", "cancel", "close", "fill", "quote", "settle"] {
+        assert!(waiters.contains(&format!("ManyTakers.{method}")), "{method}: {waiters}");
+    }
     Ok(())
 }
 

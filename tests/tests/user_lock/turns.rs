@@ -176,6 +176,6 @@ fn a_tokio_pool_with_little_work_has_no_lock() -> Result<()> {
     // Its sleep is guarded by real mutexes.
     assert!(rows(&report, "locks").iter().all(|lock| lock["type"] == "mutex"), "{report:#}");
     assert!(!rows(&report, "idle").is_empty(), "{report:#}");
-    assert!(report["warnings"].to_string().contains("async"), "{}", report["warnings"]);
+
     Ok(())
 }

@@ -35,10 +35,19 @@ pub fn classify(trace: &Trace) -> Vec<Verdict> {
     let history = History { trace, by_actor, handoffs, samples: Samples::new(trace) };
     let verdict = |(id, waits): (ResourceId, &Vec<&Wait>)| match trace.resources[id].primitive {
         Primitive::Lock => Verdict::by_type(Kind::Turns),
+        // Waits whose stacks were never sampled share only a leaf, and may be for many things.
+        Primitive::Signal if is_leaf_alone(trace, waits) => Verdict::UNKNOWN,
         Primitive::Semaphore | Primitive::Signal | Primitive::Stream => history.judge(id, waits),
         _ => Verdict::by_type(Kind::Idle),
     };
     by_resource.iter().enumerate().map(verdict).collect()
+}
+
+fn is_leaf_alone(trace: &Trace, waits: &[&Wait]) -> bool {
+    let mut points = waits.iter().filter_map(|wait| wait.point).peekable();
+    trace.has_stacks
+        && points.peek().is_some_and(|it| trace.resources[it.resource].type_name == "unclassified")
+        && points.all(|point| trace.sites[point.site].site.stack.len() < 2)
 }
 
 struct History<'a> {

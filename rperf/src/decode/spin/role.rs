@@ -60,8 +60,11 @@ impl<'a> Wait<'a> {
     }
 
     fn role(&self) -> Role {
-        let is_attempt = |(_, operation): (Node, Operation)| {
-            matches!(operation, Operation::Swap | Operation::CompareAndSwap)
+        // An attempt may fail and go back to waiting. A swap that cannot is only a store.
+        let is_attempt = |(node, operation): (Node, Operation)| {
+            operation == Operation::CompareAndSwap
+                || operation == Operation::Swap
+                    && self.graph.leads(node, self.path[self.entry], |_| true)
         };
         if self.is_skipped_by_the_releaser() || self.awaits_its_own_count() {
             Role::Barrier
