@@ -98,6 +98,7 @@ impl Bench {
     }
 
     fn record(&mut self, row: Row) {
+        eprintln!("{}: {:.3} {}", row.what, row.measured, row.unit);
         self.table.add(&row);
     }
 }

@@ -87,6 +87,7 @@ impl Invocation {
         metric: Option<&mut Metric>,
         gaps: &mut Header,
     ) -> Result<Option<Run>> {
+        let forked = Instant::now();
         let mut target = Target::prepare(self.spec.clone())?;
         let cpus = self.spec.launch.cpus.as_deref();
         let bound = cpus.zip(if let Scope::Command(pid) = target.scope { Some(pid) } else { None });
@@ -121,7 +122,12 @@ impl Invocation {
             throughput: metric.map(|metric| self.throughput(metric)).transpose()?,
         };
         ensure!(
-            !has_widened && cpus.is_none_or(|it| !confinement::exceeds_its_cpus(&run, it.len())),
+            !has_widened
+                && cpus.is_none_or(|it| !confinement::exceeds_its_cpus(
+                    &run,
+                    it.len(),
+                    started - forked
+                )),
             "{} widened its affinity to more CPUs, so its time says nothing of that count; turn \
              its own binding off, such as taskset, numactl or mpirun's --bind-to",
             self.description

@@ -37,9 +37,11 @@ fn allowed_cpus(pid: u32) -> BTreeSet<usize> {
     masks.flat_map(|mask| (0..CpuSet::MAX_CPU).filter(move |cpu| mask.is_set(*cpu))).collect()
 }
 
-/// Shows a widening that came and went between two looks.
-pub fn exceeds_its_cpus(run: &Run, count: usize) -> bool {
-    run.cpu_ns as f64 > (1.0 + SLACK_SHARE) * count as f64 * run.elapsed_ns as f64 + SLACK_NS
+/// Shows a widening that came and went between two looks. The run's CPU time also has what its
+/// process used while it was `held` before the start.
+pub fn exceeds_its_cpus(run: &Run, count: usize, held: Duration) -> bool {
+    run.cpu_ns as f64 - held.as_nanos() as f64
+        > (1.0 + SLACK_SHARE) * count as f64 * run.elapsed_ns as f64 + SLACK_NS
 }
 
 /// The time since boot in which these CPUs ran a process, or were taken by the hypervisor.
