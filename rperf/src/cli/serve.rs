@@ -8,6 +8,7 @@ use super::block_on;
 use super::top::WatchArgs;
 use crate::exit::Status;
 use crate::live::serve;
+use crate::live::watch::Analyses;
 use crate::reports::lock::Options;
 
 const PORT: u16 = 9478;
@@ -25,6 +26,9 @@ pub struct Args {
     /// Also export core seconds by kind of cause, for each cgroup; costs what `rperf why` does
     #[arg(long)]
     causes: bool,
+    /// Also export each port's request times, and slow requests' delay by kind of cause
+    #[arg(long)]
+    requests: bool,
     #[command(flatten)]
     watch: WatchArgs,
 }
@@ -34,7 +38,8 @@ impl Args {
         let (spec, options) = self.watch.request();
         // No metric names a holder, so looking for them would be cost without use.
         let options = Options { holders: false, hardware_counters: false, ..options };
-        block_on(serve::run(spec, options, self.listen, self.max_locks as usize, self.causes))
+        let wanted = Analyses { budget: self.causes, latency: self.requests, grouping: None };
+        block_on(serve::run(spec, options, self.listen, self.max_locks as usize, wanted))
     }
 }
 

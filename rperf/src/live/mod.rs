@@ -2,7 +2,7 @@
 
 pub mod serve;
 pub mod top;
-mod watch;
+pub mod watch;
 
 use crate::reports::lock::report::{Kind, Lock, Scope, class_of};
 

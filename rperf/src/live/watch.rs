@@ -1,53 +1,64 @@
-//! What `top` and `serve` measure with: the locks alone, or the budget of the cores too.
+//! What `top` and `serve` measure with: the lock probes alone, or a trace too.
 
 use std::ops::ControlFlow;
 
 use anyhow::Result;
 
+use crate::analysis;
 use crate::exit::Status;
 use crate::recorder::Recorder;
-use crate::reports::{lock, why};
+use crate::reports::{latency, lock, why};
 use crate::schema::Header;
 use crate::targets::{End, Following, Scope};
+use crate::trace::{Grouping, Trace};
+use crate::tracer::{self, Tracer};
 
 pub enum Watch {
     Locks(Box<lock::Watch>),
-    WithBudget(Box<why::Watch>),
+    Traced(Box<Tracer>, Analyses),
+}
+
+/// What is wanted beside the locks.
+#[derive(Clone, Copy, Default)]
+pub struct Analyses {
+    pub budget: bool,
+    /// How the budget is split.
+    pub grouping: Option<Grouping>,
+    pub latency: bool,
 }
 
 /// What happened in one interval.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Interval {
     pub locks: lock::Report,
     pub budget: Option<why::Report>,
+    pub latency: Option<latency::Report>,
 }
 
 impl Watch {
-    pub fn of_locks(mut recorder: Recorder, options: lock::Options) -> Result<Self> {
+    pub fn start(mut recorder: Recorder, locks: lock::Options, wanted: Analyses) -> Result<Self> {
         recorder.session.target.follow_orphans(Following::ToTheirEnd);
-        Ok(Self::Locks(lock::Watch::start(recorder, options)?.into()))
-    }
-
-    /// The whole system's user stacks are never copied.
-    pub fn with_budget(
-        mut recorder: Recorder,
-        locks: lock::Options,
-        grouping: Option<why::Grouping>,
-    ) -> Result<Self> {
-        recorder.session.target.follow_orphans(Following::ToTheirEnd);
-        let stacks = !matches!(recorder.session.target.scope, Scope::System);
-        // Their source also knows which CPUs a command was given.
-        let commands =
-            matches!(recorder.session.target.scope, Scope::Command(_)).then(Default::default);
-        let options =
-            why::Options { stacks, locks: Some(locks), commands, grouping, ..Default::default() };
-        Ok(Self::WithBudget(why::Watch::start(recorder, options)?.into()))
+        if !wanted.budget && !wanted.latency {
+            return Ok(Self::Locks(lock::Watch::start(recorder, locks)?.into()));
+        }
+        let scope = &recorder.session.target.scope;
+        let options = tracer::Options {
+            // The whole system's user stacks are never copied.
+            stacks: !matches!(scope, Scope::System),
+            locks: Some(locks),
+            // Their source also knows which CPUs a command was given.
+            commands: matches!(scope, Scope::Command(_)).then(Default::default),
+            sockets: wanted.latency.then(Default::default),
+            grouping: wanted.grouping,
+            ..Default::default()
+        };
+        Ok(Self::Traced(Tracer::start(recorder, options)?.into(), wanted))
     }
 
     pub fn recorder(&mut self) -> &mut Recorder {
         match self {
             Self::Locks(watch) => &mut watch.recorder,
-            Self::WithBudget(watch) => &mut watch.tracer.recorder,
+            Self::Traced(tracer, _) => &mut tracer.recorder,
         }
     }
 
@@ -55,15 +66,17 @@ impl Watch {
     pub async fn run_until<T>(&mut self, event: impl Future<Output = T>) -> ControlFlow<End, T> {
         match self {
             Self::Locks(watch) => watch.run_until(event).await,
-            Self::WithBudget(watch) => watch.run_until(event).await,
+            Self::Traced(tracer, _) => tracer.run_until(event).await,
         }
     }
 
     pub async fn take_interval(&mut self) -> Result<Interval> {
-        Ok(match self {
-            Self::Locks(watch) => watch.take_report().await.into(),
-            Self::WithBudget(watch) => watch.take_report().await?.into(),
-        })
+        match *self {
+            Self::Locks(ref mut watch) => Ok(watch.take_report().await.into()),
+            Self::Traced(ref mut tracer, wanted) => {
+                tracer.take(move |trace| wanted.of(&trace)).await
+            }
+        }
     }
 
     /// Returns the last interval and the command's status.
@@ -73,28 +86,35 @@ impl Watch {
                 let (report, status) = watch.finish().await;
                 Ok((report.into(), status))
             }
-            Self::WithBudget(watch) => {
-                watch.finish().await.map(|(report, status)| (report.into(), status))
+            Self::Traced(tracer, wanted) => {
+                tracer.finish().await.map(|(trace, status)| (wanted.of(&trace), status))
             }
         }
     }
 }
 
+impl Analyses {
+    fn of(self, trace: &Trace) -> Interval {
+        let mut budget = self.budget.then(|| analysis::why(trace));
+        let locks = budget.as_mut().and_then(|it| it.lock.take());
+        Interval {
+            locks: locks.or_else(|| analysis::locks::report(trace)).unwrap_or_default(),
+            latency: self.latency.then(|| analysis::latency::report(trace, None)),
+            budget,
+        }
+    }
+}
+
 impl Interval {
-    /// The budget's losses and warnings include those of the locks.
+    /// The losses and warnings of an analysis include those of the locks.
     pub fn header(&self) -> &Header {
-        self.budget.as_ref().map_or(&self.locks.header, |budget| &budget.header)
+        let of_latency = self.latency.as_ref().map(|it| &it.header);
+        of_latency.or(self.budget.as_ref().map(|it| &it.header)).unwrap_or(&self.locks.header)
     }
 }
 
 impl From<lock::Report> for Interval {
     fn from(locks: lock::Report) -> Self {
-        Self { locks, budget: None }
-    }
-}
-
-impl From<why::Report> for Interval {
-    fn from(mut budget: why::Report) -> Self {
-        Self { locks: budget.lock.take().unwrap_or_default(), budget: Some(budget) }
+        Self { locks, ..Self::default() }
     }
 }

@@ -3,7 +3,7 @@
 mod async_rust;
 pub mod go;
 pub mod jit;
-mod jvm;
+pub mod jvm;
 pub mod kernel;
 pub mod native;
 mod node;
@@ -250,9 +250,10 @@ impl Runtimes {
         &mut self,
         space: SpaceId,
         call: &FutexCall,
+        used_as: Use,
         stack: &[Code],
     ) -> Option<String> {
-        self.each(space).find_map(|(_, runtime)| runtime.lock_name(call, stack))
+        self.each(space).find_map(|(_, runtime)| runtime.lock_name(call, used_as, stack))
     }
 
     /// By its id in the process's own pid namespace.

@@ -51,7 +51,7 @@ pub trait Runtime {
     }
 
     /// The name of the lock that `call` waits for, where the runtime has one for it.
-    fn lock_name(&mut self, _call: &FutexCall, _stack: &[Code]) -> Option<String> {
+    fn lock_name(&mut self, _call: &FutexCall, _used_as: Use, _stack: &[Code]) -> Option<String> {
         None
     }
 

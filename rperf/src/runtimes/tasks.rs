@@ -89,6 +89,8 @@ pub struct TaskWait {
     /// The address of the lock, channel or the like. Zero if it is not known: the waits at one
     /// site are then taken to be for one object.
     pub object: u64,
+    /// The lock's, where its runtime has one for it.
+    pub name: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -30,10 +30,13 @@ pub struct Resource {
 /// The `type_name` of a lock of `flock` or `fcntl`.
 pub const FILE_LOCK: &str = "file lock";
 
+/// The `type_name` of each of the kernel's locks.
+pub const KERNEL_LOCK: &str = "kernel lock";
+
 /// The `type_name` of what the threads of a collector, a compiler or a scheduler idle on.
 pub const RUNTIME_POOL: &str = "runtime pool";
 
-/// One lock or other futex of user space's. A resource that is a class has several.
+/// One lock, or another futex. A resource that is a class has several.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LockInstance {

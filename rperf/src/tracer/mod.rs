@@ -1,5 +1,7 @@
 //! Runs the sources of a trace in one recorder, and gives a [`Trace`] for each period.
 
+mod cache_lines;
+mod counters;
 mod handoffs;
 pub mod naming;
 mod period;
@@ -12,15 +14,15 @@ use anyhow::Result;
 use self::period::Period;
 use self::source::TraceSource;
 use crate::exit::Status;
-use crate::kernel::topology::cache_line_size;
+
 use crate::probes::Configure;
 use crate::recorder::{Recorder, Source};
-use crate::reports::c2c;
+
 use crate::reports::lock::live::LiveLocks;
 use crate::sources::clock::{self, Clock};
-use crate::sources::counters::{Counters, software_counters};
+
 use crate::sources::locks;
-use crate::sources::memory::software;
+
 use crate::sources::profile::Profile;
 use crate::sources::scheduler::{self, Scheduler};
 use crate::sources::{commands, holdings, sockets, tasks};
@@ -50,7 +52,12 @@ impl Options {
     pub fn everything() -> Self {
         Self {
             stacks: true,
-            locks: Some(locks::Options { system_calls: false, ..Default::default() }),
+            // The schedule has every wait that sleeps, and probes on locks would slow the whole machine.
+            locks: Some(locks::Options {
+                kernel: false,
+                system_calls: false,
+                ..Default::default()
+            }),
             cache_lines: true,
             sockets: Some(Default::default()),
             holdings: Some(Default::default()),
@@ -69,23 +76,16 @@ pub struct Tracer {
 }
 
 struct Sources {
-    counters: Option<Counters>,
-    locks: Option<LiveLocks>,
     clock: Clock,
     profile: Profile,
-    cache_lines: Option<software::Sampler>,
     others: Vec<Box<dyn TraceSource>>,
     scheduler: Scheduler,
 }
 
 impl Sources {
-    /// The scheduler's window is the report's, so it starts last.
+    /// The clock feeds the others, and the scheduler's window is the report's, so it starts last.
     fn all(&mut self) -> Vec<&mut dyn Source> {
-        let mut all: Vec<&mut dyn Source> = Vec::new();
-        all.extend(self.counters.as_mut().map(|it| it as &mut dyn Source));
-        all.extend(self.locks.as_mut().map(|it| it as &mut dyn Source));
-        all.extend([&mut self.clock as &mut dyn Source, &mut self.profile]);
-        all.extend(self.cache_lines.as_mut().map(|it| it as &mut dyn Source));
+        let mut all: Vec<&mut dyn Source> = vec![&mut self.clock, &mut self.profile];
         all.extend(self.others.iter_mut().map(|it| it.as_mut() as &mut dyn Source));
         all.push(&mut self.scheduler);
         all
@@ -122,22 +122,22 @@ impl Tracer {
         let session = &mut recorder.session;
         session.follow_processes_on_cpus()?;
         let wants_hardware = locks.as_ref().is_some_and(|locks| locks.hardware_counters);
-        let counters = wants_hardware.then(|| Counters::if_hardware(&session.target)).flatten();
         let mut clock = Clock::open(session, clock)?;
         let others = [
+            wants_hardware.then(|| counters::open(session)),
+            cache_lines.then(|| cache_lines::open(session, &mut clock)),
             sockets.map(|it| sockets::open(session, &it)),
             holdings.map(|_| holdings::open(session, &mut clock)),
             tasks.map(|it| tasks::open(session, &it)),
             commands.map(|it| commands::open(session, &it)),
+            locks.map(|it| Ok(Some(Box::new(LiveLocks::open(session, it)?) as _))),
         ];
-        let others =
-            others.into_iter().flatten().filter_map(Result::transpose).collect::<Result<_>>()?;
-        let sample_lines = || software::Sampler::open(session, &mut clock, cache_line_size(), true);
         let mut sources = Sources {
-            counters,
-            others,
-            cache_lines: cache_lines.then(sample_lines).transpose()?,
-            locks: locks.map(|options| LiveLocks::open(session, options)).transpose()?,
+            others: others
+                .into_iter()
+                .flatten()
+                .filter_map(Result::transpose)
+                .collect::<Result<_>>()?,
             profile: Profile::open(&mut clock),
             clock,
             scheduler: Scheduler::open(session, scheduler)?,
@@ -161,8 +161,7 @@ impl Tracer {
         &mut self,
         analyse: impl FnOnce(Trace) -> T + Send + 'static,
     ) -> Result<T> {
-        let period = self.end_period(None).await?;
-        let period = self.recorder.run_beside(&mut self.sources.all(), period).await;
+        let period = self.end_period().await?;
         let naming = self.recorder.session.name(|symbols| analyse(period.into_trace(symbols)));
         let report = self.recorder.run_beside(&mut self.sources.all(), naming).await;
         self.recorder.release_unused();
@@ -172,70 +171,33 @@ impl Tracer {
     /// Stops measuring. Returns the last trace and the command's status.
     pub async fn finish(mut self) -> Result<(Trace, Status)> {
         self.recorder.stop(&mut self.sources.all(), End::Interrupted);
-        let cache_lines = self.sources.cache_lines.take();
-        let period = self.end_period(cache_lines).await;
+        let period = self.end_period().await;
         // The command goes first, so that nothing it prints lands inside the report.
         let status = self.recorder.finish().await.status;
-        let period = period?.await;
+        let period = period?;
         Ok((self.recorder.session.name(|symbols| period.into_trace(symbols)).await, status))
     }
 
-    /// The future gives the period once the other reports in it are named.
-    async fn end_period(
-        &mut self,
-        cache_lines: Option<software::Sampler>,
-    ) -> Result<impl Future<Output = Period> + use<>> {
+    async fn end_period(&mut self) -> Result<Period> {
         let (recorder, sources) = (&mut self.recorder, &mut self.sources);
-        sources.clock.drain(&mut recorder.session);
-        sources.profile.drain(&mut recorder.session);
-        let scheduled = sources.scheduler.take(&mut recorder.session)?;
-        let handoffs = handoffs::of(&scheduled.schedule, &recorder.session.processes);
-        let samples = sources.profile.take(&recorder.session);
-        let additions = sources.others.iter_mut().map(|it| it.take(&mut recorder.session));
-        let additions = [Ok(handoffs)].into_iter().chain(additions).collect::<Result<_>>()?;
-        let length = recorder.end_period();
-        let counters = match &mut sources.counters {
-            Some(counters) => counters.read(length),
-            None => {
-                let watched = recorder.session.target.cpus.iter();
-                let run_ns =
-                    watched.filter_map(|cpu| scheduled.cpu_times.get(cpu)).map(|it| it.run_ns);
-                software_counters(run_ns.sum(), scheduled.switches, length)
-            }
-        };
-        let lock = match &mut sources.locks {
-            Some(locks) => Some(locks.take_report(recorder, length).await),
-            None => None,
-        };
-        let mut header = recorder.header("", length);
-        sources
-            .counters
-            .iter()
-            .flat_map(Counters::warnings)
-            .for_each(|warning| header.warn(warning));
-        let c2c = cache_lines.map(|sampler| {
-            let header = crate::recorder::header(c2c::report::SCHEMA, &header.target, length);
-            let capture = c2c::live::software_capture(sampler, &recorder.session, header);
-            recorder.session.name(|symbols| capture.into_report(symbols))
-        });
-        let target = &recorder.session.target;
-        let (cpus, watched) = (target.cpus.to_vec(), target.spec.cgroups.clone());
-        let grouping = self.grouping;
-        Ok(async move {
-            let lock = if let Some(naming) = lock { Some(naming.await) } else { None };
-            let c2c = if let Some(naming) = c2c { Some(naming.await) } else { None };
-            Period {
-                header,
-                cpus,
-                scheduled,
-                samples,
-                additions,
-                counters,
-                lock,
-                c2c,
-                grouping,
-                watched_cgroups: watched,
-            }
+        let (length, session) = (recorder.end_period(), &mut recorder.session);
+        sources.clock.drain(session);
+        sources.profile.drain(session);
+        let scheduled = sources.scheduler.take(session)?;
+        let mut additions = vec![handoffs::of(&scheduled.schedule, &session.processes)];
+        let samples = sources.profile.take(session);
+        for source in &mut sources.others {
+            source.settle(session, length).await;
+            additions.push(source.take(session, length)?);
+        }
+        Ok(Period {
+            cpus: session.target.cpus.to_vec(),
+            watched_cgroups: session.target.spec.cgroups.clone(),
+            header: recorder.header("", length),
+            grouping: self.grouping,
+            scheduled,
+            samples,
+            additions,
         })
     }
 }

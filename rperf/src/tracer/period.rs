@@ -1,16 +1,16 @@
 //! All that the sources gathered in one period, and the trace that is made from it.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
 use super::naming;
 use super::source::Addition;
 use crate::kernel;
-use crate::reports::{c2c, lock};
+
 use crate::schema::Header;
-use crate::schema::counter::Counter;
+use crate::sources::counters::software_counters;
 use crate::sources::profile::Samples;
 use crate::sources::scheduler;
 use crate::symbols::Symbols;
@@ -26,24 +26,23 @@ pub struct Period {
     pub scheduled: scheduler::Period,
     pub samples: Samples,
     pub additions: Vec<Addition>,
-    pub counters: Vec<Counter>,
-    pub lock: Option<lock::Report>,
-    pub c2c: Option<c2c::report::Report>,
+
     pub grouping: Option<Grouping>,
     pub watched_cgroups: Vec<String>,
 }
 
 impl Period {
     pub fn into_trace(self, symbols: &mut Symbols) -> Trace {
-        let Self { mut header, cpus, scheduled, samples, counters, mut lock, mut c2c, .. } = self;
-        let scheduler::Period { schedule, cpu_times, allowances, .. } = scheduled;
-        let trace = naming::trace(schedule, &samples, (c2c.as_ref(), self.additions), symbols);
-        header.add_gaps(&trace.header);
-
-        // What one source lost or could not see, the trace lacks too.
-        for part in lock.iter().map(|it| &it.header).chain(c2c.iter().map(|it| &it.header)) {
-            header.add_gaps(part);
-        }
+        let Self { header, cpus, scheduled, samples, .. } = self;
+        let scheduler::Period { schedule, cpu_times, allowances, switches, .. } = scheduled;
+        let run_ns = cpus.iter().filter_map(|cpu| cpu_times.get(cpu)).map(|it| it.run_ns).sum();
+        let counters =
+            software_counters(run_ns, switches, Duration::from_nanos(header.duration_ns));
+        let attachments = Attachments { counters, ..Attachments::default() };
+        let begun = Trace { header, attachments, ..Trace::default() };
+        let mut trace = naming::trace(begun, schedule, &samples, self.additions, symbols);
+        let (mut header, Attachments { counters, lock, c2c }) =
+            (std::mem::take(&mut trace.header), &mut trace.attachments);
         match samples.has_stacks {
             true => symbols.explain(&mut header),
             false => header.warn("without stacks, cache lines, the kernel's own work and the locks of Go, Java and Python count as work"),
@@ -69,7 +68,6 @@ impl Period {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         Trace {
             wall_clock_ns: since_1970.saturating_sub(kernel::now() - trace.schedule.window.start),
-            attachments: Attachments { counters, lock, c2c },
             header,
             machine,
             ranking,

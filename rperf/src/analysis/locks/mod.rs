@@ -1,4 +1,4 @@
-//! What the trace tells of user space's locks.
+//! What the trace tells of locks.
 
 mod held;
 mod releases;

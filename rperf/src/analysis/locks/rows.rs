@@ -1,5 +1,4 @@
-//! The lock report of a trace: the kernel's rows as the lock probes counted them, and user
-//! space's from the waits that slept.
+//! The lock report of a trace, from the waits that slept, unless the lock probes counted them all.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,10 +12,13 @@ use crate::process::comm::thread_name;
 use crate::reports::lock::analyse::{MOST_BLOCKED, MOST_IDLE_PARTS, deadlock, fold::fold};
 use crate::reports::lock::report::*;
 use crate::reports::lock::{Options, Report};
+use crate::runtimes::kernel::has_words;
 use crate::runtimes::native::words::Words;
 use crate::schema::Address;
 use crate::trace::schedule::Waker;
-use crate::trace::{FILE_LOCK, FIRST_TASK, LockInstance, Primitive, Resource, SiteId, Trace, Wait};
+use crate::trace::{
+    FILE_LOCK, FIRST_TASK, KERNEL_LOCK, LockInstance, Primitive, Resource, SiteId, Trace, Wait,
+};
 
 /// A thread whose last wait ended so near the end was killed in it, as Ctrl-C kills a hung command.
 const KILLED_WITHIN_NS: u64 = 300_000_000;
@@ -27,7 +29,8 @@ pub fn report(trace: &Trace) -> Option<Report> {
     if report.traced.contains(&Scope::User) || !trace.has_stacks {
         return Some(report);
     }
-    report.traced.push(Scope::User);
+    let has_kernel_rows = report.traced.contains(&Scope::Kernel);
+    report.traced = vec![Scope::Kernel, Scope::User];
     let mut queues = FxHashMap::<_, Vec<&Wait>>::default();
     for wait in trace.schedule.waits.iter().filter(|wait| wait.tid < FIRST_TASK) {
         if let Some(point) = wait.point {
@@ -42,6 +45,9 @@ pub fn report(trace: &Trace) -> Option<Report> {
         let Some(waits) = queues.remove(&(instance.resource, instance.queue)) else { continue };
         let verdict = &verdicts[instance.resource];
         let part = rows.part(instance, &waits, verdict);
+        if part.scope == Scope::Kernel && has_kernel_rows {
+            continue;
+        }
         if trace.resources[instance.resource].primitive == Primitive::Lock {
             let stuck = waits.iter().filter(|wait| rows.is_stuck(wait));
             report.blocked.extend(stuck.filter_map(|wait| rows.blocked(wait, instance, &part)));
@@ -151,10 +157,16 @@ impl<'a> Rows<'a> {
             }
         }
         let is_built = verdict.is_turn() && resource.primitive != Primitive::Lock;
+        let (scope, kind) = match waits.iter().find_map(|wait| wait.point) {
+            Some(point) if resource.type_name == KERNEL_LOCK => {
+                (Scope::Kernel, kernel_kind(&self.trace.sites[point.site].site.stack))
+            }
+            _ => (Scope::User, kind_of(resource, is_built)),
+        };
         Lock {
             name: instance.name.clone(),
-            scope: Scope::User,
-            kind: kind_of(resource, is_built),
+            scope,
+            kind,
             address: instance.address.map(Address),
             pid: instance.pid,
             figures,
@@ -188,7 +200,7 @@ impl<'a> Rows<'a> {
             });
         Some(Blocked {
             lock: part.name.clone(),
-            scope: Scope::User,
+            scope: part.scope,
             kind: part.kind.clone(),
             address: Address(instance.address.unwrap_or(0)),
             pid: threads.get(&wait.tid)?.pid,
@@ -207,6 +219,14 @@ fn add(sites: &mut BTreeMap<SiteId, Tally>, site: Option<SiteId>, tid: u32, [wai
     let tally = sites.entry(site).or_insert(Tally { tid: Some(tid), ..Tally::default() });
     let tid = tally.tid.filter(|only| *only == tid);
     *tally = Tally { tid, waits: tally.waits + waits, ns: tally.ns + ns };
+}
+
+/// By the functions that a thread slept in.
+fn kernel_kind(stack: &[String]) -> Kind {
+    let kinds =
+        [("percpu_rwsem", Kind::PercpuRwsem), ("rwsem", Kind::Rwsem), ("mutex_lock", Kind::Mutex)];
+    let is_it = |(words, _): &(&str, Kind)| stack.iter().any(|function| has_words(function, words));
+    kinds.into_iter().find(is_it).map_or(Kind::Unknown, |(_, kind)| kind)
 }
 
 /// `is_built` for a lock that the program has built from another primitive.

@@ -7,11 +7,12 @@ use super::rows::Row;
 use crate::analysis::rollup::is_under;
 use crate::reports::why::report::{Cause, Kind, Loss, PAUSES, SLOWER_CPU, STOPPED, UNSEEN};
 use crate::reports::why::sites::{by_function, library_call, own_function};
+use crate::runtimes::jvm::PINNED;
 use crate::schema::Site;
 use crate::text::paths::file_name;
 use crate::text::units::duration;
 use crate::trace::schedule::Waker;
-use crate::trace::{FIRST_TASK, Origin, Primitive, SiteId};
+use crate::trace::{FIRST_TASK, KERNEL_LOCK, Origin, Primitive, SiteId};
 
 /// Linux holds an ACK back for at least 40 ms.
 const DELAYED_ACK_NS: u64 = 30_000_000;
@@ -44,9 +45,10 @@ struct Advice {
 
 type Rule = fn(&Case, &Cause) -> Option<Advice>;
 
-const RULES: [Rule; 23] = [
+const RULES: [Rule; 24] = [
     outside_the_program,
     nagle,
+    pinned_carrier,
     blocked_event_loop,
     durable_writes,
     slow_reader,
@@ -176,6 +178,19 @@ fn nagle(case: &Case, cause: &Cause) -> Option<Advice> {
         ),
         "Set TCP_NODELAY on the socket that writes in pieces, or send each message in one write."
             .into(),
+    )
+}
+
+fn pinned_carrier(case: &Case, cause: &Cause) -> Option<Advice> {
+    let is_pinned =
+        |site: SiteId| case.context.trace.sites[site].site.stack.iter().any(|it| it == PINNED);
+    when(case.share_at(is_pinned) > 0.5)?;
+    because(
+        "A virtual thread waits here while it is pinned, so no other can use its carrier.".into(),
+        format!(
+            "{} waits while pinned to its carrier. Use a ReentrantLock in place of synchronized around it, or JDK 24 or later.",
+            function(cause)?
+        ),
     )
 }
 
@@ -402,7 +417,7 @@ fn runtime_lock(case: &Case, cause: &Cause) -> Option<Advice> {
             "Allocate less in {}, or use an allocator that has a cache for each thread.",
             function?
         )),
-        ("kernel lock", _) => say(""),
+        (KERNEL_LOCK, _) => say(""),
         _ if !case.row.members.is_empty() => say("Do less work under each of these locks."),
         _ => None,
     }

@@ -8,7 +8,9 @@ use super::cpu_use::Use;
 use super::ledger::{Account, Charge, Root};
 use crate::analysis::rollup;
 use crate::reports::why::report::Loss;
-use crate::trace::{FIRST_TASK, FunctionId, Primitive, ResourceId, Sample, SharedLine};
+use crate::trace::{
+    FIRST_TASK, FunctionId, KERNEL_LOCK, Primitive, ResourceId, Sample, SharedLine,
+};
 
 /// Spinners that work for less than this part of their spinning wait for nobody in particular.
 const ONLY_POLLING: f64 = 0.02;
@@ -175,7 +177,7 @@ impl<'a> Busy<'a> {
             .filter(|home| *home != Account::Scheduling);
         if let Some((id, home)) = id.zip(home) {
             let mut others = cpu.at(spin.time).iter().filter(|(it, _)| it.tid != spin.tid);
-            if trace.resources[id].type_name == "kernel lock"
+            if trace.resources[id].type_name == KERNEL_LOCK
                 && let Some((holder, Use::Wasted(account))) = others
                     .find(|it| matches!(it.1, Use::Wasted(Account::Kernel(_) | Account::Io(_))))
             {

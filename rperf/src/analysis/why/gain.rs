@@ -7,6 +7,8 @@ use super::rows::Row;
 use super::{Context, advice, blame, evidence};
 use crate::reports::why::report::{Cause, Gain, Kind, LEAST_GAIN, Loss};
 
+/// With fewer instants, any cause could be chance.
+const FEWEST_INSTANTS: usize = 10;
 /// With less work than this share of the usable cores, a gain would be a guess.
 const LEAST_WORK: f64 = 0.002;
 /// What a collector takes of a program that is well tuned: G1's default goal is a thirteenth.
@@ -51,6 +53,9 @@ pub fn causes(context: &Context, rows: &[Row]) -> Vec<Cause> {
     let cores = Cores { all, usable, busy: all - idle, work: all - of(|_| true) };
     let mut causes = Vec::from_iter(rows.iter().map(|row| cause(context, row, &cores)));
     causes.retain(|cause| cause.core_ns > 0);
+    if context.instants.all.len() < FEWEST_INSTANTS {
+        causes.iter_mut().for_each(|cause| (cause.minor, cause.gain) = (true, None));
+    }
 
     let saved =
         |cause: &Cause| cause.gain.filter(|_| cause.minor).map_or(0.0, |it| 1.0 - 1.0 / it.likely);

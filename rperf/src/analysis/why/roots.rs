@@ -8,7 +8,7 @@ use super::purposes::Purposes;
 use super::subjects::Subject;
 use crate::analysis::rollup::is_under;
 use crate::trace::schedule::{ActorId, Waker};
-use crate::trace::{FIRST_TASK, Primitive, ResourceId, Sample, Wait, WaitPoint};
+use crate::trace::{FIRST_TASK, KERNEL_LOCK, Primitive, ResourceId, Sample, Wait, WaitPoint};
 
 const LONGEST_CHAIN: usize = 16;
 const LONGEST_QUEUE: usize = 256;
@@ -280,7 +280,7 @@ impl<'a> Roots<'a> {
                     && theirs.iter().take(16).filter(|it| ours.contains(it)).count() > 2)
         };
         let is_kernels =
-            self.purposes.graph.trace.resources[hops[0].point.resource].type_name == "kernel lock";
+            self.purposes.graph.trace.resources[hops[0].point.resource].type_name == KERNEL_LOCK;
         let Some(next) = hops.get(1) else {
             return match wasted {
                 Some(Account::Collection) => true,

@@ -12,6 +12,7 @@ use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::budgets::Budgets;
+use super::requests::Requests;
 use super::series::{BOUNDS, Series, Totals, bound_ns};
 use crate::live::watch::Interval;
 use crate::sources::counters;
@@ -24,6 +25,7 @@ pub struct Metrics {
     target: String,
     series: Series,
     budgets: Budgets,
+    requests: Requests,
     lost: BTreeMap<String, u64>,
     unclassified_ns: u64,
     target_cpu_ns: Option<u64>,
@@ -41,6 +43,7 @@ impl Metrics {
             target: printable(target).into(),
             series: Series::new(most_locks),
             budgets: Budgets::new(MOST_CGROUPS, is_by_cgroup),
+            requests: Requests::default(),
             lost: BTreeMap::new(),
             unclassified_ns: 0,
             target_cpu_ns: None,
@@ -52,8 +55,9 @@ impl Metrics {
     }
 
     pub fn add(&mut self, interval: &Interval) {
-        let (header, Interval { locks, budget }) = (interval.header(), interval);
+        let (header, Interval { locks, budget, latency }) = (interval.header(), interval);
         self.series.add(locks);
+        latency.iter().for_each(|latency| self.requests.add(latency));
         budget.iter().for_each(|budget| self.budgets.add(budget));
         for (cause, count) in &header.lost {
             *self.lost.entry(cause.clone()).or_default() += count;
@@ -73,6 +77,26 @@ impl Metrics {
         let mut page = String::new();
         text::encode(&mut page, &registry).expect("a string takes any text");
         page.into()
+    }
+
+    fn encode_requests(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "From a request's arrival to its reply.";
+        let mut family =
+            encoder.encode_descriptor("rperf_request_duration_seconds", help, None, Histogram)?;
+        for (address, port) in &self.requests.ports {
+            let (labels, buckets) = ([("port", address.as_str())], port.buckets());
+            let count = buckets.iter().map(|(_, count)| count).sum();
+            family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
+                seconds(port.total_ns),
+                count,
+                &buckets,
+                None,
+            )?;
+        }
+        let delays =
+            self.requests.delay_ns.iter().map(|(kind, ns)| (vec![("kind", *kind)], seconds(*ns)));
+        let help = "What slow requests spent beyond usual ones, by kind of cause.";
+        encode_family(encoder, "rperf_request_delay_seconds", help, Counter, delays)
     }
 
     fn encode_locks(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
@@ -121,6 +145,7 @@ impl Collector for Metrics {
         let about = [("version", env!("CARGO_PKG_VERSION")), ("target", &self.target)];
         encoder.encode_descriptor("rperf", "What is watched.", None, Info)?.encode_info(&about)?;
         self.encode_locks(&mut encoder)?;
+        self.encode_requests(&mut encoder)?;
         let budgets = self
             .budgets
             .iter()

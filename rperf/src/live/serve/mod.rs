@@ -1,8 +1,9 @@
-//! `rperf serve`: lock contention and the budget of the cores, for Prometheus to scrape.
+//! `rperf serve`: lock contention, the budget of the cores and requests, for Prometheus to scrape.
 
 mod budgets;
 mod http;
 mod metrics;
+mod requests;
 mod series;
 
 use std::collections::HashSet;
@@ -15,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, timeout_at};
 
 use self::metrics::Metrics;
-use super::watch::Watch;
+use super::watch::{Analyses, Watch};
 use crate::exit::Status;
 use crate::kernel::bpf;
 use crate::recorder::Recorder;
@@ -35,7 +36,7 @@ pub async fn run(
     options: Options,
     address: SocketAddr,
     most_locks: usize,
-    exports_causes: bool,
+    wanted: Analyses,
 ) -> Result<Status> {
     let recorder = Recorder::prepare(spec)?;
     let listener = TcpListener::bind(address).await;
@@ -48,10 +49,7 @@ pub async fn run(
         _ => None,
     };
     let mut metrics = Metrics::new(&target.description, most_locks, grouping.is_some());
-    let mut watch = match exports_causes {
-        true => Watch::with_budget(recorder, options, grouping)?,
-        false => Watch::of_locks(recorder, options)?,
-    };
+    let mut watch = Watch::start(recorder, options, Analyses { grouping, ..wanted })?;
     console::note(&format!("serving http://{}/metrics", listener.local_addr()?));
     if !address.ip().is_loopback() {
         console::warn("whoever can reach this address can read the names of the locks");

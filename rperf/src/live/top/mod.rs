@@ -15,7 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 pub use self::state::COLUMNS;
 use self::{keys::Key, state::State, terminal::Terminal};
-use super::watch::Watch;
+use super::watch::{Analyses, Watch};
 use crate::exit::Status;
 use crate::recorder::Recorder;
 use crate::reports::lock::{Options, Report, View};
@@ -32,10 +32,8 @@ pub async fn run(
     Terminal::check()?;
     // Before the screen changes, so that a command that cannot run is still heard of afterwards.
     let recorder = Recorder::prepare(spec)?;
-    let mut watch = match shows_budget {
-        true => Watch::with_budget(recorder, options, None)?,
-        false => Watch::of_locks(recorder, options)?,
-    };
+    let mut watch =
+        Watch::start(recorder, options, Analyses { budget: shows_budget, ..Analyses::default() })?;
     let mut state = State::new(view);
     let shown = show(&mut state, &mut watch, delay).await;
     let (last, status) = watch.finish().await?;

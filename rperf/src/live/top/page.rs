@@ -198,7 +198,7 @@ mod tests {
             let budget_ns = [(Kind::Work, 2_000_000_000 - lock_ns), (Kind::Lock, lock_ns)].into();
             let budget =
                 why::Report { header: locks.header.clone(), budget_ns, ..Default::default() };
-            state.add(Interval { locks, budget: Some(budget) });
+            state.add(Interval { locks, budget: Some(budget), latency: None });
         }
         for (keys, legend) in [("", "work 1.5  ▓ lock 0.5"), ("t", "work 1.0  ▓ lock 1.0")] {
             let lines = screen(&mut state, keys, (100, 12));

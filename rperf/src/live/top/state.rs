@@ -99,6 +99,7 @@ impl State {
         let order = View { sort: self.view.sort, ..View::default() };
         let source = sources[usize::from(self.shows_totals)].as_ref();
         self.shown = source.map(|it| Interval {
+            latency: None,
             locks: it.locks.arranged(&order).into_owned(),
             budget: it.budget.clone(),
         });

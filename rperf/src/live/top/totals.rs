@@ -15,7 +15,7 @@ pub fn add(totals: &mut Option<Interval>, interval: Interval) {
     let (mut locks, budget) = totals.take().map_or((None, None), |it| (Some(it.locks), it.budget));
     add_locks(&mut locks, interval.locks);
     let budget = interval.budget.map(|next| add_budget(budget.unwrap_or_default(), next));
-    *totals = locks.map(|locks| Interval { locks, budget });
+    *totals = locks.map(|locks| Interval { locks, budget, latency: None });
 }
 
 /// Keeps only what the bar and the notes show.

@@ -3,15 +3,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::analyse::Analysis;
 use super::report::{Kind, Lock, Report, SCHEMA, Scope};
 use crate::recorder::{Due, Recorder, Session, Source};
-use crate::sources::locks::{Locks, Options, blind_spots};
+use crate::schema::Header;
+use crate::sources::locks::{Locks, Options, Period, blind_spots};
 use crate::sources::tasks::lock_rows;
 use crate::sources::tasks::sampler::Sampler;
+use crate::symbols::Symbols;
 use crate::targets;
+use crate::tracer::source::{Addition, TraceSource};
 
 pub struct LiveLocks {
     source: Locks,
@@ -20,6 +23,8 @@ pub struct LiveLocks {
     /// Locked only on the naming thread. Each job that is waiting or running there holds it too.
     analysis: Arc<Mutex<Analysis>>,
     options: Options,
+    /// In a trace: the period that is about to be taken.
+    settled: Option<Period>,
 }
 
 impl LiveLocks {
@@ -31,6 +36,7 @@ impl LiveLocks {
             source,
             analysis: Mutex::new(Analysis::new(options.clone())).into(),
             options,
+            settled: None,
         })
     }
 
@@ -42,26 +48,38 @@ impl LiveLocks {
         period: Duration,
     ) -> impl Future<Output = Report> + use<> {
         let taken = self.source.take(&mut recorder.session, period).await;
-        let mut header = recorder.header(SCHEMA, period);
-        let sampled = self.tasks.as_mut().map(|it| it.take(&mut recorder.session, &mut header));
-        let options = self.options.clone();
-        taken.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
-        taken.warnings.iter().for_each(|warning| header.warn(warning));
-        if ["waits_lock_table_full", "acquisitions"]
-            .iter()
-            .any(|cause| header.lost.contains_key(*cause))
-        {
-            let slots = self.options.lock_slots;
-            header.warn(format!(
-                "more than -M {slots} locks were in use at once; raise it to count them all"
-            ));
-        }
-        let traced = [(self.options.kernel, Scope::Kernel), (taken.measured.user, Scope::User)];
-        let traced =
-            traced.into_iter().filter_map(|(is_on, scope)| is_on.then_some(scope)).collect();
-        let is_system_wide = matches!(recorder.session.target.scope, targets::Scope::System);
-        let analysis = self.analysis.clone();
-        recorder.session.name(move |symbols| {
+        let header = recorder.header(SCHEMA, period);
+        let naming = self.naming(taken, &mut recorder.session);
+        recorder.session.name(|symbols| naming(header, symbols))
+    }
+
+    /// The job for the naming thread. It is given a header with what the shared parts have lost.
+    fn naming(
+        &mut self,
+        taken: Period,
+        session: &mut Session,
+    ) -> impl FnOnce(Header, &mut Symbols) -> Report + Send + use<> {
+        let mut gaps = Header::default();
+        let sampled = self.tasks.as_mut().map(|it| it.take(session, &mut gaps));
+        let (options, analysis) = (self.options.clone(), self.analysis.clone());
+        let is_system_wide = matches!(session.target.scope, targets::Scope::System);
+        move |mut header, symbols| {
+            header.add_gaps(&gaps);
+            taken.lost.iter().for_each(|(cause, count)| header.lose(cause, *count));
+            taken.warnings.iter().for_each(|warning| header.warn(warning));
+            if ["waits_lock_table_full", "acquisitions"]
+                .iter()
+                .any(|cause| header.lost.contains_key(*cause))
+            {
+                let slots = options.lock_slots;
+                header.warn(format!(
+                    "more than -M {slots} locks were in use at once; raise it to count them all"
+                ));
+            }
+            let traced = [(options.kernel, Scope::Kernel), (taken.measured.user, Scope::User)];
+            let traced =
+                traced.into_iter().filter_map(|(is_on, scope)| is_on.then_some(scope)).collect();
+
             let mut analysis = analysis.lock().expect("no job panics");
             let measured = taken.measured;
             let mut report = Report { traced, ..analysis.report(taken, header, symbols) };
@@ -71,7 +89,8 @@ impl LiveLocks {
             if std::mem::take(&mut analysis.has_shared_lock) && !is_system_wide {
                 header.warn(blind_spots::SHARED_LOCK);
             }
-            let mut kernel_locks = report.locks.iter().filter(|lock: &&Lock| lock.scope == Scope::Kernel);
+            let mut kernel_locks =
+                report.locks.iter().filter(|lock: &&Lock| lock.scope == Scope::Kernel);
             if kernel_locks.clone().next().is_some() && symbols.kernel().is_empty() {
                 header.warn("the kernel hides its symbols, so its locks have no names; set kernel.kptr_restrict to 1, or grant CAP_SYSLOG");
             }
@@ -80,7 +99,25 @@ impl LiveLocks {
                 header.warn(blind_spots::SILENT_SPINLOCKS);
             }
             report
-        })
+        }
+    }
+}
+
+impl TraceSource for LiveLocks {
+    fn settle<'a>(&'a mut self, session: &'a mut Session, period: Duration) -> Due<'a> {
+        Box::pin(async move { self.settled = Some(self.source.take(session, period).await) })
+    }
+
+    fn take(&mut self, session: &mut Session, _: Duration) -> Result<Addition> {
+        let settled = self.settled.take().context("the locks' period has not ended")?;
+        let naming = self.naming(settled, session);
+        Ok(Box::new(|builder| {
+            // What the trace has lost, this report lacks too, and the reverse.
+            let header = Header { schema: SCHEMA.into(), ..builder.trace.header.clone() };
+            let report = naming(header, builder.symbols);
+            builder.trace.header = Header { schema: String::new(), ..report.header.clone() };
+            builder.trace.attachments.lock = Some(report);
+        }))
     }
 }
 

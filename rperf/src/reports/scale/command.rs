@@ -16,6 +16,7 @@ use super::metric::Metric;
 use super::plan::Request;
 use super::report::Run;
 use super::tail::Tail;
+use crate::analysis;
 use crate::exit::{Failure, Status};
 use crate::kernel::child::Launch;
 use crate::recorder::Recorder;
@@ -23,6 +24,7 @@ use crate::reports::why;
 use crate::schema::Header;
 use crate::targets::{End, Scope, Target, TargetSpec};
 use crate::text::units::counted;
+use crate::tracer::{self, Tracer};
 
 const PLACEHOLDER: &[u8] = b"{n}";
 const VARIABLE: &str = "RPERF_CPUS";
@@ -141,10 +143,10 @@ impl Invocation {
         if let Some(cpus) = &self.spec.launch.cpus {
             recorder.session.target.cpus = cpus.iter().copied().collect();
         }
-        let mut watch = why::Watch::start(recorder, why::Options::everything())?;
-        let ControlFlow::Break(end) = watch.run_until(pending::<Infallible>()).await;
-        let (report, status) = watch.finish().await?;
-        Ok(self.ran_to_its_end(end, status)?.then_some(report))
+        let mut tracer = Tracer::start(recorder, tracer::Options::everything())?;
+        let ControlFlow::Break(end) = tracer.run_until(pending::<Infallible>()).await;
+        let (trace, status) = tracer.finish().await?;
+        Ok(self.ran_to_its_end(end, status)?.then(|| analysis::why(&trace)))
     }
 
     /// False if the user interrupted it, and an error if it failed.

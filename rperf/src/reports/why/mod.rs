@@ -10,6 +10,5 @@ pub mod table;
 mod watch;
 
 pub use self::report::Report;
-pub use self::watch::{Watch, record};
+pub use self::watch::record;
 pub use crate::trace::Grouping;
-pub use crate::tracer::Options;

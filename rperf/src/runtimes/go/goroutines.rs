@@ -156,6 +156,7 @@ impl TaskReader for Goroutines {
             frames: frames.into_iter().map(TaskFrame::Address).collect(),
             kind,
             object,
+            name: None,
         })
     }
 

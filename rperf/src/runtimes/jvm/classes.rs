@@ -40,6 +40,12 @@ pub fn without_package(class: &str) -> &str {
 }
 
 impl Class {
+    /// `java.lang.Thread`, once the JVM has loaded it.
+    pub fn of_threads(vm: &Vm) -> Option<Self> {
+        vm.pointer(0, "vmClasses::_klasses[static_cast<int>(vmClassID::Thread_klass_knum)]")
+            .map(Self)
+    }
+
     pub fn name(self, vm: &Vm) -> Option<String> {
         Some(class_name(&symbol(vm, vm.pointer(self.0, "Klass::_name")?)?))
     }

@@ -88,7 +88,7 @@ fn read_everything(seed: u64, damage: u8) -> usize {
             let frame = JavaFrame { method, position: Position::At(seed as u16 % 8) };
             locks.note(vec![(code, frame)], None);
             let call = FutexCall { address: at, kind: kind::JAVA_MONITOR, value: at as u32 };
-            locks.get(vm, &heap, &call, &[code]);
+            locks.get(vm, &heap, &call, true, &[code]);
         }
         if let Some(compiled) = Compiled::read(vm, &mut methods, at) {
             assert!(compiled.frames_near(vm, &mut methods, at).len() <= 64);
@@ -99,7 +99,15 @@ fn read_everything(seed: u64, damage: u8) -> usize {
         named += usize::from(blob.is_some_and(|blob| matches!(blob.content, Content::Compiled(_))));
         let (ip, stack) = (code.interpreter.start, &|address| vm.word(address));
         let (code, methods) = (&mut code, &mut methods);
-        let mut walk = Walk { vm, code, methods, stack, awaited_at: &[], frames: Vec::new() };
+        let mut walk = Walk {
+            vm,
+            code,
+            methods,
+            stack,
+            awaited_at: &[],
+            is_frozen: seed.is_multiple_of(2),
+            frames: Vec::new(),
+        };
         walk.run(UserRegisters { ip, sp: at, fp: at + PAGE, lr: 0 }, Doing::CallingNative);
         assert!(walk.frames.len() <= 128 + 64);
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rperf_common::lock::{FutexCall, kind};
 
 use super::bytecode::{Origin, origin_of_lock};
-use super::classes::without_package;
+use super::classes::{Class, without_package};
 use super::heap::Heap;
 use super::methods::{BytecodeSite, JavaFrame, Position};
 use super::vm::Vm;
@@ -21,8 +21,8 @@ const MOST_PLACES: usize = 32;
 pub struct LockNames {
     /// The frames that have been seen to call a lock.
     takers: Cache<Code, Taker, MOST_REMEMBERED>,
-    /// By the taker and the lock's class.
-    names: Cache<(Option<BytecodeSite>, u32), Option<Name>, MOST_REMEMBERED>,
+    /// By the taker, the object's class, and whether it is waited for as a lock.
+    names: Cache<(Option<BytecodeSite>, u32, bool), Option<Name>, MOST_REMEMBERED>,
     /// By their address and class.
     locks: Cache<(u64, u32), Seen, MOST_REMEMBERED>,
 }
@@ -68,6 +68,7 @@ impl LockNames {
         vm: &Vm,
         heap: &Heap,
         call: &FutexCall,
+        is_lock: bool,
         stack: &[Code],
     ) -> Option<Rc<str>> {
         let taker = stack.iter().find(|code| self.takers.contains(*code));
@@ -78,10 +79,10 @@ impl LockNames {
         let taker = taker.map(|taker| &taker.frame);
         let look_up = || {
             let class = heap.class_in_value(class).and_then(|class| class.name(vm));
-            name(vm, taker, class.as_deref().map(short_class))
+            name(vm, taker, awaited_class(class.as_deref().map(short_class), is_lock))
         };
         let place = taker.map(JavaFrame::place);
-        let name = self.names.get_or_insert((place, class), look_up).clone();
+        let name = self.names.get_or_insert((place, class, is_lock), look_up).clone();
         let mut alone = Seen::default();
         let seen = match is_own_futex {
             true => &mut alone,
@@ -97,14 +98,23 @@ impl LockNames {
     }
 }
 
+/// For a stack, leaf first, that waits for an object of `class`.
+pub fn of_lock_taken_in(vm: &Vm, frames: &[JavaFrame], class: Option<Class>) -> Option<Rc<str>> {
+    let (taker, class) =
+        (frames.iter().find(|it| !is_locking(it)), class.and_then(|it| it.name(vm)));
+    let (Name::Variable(name) | Name::Description(name)) =
+        name(vm, taker, class.as_deref().map(short_class))?;
+    Some(name)
+}
+
 fn is_locking(frame: &JavaFrame) -> bool {
     match (frame.method.class.as_str(), frame.method.name.as_str()) {
-        ("jdk.internal.misc.Unsafe", _) => true,
+        ("jdk.internal.misc.Unsafe" | "jdk.internal.vm.Continuation", _) => true,
         // Conditions wait through these.
         ("java.util.concurrent.ForkJoinPool", name) => name.ends_with("Block"),
-        // And a virtual thread that is pinned to its carrier, through these.
+        // And virtual threads, through these.
         ("java.lang.VirtualThread" | "jdk.internal.misc.VirtualThreads", name) => {
-            name.starts_with("park")
+            name.starts_with("park") || name.starts_with("yield")
         }
         (class, "parkVirtualThread") => class.starts_with("java.lang.System$"),
         (class, _) => class.starts_with(LOCKS),
@@ -117,6 +127,16 @@ fn short_class(class: &str) -> &str {
         Some(name) if name.ends_with("$ConditionObject") => CONDITION,
         Some(name) => name.split('$').next().unwrap_or(name),
         None => without_package(class),
+    }
+}
+
+/// One call of `await` waits for a condition and then for its lock, so the class that was last seen
+/// there may be the other's.
+fn awaited_class(seen: Option<&str>, is_lock: bool) -> Option<&str> {
+    match seen {
+        Some(CONDITION) if is_lock => Some("Lock"),
+        Some(class) if !is_lock && class.starts_with("Reentrant") => Some(CONDITION),
+        _ => seen,
     }
 }
 
@@ -175,6 +195,16 @@ fn is_the_lock(origin: Origin, declared: &str, class: Option<&str>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_condition_and_its_lock_never_take_each_others_name() {
+        let names_field = |seen, is_lock| {
+            is_the_lock(Origin::Field(1), CONDITION, awaited_class(Some(seen), is_lock))
+        };
+        for seen in [CONDITION, "ReentrantLock"] {
+            assert!(names_field(seen, false) && !names_field(seen, true), "{seen}");
+        }
+    }
 
     #[test]
     fn an_argument_does_not_name_a_lock() {

@@ -16,24 +16,39 @@ const PAGE: usize = 4096;
 /// No answer needs more, so structures that do are damaged.
 const MOST_PAGES: usize = 16_384;
 
-type ReadPage = Box<dyn Fn(u64) -> Option<Vec<u8>>>;
+type ReadPage = Box<dyn Fn(u64) -> Option<Vec<u8>> + Send>;
 
 pub struct Memory {
     read_page: ReadPage,
     pages: RefCell<FxHashMap<u64, Option<Vec<u8>>>>,
 }
 
+fn open(pid: u32) -> Option<File> {
+    guarded(pid, move || File::open(format!("/proc/{pid}/mem")).ok())
+}
+
+fn page_of(file: &File, start: u64) -> Option<Vec<u8>> {
+    let mut page = vec![0; PAGE];
+    file.read_exact_at(&mut page, start).ok().map(|()| page)
+}
+
 impl Memory {
-    pub fn new(read_page: impl Fn(u64) -> Option<Vec<u8>> + 'static) -> Self {
+    pub fn new(read_page: impl Fn(u64) -> Option<Vec<u8>> + Send + 'static) -> Self {
         Self { read_page: Box::new(read_page), pages: RefCell::default() }
     }
 
     pub fn of_process(pid: u32) -> Option<Self> {
-        let file = Arc::new(guarded(pid, move || File::open(format!("/proc/{pid}/mem")).ok())?);
+        let file = Arc::new(open(pid)?);
         Some(Self::new(move |start| {
-            let (file, mut page) = (file.clone(), vec![0; PAGE]);
-            guarded(pid, move || file.read_exact_at(&mut page, start).ok().map(|()| page))
+            let file = file.clone();
+            guarded(pid, move || page_of(&file, start))
         }))
+    }
+
+    /// For a thread that may block.
+    pub fn unguarded(pid: u32) -> Option<Self> {
+        let file = open(pid)?;
+        Some(Self::new(move |start| page_of(&file, start)))
     }
 
     pub fn forget(&mut self) {

@@ -15,10 +15,13 @@ mod stacks;
 mod started;
 mod stream;
 mod threads;
+mod virtual_threads;
 mod vm;
 mod waits;
 mod walk;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rperf_common::lock::{FutexCall, FutexSleeper};
@@ -27,11 +30,14 @@ use rperf_common::user_stack::UserStack;
 use self::memory::Memory;
 use self::registration::Registration;
 use self::started::Started;
+pub use self::virtual_threads::PINNED;
+use self::virtual_threads::VirtualThreads;
 use self::vm::Vm;
 use super::native::Native;
 use super::native::library::is_glibc_file;
 use super::native::waits::Use;
 use super::runtime::{Activity, FutexWait, Runtime};
+use super::tasks::TaskReader;
 use crate::kernel::mapped_array::MappedArray;
 use crate::probes::Probes;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
@@ -43,7 +49,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const VIRTUAL_THREADS_SINCE: u64 = 19;
 /// Value classes, which come after it, renumber the JVM's own bytecodes.
 const NEWEST_KNOWN: u64 = 27;
-const LIST_THREADS_EVERY: Duration = Duration::from_millis(200);
+const LIST_THREADS_EVERY: Duration = Duration::from_millis(50);
 const USE_JFR: &str = "Java Flight Recorder shows them (`jcmd PID JFR.start`)";
 
 struct Jvm {
@@ -57,6 +63,8 @@ struct Jvm {
     /// A structure that this version does not describe.
     missing: Option<&'static str>,
     has_virtual_threads: bool,
+    /// Their reader sets it.
+    has_unlisted_threads: Arc<AtomicBool>,
     listed_threads_at: Instant,
     stacks: u64,
     /// Those that reach code which could not be named.
@@ -84,6 +92,7 @@ pub fn detect(
         version: None,
         missing: None,
         has_virtual_threads: false,
+        has_unlisted_threads: Arc::default(),
         listed_threads_at: Instant::now(),
         stacks: 0,
         unnamed_stacks: 0,
@@ -190,14 +199,20 @@ impl Runtime for Jvm {
         waits::activity(frames)
     }
 
-    fn lock_name(&mut self, call: &FutexCall, stack: &[Code]) -> Option<String> {
-        let (started, vm) = self.reader()?;
-        started.lock_name(vm, call, stack)
+    fn lock_name(&mut self, call: &FutexCall, used_as: Use, stack: &[Code]) -> Option<String> {
+        let (started, vm) = self.reader().filter(|_| !waits::is_jvms_own(used_as))?;
+        started.lock_name(vm, call, used_as.is_lock(), stack)
     }
 
     fn owner(&mut self, sleeper: &FutexSleeper) -> Option<u32> {
         let (started, vm) = self.reader()?;
         started.owner(vm, sleeper.tid)
+    }
+
+    fn tasks(&mut self, _: &Processes) -> Option<Box<dyn TaskReader>> {
+        let heap = self.started.as_ref().filter(|_| self.has_virtual_threads)?.layout.heap;
+        let vm = self.vm.as_ref()?.with_memory(Memory::unguarded(self.pid)?);
+        Some(Box::new(VirtualThreads::new(vm, heap, self.has_unlisted_threads.clone())))
     }
 
     fn blind_spots(&self) -> Vec<String> {
@@ -231,9 +246,10 @@ impl Runtime for Jvm {
                 "{jvm} is newer than rperf knows: its stacks may be cut, and its locks misnamed"
             ));
         }
-        if self.has_virtual_threads {
+        if self.has_unlisted_threads.load(Ordering::Relaxed) {
             spots.push(format!(
-                "{jvm} runs virtual threads, whose waits block no thread and are not seen; {USE_JFR}"
+                "{jvm} may run virtual threads that are not seen: those of a StructuredTaskScope, or \
+                 under jdk.trackAllThreads=false; {USE_JFR}"
             ));
         }
         spots

@@ -66,7 +66,15 @@ impl Stacks {
             let Some(at) = java else { break };
             let doing = self.doing(&unwound, processes);
             let (code, methods) = (&mut self.code, &mut self.methods);
-            let mut walk = Walk { vm, code, methods, stack: &read, awaited_at, frames: Vec::new() };
+            let mut walk = Walk {
+                vm,
+                code,
+                methods,
+                stack: &read,
+                awaited_at,
+                is_frozen: false,
+                frames: Vec::new(),
+            };
             registers = walk.run(at, doing).filter(|caller| caller.sp > at.sp);
             let found = walk.frames;
             if found.is_empty() {
@@ -122,7 +130,7 @@ pub fn own_frame(function: String) -> NamedFrame {
     NamedFrame { frame, is_runtime: true, is_library: false }
 }
 
-fn named(java: &JavaFrame) -> NamedFrame {
+pub fn named(java: &JavaFrame) -> NamedFrame {
     let class = &java.method.class;
     let is_runtime =
         LIBRARIES.iter().any(|package| class.starts_with(package)) || class.ends_with("$$Lambda");

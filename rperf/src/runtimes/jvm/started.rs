@@ -71,8 +71,14 @@ impl Started {
         self.layout.awaited(thread.0, |address| vm.word(address).unwrap_or(0))
     }
 
-    pub fn lock_name(&mut self, vm: &Vm, call: &FutexCall, stack: &[Code]) -> Option<String> {
-        Some(self.names.get(vm, &self.heap, call, stack)?.to_string())
+    pub fn lock_name(
+        &mut self,
+        vm: &Vm,
+        call: &FutexCall,
+        is_lock: bool,
+        stack: &[Code],
+    ) -> Option<String> {
+        Some(self.names.get(vm, &self.heap, call, is_lock, stack)?.to_string())
     }
 
     /// Of the lock that `tid` waits for, by its id in the JVM's pid namespace.

@@ -33,8 +33,7 @@ pub struct ThreadFields {
 impl ThreadFields {
     /// `None` until the JVM has loaded the class.
     pub fn read(vm: &Vm) -> Option<Self> {
-        let class = "vmClasses::_klasses[static_cast<int>(vmClassID::Thread_klass_knum)]";
-        let class = Class(vm.pointer(0, class)?);
+        let class = Class::of_threads(vm)?;
         Some(Self {
             park_blocker: class.field_offset(vm, "parkBlocker")?,
             java_thread: class.field_offset(vm, "eetop")?,

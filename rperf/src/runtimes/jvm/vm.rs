@@ -55,6 +55,16 @@ impl Vm {
         (!vm.fields.is_empty()).then_some(vm)
     }
 
+    /// A reader of the same JVM, for another thread.
+    pub fn with_memory(&self, memory: Memory) -> Self {
+        Self {
+            memory,
+            fields: self.fields.clone(),
+            sizes: self.sizes.clone(),
+            missing: Cell::new(None),
+        }
+    }
+
     /// Each name is both a word, at the offset of its index, and a structure of `size` bytes.
     #[cfg(test)]
     pub fn made_up(memory: Memory, names: &[&str], size: u64) -> Self {

@@ -109,7 +109,12 @@ const PRIMITIVES: &[(&[&str], Class)] = &[
     (&["JavaThread::sleep", "java.lang.Thread.sleep"], Idle(IdleKind::Parked)),
 ];
 
+/// What the JVM may wait for on its own account, in the middle of any Java method.
+const OWN_WAITS: &[&str] =
+    &["Mutex::lock", "InstanceKlass::", "pthread_mutex_lock", "__lll_lock_wait"];
+
 const INTERNAL: &str = "JVM internal";
+const PAUSE: &str = "safepoint";
 const CONCURRENT: &str = "java.util.concurrent.";
 
 /// The frame to end a stack with, if `thread` is one of the JVM's own.
@@ -124,7 +129,7 @@ pub fn is_one_of(frame: &NamedFrame, starts: &[&str]) -> bool {
     frame.is_runtime && starts.iter().any(|start| function.starts_with(start))
 }
 
-fn has(frames: &[NamedFrame], starts: &[&str]) -> bool {
+pub fn has(frames: &[NamedFrame], starts: &[&str]) -> bool {
     frames.iter().any(|frame| is_one_of(frame, starts))
 }
 
@@ -148,7 +153,7 @@ fn is_paused(called: &[NamedFrame]) -> bool {
     has(called, PAUSES) || (is_asleep && (has(called, ALLOCATING) || called.iter().any(is_stub)))
 }
 
-fn primitive(frames: &[NamedFrame]) -> Option<Class> {
+pub fn primitive(frames: &[NamedFrame]) -> Option<Class> {
     let called = called(frames);
     let is_method = |frame: &NamedFrame, methods: &[&str]| {
         is_one_of(frame, &["locks.AbstractQueued"])
@@ -185,6 +190,7 @@ fn class_of(wait: &FutexWait) -> Option<Class> {
     let class = match (wait.kind & kind::JAVA, primitive(wait.frames)) {
         (kind::JAVA_MONITOR, _) => Lock(LockType::Monitor),
         (0, _) if is_paused(called) => Idle(IdleKind::Pause),
+        (0, _) if has(called, OWN_WAITS) => return None,
         (_, Some(lock @ Lock(_))) => lock,
         (kind::JAVA_LOCK, _) => Lock(LockType::Mutex),
         _ if has(called, POOLS) => Idle(IdleKind::Pool),
@@ -205,7 +211,7 @@ pub fn classify(wait: &FutexWait, see_locks: bool) -> Use {
         let owner = if matches!(class, Lock(_)) { OwnerField::Runtime } else { OwnerField::None };
         let name = match class {
             Idle(IdleKind::Pool) => Some("thread pool"),
-            Idle(IdleKind::Pause) => Some("safepoint"),
+            Idle(IdleKind::Pause) => Some(PAUSE),
             _ => None,
         };
         return Use { class, name, owner, is_parker: is_own_futex && !see_locks };
@@ -218,6 +224,11 @@ pub fn classify(wait: &FutexWait, see_locks: bool) -> Use {
         Lock(_) => Use { name: native.name.or(Some(INTERNAL)), ..native },
         _ => Use { class: Idle(IdleKind::Pool), name: Some(INTERNAL), ..Use::UNKNOWN },
     }
+}
+
+/// Such a wait is not for the lock that the Java code around it takes.
+pub fn is_jvms_own(used_as: Use) -> bool {
+    matches!(used_as.name, Some(INTERNAL | PAUSE))
 }
 
 pub fn activity(frames: &[NamedFrame]) -> Activity {
@@ -269,6 +280,21 @@ mod tests {
             let frames = frames(&format!("Parker::park {callers}"));
             let wait = FutexWait { frames: &frames, kind: kind::FUTEX, value: 0, variable: None };
             assert_eq!(classify(&wait, true).class.type_name(), expected, "{callers}");
+        }
+    }
+
+    #[test]
+    fn the_jvms_own_waits_are_not_those_of_the_java_lock_around_them() {
+        for inner in [
+            "__lll_lock_wait pthread_mutex_lock Parker::park",
+            "pthread_cond_wait ObjectMonitor::wait InstanceKlass::initialize_impl",
+            "syscall LinuxWaitBarrier::wait Parker::park",
+        ] {
+            let mut frames =
+                frames(&format!("{inner} AQS.acquire AQS$ConditionObject.await app.take"));
+            frames[2].frame.dso = Some("/jdk/libjvm.so".into());
+            let wait = FutexWait { frames: &frames, kind: kind::FUTEX, value: 0, variable: None };
+            assert!(is_jvms_own(classify(&wait, true)), "{inner}");
         }
     }
 

@@ -42,6 +42,8 @@ pub struct Walk<'a> {
     pub stack: &'a dyn Fn(u64) -> Option<u64>,
     /// Where others have waited for the monitor that this thread releases.
     pub awaited_at: &'a [BytecodeSite],
+    /// The stack is a virtual thread's on the heap, where interpreted frames link by distances.
+    pub is_frozen: bool,
     /// Leaf first.
     pub frames: Vec<Frame>,
 }
@@ -67,6 +69,17 @@ impl Walk<'_> {
         None
     }
 
+    /// The same, from the frame pointer and the address that a frame has saved at `start`.
+    pub fn run_above(&mut self, start: u64) -> Option<Registers> {
+        let at = self.above(Registers { ip: 0, sp: start, fp: 0, lr: 0 }, 16)?;
+        self.run(at, Doing::CallingNative)
+    }
+
+    /// `link` is a word of an interpreted frame, which a frozen one keeps relative to `base`.
+    fn resolve(&self, base: u64, link: u64) -> u64 {
+        if self.is_frozen { base.wrapping_add(link.wrapping_mul(8)) } else { link }
+    }
+
     fn interpreted(&mut self, at: Registers, doing: Doing) -> Option<Registers> {
         let slot = |index: u64| (self.stack)(at.fp.wrapping_sub(8 * index));
         let method = self.methods.get(self.vm, slot(METHOD_SLOT)?)?;
@@ -86,7 +99,7 @@ impl Walk<'_> {
             }
         });
         // An adapter may have made room for the arguments below a compiled caller's frame.
-        let sp = slot(CALLERS_STACK_SLOT);
+        let sp = slot(CALLERS_STACK_SLOT).map(|link| self.resolve(at.fp, link));
         self.frames.push(Frame::Java(JavaFrame { method, position }));
         Some(Registers { sp: sp?, ..self.by_frame_pointer(at)? })
             .filter(|caller| caller.fp != at.fp)
@@ -145,7 +158,9 @@ impl Walk<'_> {
     fn above(&self, at: Registers, size: u64) -> Option<Registers> {
         let saved = at.sp.checked_add(size.checked_sub(16)?)?;
         let (fp, ip) = ((self.stack)(saved)?, (self.stack)(saved.checked_add(8)?)?);
-        Some(Registers { ip: ip & ADDRESS_BITS, sp: saved.checked_add(16)?, fp, lr: 0 })
+        let ip = ip & ADDRESS_BITS;
+        let fp = if self.code.interpreter.contains(&ip) { self.resolve(saved, fp) } else { fp };
+        Some(Registers { ip, sp: saved.checked_add(16)?, fp, lr: 0 })
     }
 
     fn by_frame_pointer(&self, at: Registers) -> Option<Registers> {

@@ -23,10 +23,17 @@ use crate::process::binary::Binary;
 use crate::process::{BinaryId, Code, LATEST, NamedFrame, Processes};
 use crate::text::paths::file_name;
 
+/// With fewer stacks, the pool only loads the program's files.
+const BUSY_POOL: u64 = 100;
+
 struct Node {
     pid: u32,
     binary: BinaryId,
     stacks: Stacks,
+    /// The binary that has libuv, if that lacks the symbols of its queues.
+    stripped_libuv: Option<BinaryId>,
+    /// The stacks at which a thread of that pool was at work.
+    pool_stacks: u64,
 }
 
 /// A V8 that cannot be read is left to its perf map, and to the warning that asks for one.
@@ -34,7 +41,8 @@ pub fn detect(pid: u32, processes: &mut Processes, _: &mut Probes) -> Option<Box
     let with_layout = |id| Some((id, layout_of(processes.binary(id))?));
     let (binary, layout) = processes.binaries_of(pid, LATEST).find_map(with_layout)?;
     let memory = guarded(pid, move || File::open(format!("/proc/{pid}/mem")).ok())?;
-    Some(Box::new(Node { pid, binary, stacks: Stacks::new(pid, binary, layout, memory) }))
+    let stacks = Stacks::new(pid, binary, layout, memory);
+    Some(Box::new(Node { pid, binary, stacks, stripped_libuv: None, pool_stacks: 0 }))
 }
 
 /// A program that was packed into a copy of Node has another name, but still Node's section `lpstub`.
@@ -46,7 +54,24 @@ fn layout_of(binary: &Binary) -> Option<Layout> {
 
 impl Runtime for Node {
     fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
-        self.stacks.unwind(stack, processes)
+        let frames = self.stacks.unwind(stack, processes);
+        if let Some(libuv) = self.stripped_libuv.filter(|_| stack.tid != stack.pid) {
+            let is_in =
+                |code: &Code, id| matches!(code, Code::File { binary, .. } if *binary == id);
+            // libuv calls into Node there, where Node calls libuv on its other threads.
+            let is_at_work =
+                match frames.iter().rposition(|it| is_in(it, libuv) || is_in(it, self.binary)) {
+                    Some(_) if libuv == self.binary => {
+                        bytemuck::bytes_of(&stack.comm).starts_with(b"libuv-worker")
+                    }
+                    Some(at) => {
+                        is_in(&frames[at], libuv) && frames.iter().any(|it| is_in(it, self.binary))
+                    }
+                    None => false,
+                };
+            self.pool_stacks += u64::from(is_at_work);
+        }
+        frames
     }
 
     fn classify(&self, wait: &FutexWait) -> Use {
@@ -72,6 +97,7 @@ impl Runtime for Node {
             true => binary.symbols().variable_named(name),
             false => processes.variable_address(self.pid, libuv, name),
         };
+        self.stripped_libuv = address("wq").is_none().then_some(libuv);
         let queues = vec![address("slow_io_pending_wq")?, address("wq")?];
         Some(Box::new(Pool { queues, placeholder: address("run_slow_work_message") }))
     }
@@ -83,6 +109,13 @@ impl Runtime for Node {
              had moved their functions, before they were read",
             self.pid
         );
-        Vec::from_iter((unnamed_calls > calls / 5 + 100).then_some(unnamed))
+        let pool = format!(
+            "the queue of libuv's thread pool in pid {} is not seen, since libuv has no symbol table; \
+             see whether a larger UV_THREADPOOL_SIZE helps",
+            self.pid
+        );
+        let spots =
+            [(unnamed_calls > calls / 5 + 100, unnamed), (self.pool_stacks >= BUSY_POOL, pool)];
+        spots.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
 }

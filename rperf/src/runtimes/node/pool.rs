@@ -56,6 +56,7 @@ impl TaskReader for Pool {
             frames: [TaskFrame::Named(pool)].into(),
             kind: WaitKind::new(Primitive::Semaphore, "thread pool"),
             object: 0,
+            name: None,
         })
     }
 }

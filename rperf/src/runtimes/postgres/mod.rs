@@ -79,7 +79,7 @@ impl Runtime for Postgres {
         }
     }
 
-    fn lock_name(&mut self, call: &FutexCall, _: &[Code]) -> Option<String> {
+    fn lock_name(&mut self, call: &FutexCall, _: Use, _: &[Code]) -> Option<String> {
         (call.kind & kind::POSTGRES != 0).then(|| self.names.name(call.address as u32))
     }
 }

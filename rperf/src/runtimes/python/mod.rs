@@ -26,6 +26,9 @@ use crate::process::{Code, LATEST, NamedFrame, Processes, SpaceId};
 const GREENLETS: &str = "the target runs gevent or eventlet, whose own locks block no thread and are not \
     seen; gevent's monitor thread shows what greenlets wait for";
 
+const TRIO: &str = "the target runs Trio, whose tasks and their locks are not seen; \
+    trio.abc.Instrument shows what they wait for";
+
 const MUSL: &str = "the target's Python runs on musl, where waits for the GIL are not told from waits for \
     the program's own locks; `py-spy record --gil` shows what holds the GIL";
 
@@ -89,7 +92,11 @@ impl Runtime for Python {
     }
 
     fn blind_spots(&self) -> Vec<String> {
-        let spots = [(self.stacks.has_greenlets, GREENLETS), (self.is_on_musl, MUSL)];
+        let spots = [
+            (self.stacks.has_greenlets, GREENLETS),
+            (self.stacks.has_trio, TRIO),
+            (self.is_on_musl, MUSL),
+        ];
         spots.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
     }
 }

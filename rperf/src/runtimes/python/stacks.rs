@@ -51,6 +51,7 @@ pub struct Stacks {
     pub interpreter_path: Arc<str>,
     /// A stack has shown the scheduler of gevent or eventlet.
     pub has_greenlets: bool,
+    pub has_trio: bool,
     /// By address and fingerprint.
     code_objects: Cache<(u64, u32), Option<CodeObject>, MOST_REMEMBERED>,
     python_frames: Cache<RawFrame, Option<PythonFrame>, MOST_REMEMBERED>,
@@ -67,6 +68,7 @@ impl Stacks {
             interpreter,
             interpreter_path,
             has_greenlets: false,
+            has_trio: false,
             code_objects,
             python_frames,
             interpreter_frames,
@@ -155,7 +157,7 @@ impl Stacks {
     }
 
     fn python_frame(&mut self, raw: RawFrame, processes: &mut Processes) -> Option<PythonFrame> {
-        let Self { pid, heap, code_objects, python_frames, has_greenlets, .. } = self;
+        let Self { pid, heap, code_objects, python_frames, has_greenlets, has_trio, .. } = self;
         *python_frames.get_or_insert(raw, || {
             let read = || {
                 let heap = heap.clone();
@@ -170,6 +172,7 @@ impl Stacks {
             });
             let raw = original.flatten().unwrap_or(raw);
             *has_greenlets |= is_greenlet_hub(file);
+            *has_trio |= file.ends_with("/trio/_core/_run.py");
             let mut intern =
                 |is_runtime| processes.intern_frame(object.frame(raw, objects, is_runtime));
             Some(PythonFrame {

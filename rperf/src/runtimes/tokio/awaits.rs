@@ -199,7 +199,7 @@ impl Route {
             }
             None => (FUTURE, if self.hops.len() > 1 && self.rank > 0 { start } else { 0 }),
         };
-        Some(TaskWait { frames: self.frames.clone(), kind, object })
+        Some(TaskWait { frames: self.frames.clone(), kind, object, name: None })
     }
 }
 

@@ -79,7 +79,7 @@ fn read(memory: &Vec<u64>) -> Vec<(u64, Option<TaskWait>)> {
 #[test]
 fn tasks_are_found_with_their_semaphore_and_their_calls() {
     let frames = [21, 15].map(|offset| TaskFrame::Address(at(CODE) + offset)).into();
-    let wait = Some(TaskWait { frames, kind: SEMAPHORE, object: at(QUEUE) });
+    let wait = Some(TaskWait { frames, kind: SEMAPHORE, object: at(QUEUE), name: None });
     assert_eq!(read(&memory()), TASKS.map(|task| (at(task), wait.clone())));
 }
 

@@ -140,7 +140,7 @@ impl Source for Commands {
 }
 
 impl TraceSource for Commands {
-    fn take(&mut self, session: &mut Session) -> Result<Addition> {
+    fn take(&mut self, session: &mut Session, _: Duration) -> Result<Addition> {
         session.processes.update();
         self.drain(session);
         if let Scope::Cgroups(_) = session.target.scope {

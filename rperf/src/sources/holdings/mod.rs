@@ -207,7 +207,7 @@ impl Source for Holdings {
 }
 
 impl TraceSource for Holdings {
-    fn take(&mut self, session: &mut Session) -> Result<Addition> {
+    fn take(&mut self, session: &mut Session, _: Duration) -> Result<Addition> {
         self.drain(session);
         let mut owners = FxHashMap::<_, Vec<_>>::default();
         for (data, owner) in self.owners.take(session) {

@@ -141,10 +141,10 @@ fn describe(waiter: &Waiter, old: Option<&Futex>, session: &mut Session) -> Fute
         Some(old) if old.data == data && old.waiter.stack == stack.stack => {
             (old.used_as, old.name.clone())
         }
-        _ => (
-            runtimes.classify((pid, time), call, &stack.stack, processes),
-            runtimes.lock_name(data.space, call, &stack.stack).map(Arc::from),
-        ),
+        _ => {
+            let used_as = runtimes.classify((pid, time), call, &stack.stack, processes);
+            (used_as, runtimes.lock_name(data.space, call, used_as, &stack.stack).map(Arc::from))
+        }
     };
     Futex { name, value: call.value, ..Futex::new(used_as, data, stack.clone()) }
 }

@@ -207,8 +207,12 @@ fn point(
         _ if sleep.state & task_state::HALTED != 0 => Awaited::Stopped,
         _ if sleep.lock_kind & kind::POSTGRES != 0 => {
             let (id, kind) = (sleep.argument, sleep.lock_kind);
-            let name =
-                runtimes.lock_name(space, &FutexCall { address: id, kind, value: 0 }, &stack);
+            let name = runtimes.lock_name(
+                space,
+                &FutexCall { address: id, kind, value: 0 },
+                Use::UNKNOWN,
+                &stack,
+            );
             Awaited::NamedLock(Object { id, name: name.unwrap_or("a lock of PostgreSQL's".into()) })
         }
         _ if sleep.state & task_state::NO_LOAD != 0 => Awaited::Signal,
@@ -232,10 +236,11 @@ fn point(
                 kind => (kind, sleep.lock_class),
             };
             let call = FutexCall { address: sleep.argument, kind, value };
+            let used_as = runtimes.classify((pid, time), &call, &stack, processes);
             Awaited::Futex {
                 data: processes.data_at(pid, time, call.address),
-                used_as: runtimes.classify((pid, time), &call, &stack, processes),
-                name: runtimes.lock_name(space, &call, &stack),
+                used_as,
+                name: runtimes.lock_name(space, &call, used_as, &stack),
                 call,
             }
         }

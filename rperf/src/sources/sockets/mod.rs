@@ -147,7 +147,7 @@ impl Source for Sockets {
 }
 
 impl TraceSource for Sockets {
-    fn take(&mut self, session: &mut Session) -> Result<Addition> {
+    fn take(&mut self, session: &mut Session, _: Duration) -> Result<Addition> {
         // An exchange that ends in between is then seen twice, and never missed.
         let open = self.stopped.clone().unwrap_or_else(|| self.open_exchanges(session, false));
         self.drain_ring();

@@ -72,7 +72,7 @@ pub fn add(sampled: Sampled, mut probed: Probed, builder: &mut Builder) {
 fn awaited_in(wait: &ProbedWait) -> Awaited {
     let kind = WaitKind::lock(wait.lock_type, wait.lock_type.name());
     let kind = WaitKind { is_probed: true, ..kind };
-    Awaited { stack: wait.stack.clone(), kind, object: Some(wait.lock.clone()) }
+    Awaited { stack: wait.stack.clone(), kind, object: Some(wait.lock.clone()), name: None }
 }
 
 impl Adder<'_, '_> {

@@ -28,6 +28,7 @@ impl Awaited {
     pub fn queue(&self, pid: u32, kind: WaitKind) -> u64 {
         let own = match (self.object(kind), kind.object_offset) {
             (Some(object), _) => return word_of(&object),
+            (None, Some(_)) if self.name.is_some() => FxBuildHasher.hash_one(&self.name),
             (None, Some(_)) => FxBuildHasher.hash_one(&*self.stack),
             (None, None) => FxBuildHasher.hash_one(kind.type_name),
         };
@@ -40,7 +41,11 @@ impl Awaited {
         // A site in square brackets is no function, but the thing itself.
         let function = function_of(site);
         let thing = function.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-        let name = variable.map(|it| after_variable(&it)).or(thing.map(String::from));
+        let name = variable.map(|it| after_variable(&it)).or(self
+            .name
+            .as_deref()
+            .or(thing)
+            .map(String::from));
         name.unwrap_or_else(|| format!("{function}()"))
     }
 

@@ -9,6 +9,8 @@ mod points;
 pub mod sampler;
 pub mod tracker;
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use self::sampler::Sampler;
@@ -36,7 +38,7 @@ pub fn open(session: &mut Session, _: &Options) -> Opened {
 }
 
 impl TraceSource for Sampler {
-    fn take(&mut self, session: &mut Session) -> Result<Addition> {
+    fn take(&mut self, session: &mut Session, _: Duration) -> Result<Addition> {
         let mut gaps = Header::default();
         let sampled = Sampler::take(self, session, &mut gaps);
         let log = session.runtimes.probed_waits.clone();

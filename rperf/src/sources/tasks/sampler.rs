@@ -30,6 +30,7 @@ pub struct Awaited {
     pub stack: Stack,
     pub kind: WaitKind,
     pub object: Option<Data>,
+    pub name: Option<Arc<str>>,
 }
 
 /// One runtime's tasks in one period.
@@ -132,7 +133,7 @@ fn resolve(
     let (mut stacks, mut known) = (FxHashMap::default(), FxHashMap::default());
     let resolved = |span: &Span<TaskWait>| {
         let time = span.time.start;
-        let wait = span.wait.as_ref().map(|TaskWait { frames, kind, object }| {
+        let wait = span.wait.as_ref().map(|TaskWait { frames, kind, object, name }| {
             let awaited = known.entry((frames.as_ptr(), *kind, *object)).or_insert_with(|| {
                 let stack = stacks.entry(frames.as_ptr()).or_insert_with(|| {
                     let code = |frame: &TaskFrame| match frame {
@@ -143,7 +144,7 @@ fn resolve(
                     processes.intern_stack(&codes)
                 });
                 let object = (*object != 0).then(|| processes.data_at(pid, time, *object));
-                Arc::new(Awaited { stack: stack.clone(), kind: *kind, object })
+                Arc::new(Awaited { stack: stack.clone(), kind: *kind, object, name: name.clone() })
             });
             awaited.clone()
         });

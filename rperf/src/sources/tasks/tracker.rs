@@ -397,7 +397,12 @@ mod tests {
 
         fn wait(&mut self, _: &dyn Memory, task: u64) -> Option<TaskWait> {
             let primitive = if task < self.busy { Primitive::Lock } else { Primitive::Poll };
-            Some(TaskWait { frames: [].into(), kind: WaitKind::new(primitive, ""), object: task })
+            Some(TaskWait {
+                frames: [].into(),
+                kind: WaitKind::new(primitive, ""),
+                object: task,
+                name: None,
+            })
         }
 
         fn stamps_every_run(&self) -> bool {

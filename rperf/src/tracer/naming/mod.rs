@@ -15,14 +15,13 @@ use self::sites::{Frames, Sites};
 use super::source::Addition;
 use crate::process::comm::thread_name;
 use crate::process::{Code, Stack};
-use crate::reports::c2c;
-use crate::reports::c2c::report::{CostlySite, Verdict};
+
 use crate::runtimes::Activity;
-use crate::schema::Kind;
+
 use crate::sources::profile::{Doing, Instruction, Samples};
 use crate::sources::scheduler::Recorded;
 use crate::symbols::Symbols;
-use crate::trace::{CpuState, KernelWork, Sample, SharedLine, Trace};
+use crate::trace::{CpuState, KernelWork, Sample, Trace};
 
 /// A trace in the making. Its sites and resources are kept apart until the end.
 pub struct Builder<'a> {
@@ -32,10 +31,12 @@ pub struct Builder<'a> {
     pub resources: Resources,
 }
 
+/// Completes `begun`, which has what is known without names.
 pub fn trace(
+    begun: Trace,
     schedule: Recorded,
     samples: &Samples,
-    (c2c, additions): (Option<&c2c::report::Report>, Vec<Addition>),
+    additions: Vec<Addition>,
     symbols: &mut Symbols,
 ) -> Trace {
     let mut frames = FxHashMap::<Stack, (Frames, u64)>::default();
@@ -73,7 +74,7 @@ pub fn trace(
     };
     let named_samples =
         samples.all.iter().filter(|it| schedule.window.contains(&it.time)).map(named).collect();
-    let lines = c2c.map(|report| shared_lines(report, &resources, &mut sites));
+
     let trace = Trace {
         schedule,
         samples: named_samples,
@@ -85,8 +86,7 @@ pub fn trace(
             .filter(|it| it.doing.activity == Activity::Collector)
             .find_map(|it| frames[&it.doing.stack].0.collector())
             .map(Into::into),
-        shared_lines: lines.unwrap_or_default(),
-        ..Trace::default()
+        ..begun
     };
     let mut builder = Builder { trace, symbols, sites, resources };
     additions.into_iter().for_each(|add| add(&mut builder));
@@ -136,29 +136,4 @@ fn state(doing: &Doing, frames: &Frames, resources: &mut Resources, symbols: &Sy
         (_, OnCpu::Switching) => CpuState::Switching,
         (_, OnCpu::Work) => kernel::work(&frames.kernel).map_or(CpuState::Work, CpuState::Kernel),
     }
-}
-
-fn shared_lines(
-    report: &c2c::report::Report,
-    resources: &Resources,
-    sites: &mut Sites,
-) -> Vec<SharedLine> {
-    let line = |finding: &c2c::report::Finding| {
-        let is_false = matches!(finding.verdict?, Verdict::FalseSharing | Verdict::Both);
-        let holds = |word: u64| {
-            finding.addresses.iter().any(|line| word.wrapping_sub(line.0) < report.line_size.into())
-        };
-        let awaited = resources.addresses.iter().find(|(word, _)| holds(*word));
-        let weighted = |it: &CostlySite| (sites.adopt(&it.site), it.cost_ns.unwrap_or(it.samples));
-        Some(SharedLine {
-            kind: if is_false { Kind::FalseSharing } else { Kind::TrueSharing },
-            name: finding.name.clone(),
-            // The samples that spin are charged as such.
-            cost_ns: finding.cost_ns?.checked_sub(finding.spin_ns).filter(|_| !finding.minor)?,
-            resource: awaited.map(|(_, id)| *id).filter(|_| finding.is_lock || !is_false),
-            sites: finding.sites.iter().map(weighted).collect(),
-            fix: finding.fix.clone(),
-        })
-    };
-    report.findings.iter().filter_map(line).collect()
 }

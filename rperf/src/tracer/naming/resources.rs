@@ -19,7 +19,9 @@ use crate::sources::profile::{Instruction, Samples};
 use crate::sources::scheduler::Recorded;
 use crate::sources::scheduler::sleeps::{Awaited, Object, SleepPoint};
 use crate::symbols::{Symbols, Variable};
-use crate::trace::{FILE_LOCK, LockInstance, Primitive, RUNTIME_POOL, Resource, ResourceId};
+use crate::trace::{
+    FILE_LOCK, KERNEL_LOCK, LockInstance, Primitive, RUNTIME_POOL, Resource, ResourceId,
+};
 
 const IDLE_THREADS: &str = "the runtime's idle threads";
 
@@ -265,14 +267,18 @@ impl Resources {
     /// A lock that is in no process's memory.
     fn of_object(&mut self, lock: &Object, lock_type: LockType) -> (ResourceId, u64) {
         let type_name = if lock_type == LockType::File { FILE_LOCK } else { lock_type.name() };
-        let (resource, queue) = (self.intern(&lock.name, Primitive::Lock, type_name), lock.id);
+        let resource = self.intern(&lock.name, Primitive::Lock, type_name);
+        self.note_instance(resource, lock.id)
+    }
+
+    fn note_instance(&mut self, resource: ResourceId, queue: u64) -> (ResourceId, u64) {
         let key = Key {
             word: key_of(queue, resource as u64),
             primitive: Primitive::Lock,
             function: None,
         };
         if self.by_key.insert(key, resource).is_none() {
-            let name = lock.name.clone();
+            let name = self.all[resource].name.clone();
             self.instances.push(LockInstance { resource, queue, name, ..Default::default() });
         }
         (resource, queue)
@@ -308,7 +314,10 @@ impl Resources {
             (Awaited::NamedLock(lock), _) => self.of_object(lock, LockType::Postgres),
             (Awaited::FileLock(file), _) => self.of_object(file, LockType::File),
             (Awaited::Kernel, _) => match kernel::asleep(&frames.kernel) {
-                Asleep::Lock(taker) => (self.kernel_lock(&taker), process),
+                Asleep::Lock(taker) => {
+                    let resource = self.kernel_lock(&taker);
+                    self.note_instance(resource, process)
+                }
                 Asleep::Page => (self.intern("pages", Primitive::Device, "fault"), process),
                 Asleep::Disk => (self.intern("the disk", Primitive::Device, "disk"), process),
                 Asleep::Other(sleeper) => (
@@ -321,7 +330,7 @@ impl Resources {
     }
 
     pub fn kernel_lock(&mut self, taker: &str) -> ResourceId {
-        self.intern(format!("{taker}()"), Primitive::Lock, "kernel lock")
+        self.intern(format!("{taker}()"), Primitive::Lock, KERNEL_LOCK)
     }
 
     /// `None` if nobody was seen to wait on the word.

@@ -160,6 +160,7 @@ impl TaskReader for Tasks {
             frames: frames.into_iter().map(TaskFrame::Named).collect(),
             kind,
             object,
+            name: None,
         })
     }
 }
