@@ -9,8 +9,9 @@ use anyhow::Result;
 
 use crate::{Run, checkout, needs_program, target};
 
-/// The launchers of the distribution's JDK, and of the newest one, which xtask adds to `PATH`.
+/// The launchers of the distribution's JDK, and of those that xtask adds to `PATH`.
 pub const JAVA: &str = "java";
+pub const JAVA_21: &str = "java-21";
 pub const NEWEST_JAVA: &str = "java-newest";
 
 /// The words of a command that runs a workload. `arguments` are the JVM's flags, the class and the

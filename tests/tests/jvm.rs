@@ -2,6 +2,7 @@
 
 mod jit;
 mod locks;
+mod virtual_threads;
 mod why;
 
 use std::fs;

@@ -15,7 +15,7 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(f64::NAN)
 }
 
-fn started(arguments: &str, folder: &Path) -> Result<Running> {
+pub fn started(arguments: &str, folder: &Path) -> Result<Running> {
     needs_root()?;
     if in_guest() {
         Command::new("ip").args(["link", "set", "lo", "up"]).succeed()?;

@@ -132,15 +132,17 @@ fn work_in_processes_waits_for_no_lock() -> Result<()> {
     Ok(())
 }
 
-e2e!(greenlets_are_a_blind_spot_only_where_their_hub_runs);
-fn greenlets_are_a_blind_spot_only_where_their_hub_runs() -> Result<()> {
+e2e!(greenlets_and_trio_are_blind_spots_only_where_they_run);
+fn greenlets_and_trio_are_blind_spots_only_where_they_run() -> Result<()> {
     let python = needs_program(DEBIAN_PYTHON)?.display().to_string();
-    for (file, is_blind) in [("/lib/gevent/hub.py", true), ("/srv/shop.py", false)] {
+    for file in ["/lib/gevent/hub.py", "/lib/trio/_core/_run.py", "/srv/shop.py"] {
         let waits = "for _ in range(20): threading.Event().wait(0.03)";
         let script =
             format!("import asyncio, threading; exec(compile({waits:?}, {file:?}, 'exec'))");
         let report = report_of(&[python.clone(), "-c".into(), script])?;
-        assert_eq!(has_warning(&report, "gevent"), is_blind, "{report:#}");
+        for library in ["gevent", "trio"] {
+            assert_eq!(has_warning(&report, library), file.contains(library), "{report:#}");
+        }
         assert!(!has_warning(&report, "asyncio"), "{report:#}");
     }
     Ok(())

@@ -274,3 +274,12 @@ fn extreme_numbers_are_shown_or_refused_and_never_panic() -> Result<()> {
     }
     Ok(())
 }
+
+e2e!(the_first_saved_trace_is_still_analysed);
+fn the_first_saved_trace_is_still_analysed() -> Result<()> {
+    let trace = fixture("saved/trace-1.trace");
+    let report = show(&trace, "--format json")?.succeeded()?.json()?;
+    crate::why::assert_first(&report, "lock", "journal.busy", "render_entry");
+    assert!(report["lock"].is_object() && report["c2c"].is_object(), "{report:#}");
+    Ok(())
+}

@@ -137,7 +137,7 @@ fn on_host(sh: &Shell, filter: &str) -> Result<()> {
     for folder in unpacked::folders(sh)?.into_iter().chain(conda::install(sh)?) {
         path += &format!(":{}", folder.display());
     }
-    path.extend(jdk::install(sh)?.map(|folder| format!(":{}", folder.display())));
+    path.extend(jdk::install(sh)?.iter().map(|folder| format!(":{}", folder.display())));
     path += &format!(":{}", perfetto::install(sh)?.display());
     let _path = sh.push_env("PATH", path);
     sudo::with_workloads(sh, &built.tests, |tests| tests.arg(filter))

@@ -141,13 +141,6 @@ fn an_old_java_deadlock_is_found_inside_a_container() -> Result<()> {
     Ok(())
 }
 
-e2e!(java_virtual_threads_are_a_blind_spot);
-fn java_virtual_threads_are_a_blind_spot() -> Result<()> {
-    let said = warnings(&attached_until_exit(NEWEST_JAVA, "VirtualThreads")?);
-    assert!(said.contains("virtual threads") && said.contains("Flight Recorder"), "{said}");
-    Ok(())
-}
-
 e2e!(a_java_pool_whose_takers_wake_each_other_stays_idle);
 fn a_java_pool_whose_takers_wake_each_other_stays_idle() -> Result<()> {
     let report = lock("", JAVA, "OwnPool")?.succeeded()?.json()?;

@@ -356,3 +356,19 @@ fn serve_stays_flat_for_ten_minutes() -> Result<()> {
     assert!(level_minutes >= 3 && peaks[9] - peaks[4] < 4.0, "MB by minute: {peaks:.1?}");
     Ok(())
 }
+
+e2e!(serve_exports_request_times_and_their_delay_by_kind);
+fn serve_exports_request_times_and_their_delay_by_kind() -> Result<()> {
+    let folder = temp_dir()?;
+    let mut service = crate::latency::started("lock", folder.path())?;
+    let server = Server::start(&format!("--requests --no-children -p {}", service.pid()))?;
+    assert_eq!(sum(&server.metrics()?, "rperf_request_"), 0.0);
+    service.send("\n")?;
+    let client: Value = serde_json::from_str(&service.wait_for("count")?)?;
+    let count = |page: &str| sum(page, "rperf_request_duration_seconds_count{port=\"127.0.0.1:");
+    let page = server
+        .metrics_when("all requests", |page| client["count"].as_f64() == Some(count(page)))?;
+    let of_lock = sum(&page, "rperf_request_delay_seconds_total{kind=\"lock\"");
+    assert!(2.0 * of_lock > sum(&page, "rperf_request_delay_seconds_total"), "{page}");
+    Ok(())
+}

@@ -155,3 +155,25 @@ fn each_cause_is_in_its_own_phase() -> Result<()> {
     }
     Ok(())
 }
+
+e2e!(a_run_of_a_millisecond_has_no_cause_and_passes_no_gate);
+fn a_run_of_a_millisecond_has_no_cause_and_passes_no_gate() -> Result<()> {
+    needs_root()?;
+    let report =
+        rperf("why --format json --fail-if kind=lock -- true").run()?.exited_with(1)?.json()?;
+    // A busy machine may stretch it beyond that.
+    needs(number(&report["instants"]) < 10.0, "a run of under ten instants")?;
+    assert_eq!(report["outcome"], "unknown", "{}", summary(&report));
+    Ok(())
+}
+
+e2e!(sleeps_on_a_kernel_lock_have_rows_without_its_probes);
+fn sleeps_on_a_kernel_lock_have_rows_without_its_probes() -> Result<()> {
+    needs_root()?;
+    needs_cpus(2)?;
+    let report = rperf("why --format json --").arg(workload("many_mappers")?).succeed()?.json()?;
+    let lock = &report["lock"]["locks"][0];
+    assert!(lock["scope"] == "kernel" && lock["type"] == "rwsem", "{lock:#}");
+    assert!(lock["waiters"][0]["stack"].to_string().contains("remap"), "{lock:#}");
+    Ok(())
+}

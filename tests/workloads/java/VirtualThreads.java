@@ -1,23 +1,82 @@
-// Virtual threads queue for one lock for a second. It needs JDK 21 to run, and compiles with 17.
+// VirtualThreads MODE [IDLE]: virtual threads that wait as MODE says, beside IDLE parked ones.
+// It prints how long they waited by their own clocks. It needs JDK 21 to run, and compiles with 17.
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 
 public class VirtualThreads {
+    static final ReentrantLock LEDGER = new ReentrantLock();
+    static final Object JOURNAL = new Object();
+    static final AtomicLong WAITED_NS = new AtomicLong();
+    static final int WORKERS = 8;
+    static volatile long sink;
+
+    static void price() {
+        long x = sink;
+        for (int i = 0; i < 2000000; i++) x = x * 3 + (x >> 7);
+        sink = x;
+    }
+
+    static void fetch() {
+        try {
+            Thread.sleep(4);
+        } catch (InterruptedException stop) {
+            throw new IllegalStateException(stop);
+        }
+    }
+
+    static void post(Runnable work) {
+        long asked = System.nanoTime();
+        LEDGER.lock();
+        WAITED_NS.addAndGet(System.nanoTime() - asked);
+        work.run();
+        LEDGER.unlock();
+    }
+
+    static void record() {
+        long asked = System.nanoTime();
+        synchronized (JOURNAL) {
+            WAITED_NS.addAndGet(System.nanoTime() - asked);
+            price();
+        }
+    }
+
+    // A class's initialiser pins its thread in every release.
+    static class Catalog {
+        static {
+            for (int page = 0; page < 300; page++) fetch();
+        }
+
+        static void load() { }
+    }
+
+    static void step(String mode) {
+        switch (mode) {
+            case "lock" -> post(VirtualThreads::price);
+            case "sleeping-holder" -> post(VirtualThreads::fetch);
+            case "monitor" -> record();
+            case "pinned" -> Catalog.load();
+            default -> price();
+        }
+    }
+
     public static void main(String[] args) throws Exception {
-        System.out.println("ready");
-        System.in.read();
         var factory = Executors.class.getMethod("newVirtualThreadPerTaskExecutor");
         ExecutorService threads = (ExecutorService) factory.invoke(null);
-        ReentrantLock lock = new ReentrantLock();
-        for (int task = 0; task < 200; task++) {
+        for (int idle = 0; args.length > 1 && idle < Integer.parseInt(args[1]); idle++) {
+            threads.execute(LockSupport::park);
+        }
+        CountDownLatch done = new CountDownLatch(WORKERS);
+        for (int worker = 0; worker < WORKERS; worker++) {
             threads.execute(() -> {
-                lock.lock();
-                LockSupport.parkNanos(10_000_000);
-                lock.unlock();
+                for (int round = 0; round < 100; round++) step(args[0]);
+                done.countDown();
             });
         }
-        Thread.sleep(1000);
+        done.await();
+        System.err.println("waited " + WAITED_NS.get());
     }
 }

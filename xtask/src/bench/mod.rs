@@ -2,6 +2,7 @@
 
 mod c2c;
 mod cases;
+mod ceiling;
 mod java;
 mod latency;
 mod lock;
@@ -44,6 +45,7 @@ enum Benchmark {
     Stat,
     Numa,
     Why,
+    Ceiling,
     Latency,
     Tasks,
     Scoreboard,
@@ -65,6 +67,7 @@ impl Benchmark {
             Self::Stat => (stat::PACKAGES, stat::run),
             Self::Numa => (numa::PACKAGES, numa::run),
             Self::Why => (why::PACKAGES, why::run),
+            Self::Ceiling => (ceiling::PACKAGES, ceiling::run),
             Self::Latency => (latency::PACKAGES, latency::run),
             Self::Tasks => (tasks::PACKAGES, tasks::run),
             Self::Scoreboard => (scoreboard::PACKAGES, scoreboard::run),
