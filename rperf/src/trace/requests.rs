@@ -1,9 +1,13 @@
 //! Requests that the target served, and calls that it made, as its sockets show them.
 
 use rperf_common::scheduler::spans_grid;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::sources::locks::histogram::Histogram;
+
+/// The shortest that Linux delays an ACK for.
+pub const DELAYED_ACK_NS: u64 = 40_000_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -76,6 +80,19 @@ impl Totals {
     /// A bucket's middle may lie beyond the longest.
     pub fn percentile(&self, percent: u8) -> Option<u64> {
         self.histogram.percentile(percent).map(|ns| ns.min(self.max_ns))
+    }
+}
+
+impl Requests {
+    /// Those whose clients waited for the rest of the reply until their own delayed ACK. A client
+    /// that came back sooner was not kept waiting.
+    pub fn held_by_nagle(&self) -> impl Iterator<Item = &Exchange> {
+        let mut last = FxHashMap::default();
+        self.served.iter().filter_map(move |request| {
+            let before: &Exchange = last.insert(request.connection, request)?;
+            let is_late = request.start.saturating_sub(before.end) >= DELAYED_ACK_NS;
+            (before.is_split_under_nagle && is_late).then_some(before)
+        })
     }
 }
 

@@ -127,8 +127,9 @@ impl Tracer {
             wants_hardware.then(|| counters::open(session)),
             cache_lines.then(|| cache_lines::open(session, &mut clock)),
             sockets.map(|it| sockets::open(session, &it)),
-            holdings.map(|_| holdings::open(session, &mut clock)),
             tasks.map(|it| tasks::open(session, &it)),
+            // It names the locks that nobody waited for, so it follows all who wait.
+            holdings.map(|_| holdings::open(session, &mut clock)),
             commands.map(|it| commands::open(session, &it)),
             locks.map(|it| Ok(Some(Box::new(LiveLocks::open(session, it)?) as _))),
         ];

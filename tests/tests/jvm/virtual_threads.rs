@@ -20,7 +20,7 @@ fn why(launcher: &str, arguments: &str) -> Result<Value> {
 
 e2e!(a_lock_of_virtual_threads_is_blamed_on_its_holder);
 fn a_lock_of_virtual_threads_is_blamed_on_its_holder() -> Result<()> {
-    assert_first(&why(JAVA_21, "VirtualThreads lock 2000")?, "lock", LEDGER, "price");
+    assert_first(&why(JAVA_21, "VirtualThreads lock")?, "lock", LEDGER, "price");
     assert_first(&why(NEWEST_JAVA, "VirtualThreads sleeping-holder")?, "lock", LEDGER, "fetch");
     assert_first(
         &why(NEWEST_JAVA, "VirtualThreads monitor")?,
@@ -43,15 +43,16 @@ fn the_waits_of_virtual_threads_agree_with_their_clocks() -> Result<()> {
     Ok(())
 }
 
-e2e!(a_pinned_virtual_thread_is_named_and_free_ones_are_no_cause);
-fn a_pinned_virtual_thread_is_named_and_free_ones_are_no_cause() -> Result<()> {
+e2e!(a_monitor_pins_a_virtual_thread_only_before_jdk_24);
+fn a_monitor_pins_a_virtual_thread_only_before_jdk_24() -> Result<()> {
     let report = why(JAVA_21, "VirtualThreads pinned")?;
     let advises =
         |cause: &Value| cause["fix"].to_string().contains("pinned") && cause["minor"] == false;
     assert!(rows(&report, "causes").iter().any(advises), "{}", summary(&report));
-    let report = why(NEWEST_JAVA, "VirtualThreads free 2000")?;
-    let is_lock = |cause: &Value| cause["kind"] == "lock" && cause["minor"] == false;
-    assert!(!rows(&report, "causes").iter().any(is_lock), "{}", summary(&report));
+    let report = why(NEWEST_JAVA, "VirtualThreads pinned 500")?;
+    let is_wait =
+        |cause: &Value| (cause["kind"] == "lock" || advises(cause)) && cause["minor"] == false;
+    assert!(!rows(&report, "causes").iter().any(is_wait), "{}", summary(&report));
     assert!(!report["warnings"].to_string().contains("virtual"), "{}", report["warnings"]);
     Ok(())
 }

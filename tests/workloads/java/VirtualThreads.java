@@ -44,13 +44,12 @@ public class VirtualThreads {
         }
     }
 
-    // A class's initialiser pins its thread in every release.
-    static class Catalog {
-        static {
-            for (int page = 0; page < 300; page++) fetch();
+    // Before JDK 24, a monitor pins its holder to the carrier.
+    static void refresh() {
+        price();
+        synchronized (Thread.currentThread()) {
+            fetch();
         }
-
-        static void load() { }
     }
 
     static void step(String mode) {
@@ -58,7 +57,7 @@ public class VirtualThreads {
             case "lock" -> post(VirtualThreads::price);
             case "sleeping-holder" -> post(VirtualThreads::fetch);
             case "monitor" -> record();
-            case "pinned" -> Catalog.load();
+            case "pinned" -> refresh();
             default -> price();
         }
     }
@@ -72,7 +71,7 @@ public class VirtualThreads {
         CountDownLatch done = new CountDownLatch(WORKERS);
         for (int worker = 0; worker < WORKERS; worker++) {
             threads.execute(() -> {
-                for (int round = 0; round < 100; round++) step(args[0]);
+                for (int round = 0; round < (args[0].equals("sleeping-holder") ? 40 : 100); round++) step(args[0]);
                 done.countDown();
             });
         }

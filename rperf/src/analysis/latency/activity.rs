@@ -79,6 +79,10 @@ impl<'a> Activity<'a> {
         self.turns.contains_key(&actor)
     }
 
+    pub fn only_serves(&self, actor: ActorId) -> bool {
+        self.serves(actor) && !self.callers.contains(&actor)
+    }
+
     pub fn only_calls(&self, actor: ActorId) -> bool {
         self.callers.contains(&actor) && !self.serves(actor)
     }

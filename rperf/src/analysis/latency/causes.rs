@@ -9,13 +9,12 @@ use super::tail::{Key, Path, Step, heaviest};
 use crate::analysis::rollup::{self, Weighted};
 use crate::reports::latency::report::{ACCEPT_QUEUE, Blame, Cause, NAGLE, Segment, Stall};
 use crate::schema::Kind;
+use crate::trace::requests::DELAYED_ACK_NS;
 use crate::trace::{SiteId, Trace};
 
 const MOST_BLAMES: usize = 4;
 /// A client whose handshake was dropped tries again after this long, at the earliest.
 const RETRANSMISSION_NS: u64 = 1_000_000_000;
-/// The shortest that Linux delays an ACK for.
-const DELAYED_ACK_NS: u64 = 40_000_000;
 
 /// Steps, each with the time that it stands for in all jobs.
 type Charged<'s, 'a> = Vec<(&'s Step<'a>, f64)>;
@@ -113,16 +112,10 @@ fn unseen_delays(trace: &Trace) -> Vec<Cause> {
         (count > 0).then_some(cause)
     };
     let mut held = vec![0.0; requests.listeners.len()];
-    let mut last = FxHashMap::default();
-    for request in &requests.served {
-        // A client that came back sooner was not kept waiting.
-        if let Some(before) = last.insert(request.connection, request)
-            && before.is_split_under_nagle
-            && request.start >= before.end + DELAYED_ACK_NS
-            && let Some(count) = held.get_mut(before.endpoint as usize)
-        {
-            *count += requests.thinning.weight(before);
-        }
+    for request in requests.held_by_nagle() {
+        held.get_mut(request.endpoint as usize)
+            .into_iter()
+            .for_each(|it| *it += requests.thinning.weight(request));
     }
     let of_listener = |(listener, held): (&crate::trace::requests::Listener, f64)| {
         let (address, drops) = (&listener.address, listener.totals.accept_queue_drops);

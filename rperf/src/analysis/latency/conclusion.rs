@@ -4,9 +4,10 @@
 use std::cmp::Reverse;
 
 use super::jobs::STALL_NS;
-use super::path::{FORK, OTHER_REQUESTS, OWN_THREADS, STOPPED};
+use super::path::{FORK, ITS_CLIENT, OTHER_REQUESTS, OWN_THREADS, STOPPED};
 use super::summary::slow_from;
-use crate::reports::latency::report::{ACCEPT_QUEUE, Cause, MOST_STALLS, NAGLE, Report};
+use crate::reports::latency::report::{ACCEPT_QUEUE, Cause, MOST_STALLS, NAGLE, Report, label};
+use crate::reports::why::sites::library_call;
 use crate::schema::Kind;
 use crate::symbols::is_address;
 use crate::text::units::{count, counted, duration, percent};
@@ -49,9 +50,12 @@ fn matters(report: &Report, cause: &Cause) -> bool {
     else {
         return true;
     };
+    // Any machine holds a thread up now and then, but what the program does twice it will do again.
+    let is_the_machines =
+        matches!(cause.kind, Kind::Scheduling | Kind::OtherProcesses | Kind::Unexplained);
     cause.count.saturating_mul(TAIL) >= requests.totals.count.max(RECURRING * TAIL)
         || cause.longest_ns >= Some(report.threshold_ns.saturating_mul(LONG_STALL))
-        || cause.stalls >= RECURRING
+        || cause.stalls >= if is_the_machines { RECURRING } else { 2 }
 }
 
 fn evidence(cause: &Cause) -> Vec<String> {
@@ -90,7 +94,8 @@ fn fix(cause: &Cause) -> String {
             "Accept sooner, or raise the backlog of listen() and net.core.somaxconn.".into()
         }
         _ if name.starts_with(NAGLE) => "Set TCP_NODELAY, or send each reply in one write.".into(),
-        // Whether the lock may be released before such a wait depends on what it guards.
+        (Kind::Lock, _) if waits_for == Some(ITS_CLIENT) => "It is held from one request of a client to the next, as by an idle transaction. Shorten that client's transaction.".into(),
+// Whether the lock may be released before such a wait depends on what it guards.
         (Kind::Lock, Some(holder)) if let Some(wait) = waits_for => format!(
             "{holder} holds it while it waits for {wait}. Shorten that wait, or take the lock after it if the data allows."
         ),
@@ -100,7 +105,9 @@ fn fix(cause: &Cause) -> String {
         (Kind::Queued, _) if name == OTHER_REQUESTS => {
             "Requests come in bursts that its threads cannot keep up with; `rperf why` tells what limits them.".into()
         }
-        (Kind::Queued, Some(_)) => {
+        (Kind::Queued, Some(_)) if let Some(site) = first.map(|it| &it.site).filter(|it| it.source.is_none()) => {
+ format!("{} keeps a thread that serves requests busy. Give it less to do, or run more workers.", library_call(site).unwrap_or(name)) }
+ (Kind::Queued, Some(_)) => {
             format!("Run {name} on a thread that serves no requests, or in short slices.")
         }
         (Kind::Gc, _) => {
@@ -110,7 +117,7 @@ fn fix(cause: &Cause) -> String {
             "Raise the quota (cpu.max, or a container's CPU limit), or run fewer threads, which spend it less early in each period.".into()
         }
         (Kind::OtherProcesses, _) => {
-            format!("Keep {name} off the target's CPUs (a cpuset or taskset), or lower its cpu.weight.")
+            format!("Keep {name} off the target's CPUs (a cpuset or taskset), or lower its priority.")
         }
         (Kind::Scheduling, _) if name == OWN_THREADS => {
             "Run fewer busy threads than there are CPUs, or lower the priority of those that serve no requests.".into()
@@ -165,7 +172,19 @@ fn verdict(report: &Report) -> String {
             "{target} has no tail to fix: of {all}, {} waited for an event, as long polls do.",
             count(report.long_polls)
         ),
-        None => format!("{target} has no tail to fix: 99% of {all} took {p99} or less."),
+        None => {
+            let stall = report.stalls.first().map(|it| {
+                format!(
+                    " The longest stall, of {}, was for {}.",
+                    duration(it.duration_ns),
+                    label(it.kind, &it.name)
+                )
+            });
+            format!(
+                "{target} has no tail to fix: 99% of {all} took {p99} or less.{}",
+                stall.unwrap_or_default()
+            )
+        }
     }
 }
 

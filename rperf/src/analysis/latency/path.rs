@@ -31,6 +31,7 @@ pub const COLLECTION: &str = "garbage collection";
 pub const OWN_THREADS: &str = "the run queue, behind its own threads";
 pub const FORK: &str = "fork";
 pub const STOPPED: &str = "being stopped by a signal, a debugger or a freezer";
+pub const ITS_CLIENT: &str = "its client";
 pub const OTHER_REQUESTS: &str = "other requests";
 /// The kind of a wait for something to happen outside, as in a long poll. It is no delay.
 pub const PARKED: Kind = Kind::NoDemand;
@@ -127,10 +128,13 @@ impl<'a> Paths<'a> {
         if time < read_at {
             return self.follow(job, reader, time, 0);
         }
+        // Many tasks wait for an event at any time, so one that fits tells less than a thread at work.
         if job.is_request
             && let Some(wait) = self.task_wait(&job.exchange, time)
+            && let root = self.asleep(job, wait, time, 0)
+            && !(root.kind == PARKED && self.activity.is_running(reader, time))
         {
-            return self.asleep(job, wait, time, 0);
+            return root;
         }
         // A reader that goes on with this request has not handed it over yet.
         let is_with_reader = reader != sender
@@ -334,9 +338,16 @@ impl<'a> Paths<'a> {
                 }
                 Some(point) => {
                     let resource = &self.trace.resources[point.resource];
-                    let is_timer = resource.primitive == Primitive::Timer;
                     root.culprit = Some(point.site);
-                    root.waits_for = Some(if is_timer { "a timer" } else { &resource.name });
+                    root.waits_for = Some(match resource.primitive {
+                        Primitive::Timer => "a timer",
+                        Primitive::Request | Primitive::Poll
+                            if self.activity.only_serves(holder) =>
+                        {
+                            ITS_CLIENT
+                        }
+                        _ => &resource.name,
+                    });
                 }
             }
             if !self.is_turn(own) || time >= own.woken {

@@ -11,11 +11,10 @@ use crate::runtimes::jvm::PINNED;
 use crate::schema::Site;
 use crate::text::paths::file_name;
 use crate::text::units::duration;
+use crate::trace::requests::DELAYED_ACK_NS;
 use crate::trace::schedule::Waker;
 use crate::trace::{FIRST_TASK, KERNEL_LOCK, Origin, Primitive, SiteId};
 
-/// Linux holds an ACK back for at least 40 ms.
-const DELAYED_ACK_NS: u64 = 30_000_000;
 /// Wake-ups by one thread that are this close come from one call.
 const ONE_CALL_NS: u64 = 50_000;
 
@@ -168,10 +167,15 @@ fn nagle(case: &Case, cause: &Cause) -> Option<Advice> {
             graph.wait_at(culprit.actor, case.context.instants.all[at].time)
         });
         wait.is_some_and(|it| {
-            it.woken - it.start > DELAYED_ACK_NS && it.woken - it.start < 8 * DELAYED_ACK_NS
+            (DELAYED_ACK_NS * 3 / 4..6 * DELAYED_ACK_NS).contains(&(it.woken - it.start))
         })
     };
-    when(split > 0 && 2.0 * total(case.row.charges.iter().filter(is_held_back)) > case.row.ns())?;
+    let is_own_reply = matches!(case.row.account, Account::Io(Source::Nagle(_)));
+    when(
+        is_own_reply
+            || split > 0
+                && 2.0 * total(case.row.charges.iter().filter(is_held_back)) > case.row.ns(),
+    )?;
     because(
         format!(
             "{split} messages were written in pieces with Nagle's rule on, and the waits last as long as a delayed ACK."

@@ -14,6 +14,7 @@ use crate::process::comm::thread_name;
 use crate::reports::why::report::{
     Budget, COLLECTION, Dependency, Hotspot, Kind, Loss, Slice, ThreadShare, Work,
 };
+use crate::reports::why::sites::describe;
 use crate::schema::Site;
 use crate::trace::schedule::ActorId;
 use crate::trace::{FIRST_TASK, Sample};
@@ -181,6 +182,16 @@ pub fn work(context: &Context) -> Vec<Work> {
             &samples,
         ));
     }
+    // Functions without symbols all go by their file's name.
+    all.sort_by_cached_key(|work| (describe(&work.site, false), Reverse(work.cpu_ns)));
+    all.dedup_by(|other, kept| {
+        let is_same = describe(&other.site, false) == describe(&kept.site, false);
+        if is_same {
+            (kept.cpu_ns, kept.kernel_ns) =
+                (kept.cpu_ns + other.cpu_ns, kept.kernel_ns + other.kernel_ns);
+        }
+        is_same
+    });
     all.sort_by_key(|work| Reverse(work.cpu_ns));
     all.truncate(MOST_WORK);
     all

@@ -7,7 +7,7 @@ use super::instants::Instants;
 use super::ledger::Account;
 use super::purposes::Purposes;
 use crate::trace::Trace;
-use crate::trace::requests::Exchange;
+use crate::trace::requests::{DELAYED_ACK_NS, Exchange};
 
 /// A server is judged to keep up with its load, or not, over periods of this length.
 const PERIOD_NS: u64 = 250_000_000;
@@ -29,6 +29,8 @@ pub struct Load {
     pub queued: f64,
     /// The peer of a call that awaits its answer.
     pub calling: Option<u32>,
+    /// The listener of a reply that Nagle's rule holds back. Such a request is still in flight.
+    pub held_back: Option<u32>,
     /// Over the period around it: the server sets the pace, and not its clients.
     pub is_saturated: bool,
     pub has_queue: bool,
@@ -49,7 +51,13 @@ pub fn of_server(purposes: &Purposes, instants: &Instants) -> Option<Vec<Load>> 
     if 2 * requests.calls.iter().filter(is_own).count() >= served.len() {
         return None;
     }
-    let in_flight = count(trace, instants, served.iter().map(|it| (it.start, it.end)));
+    let held = Vec::from_iter(requests.held_by_nagle());
+    let until_acked = |it: &&Exchange| (it.end, it.end.saturating_add(DELAYED_ACK_NS));
+    let in_flight = count(
+        trace,
+        instants,
+        served.iter().map(|it| (it.start, it.end)).chain(held.iter().map(until_acked)),
+    );
     let read_at = |it: &Exchange| if it.read_at == 0 { it.end } else { it.read_at };
     let unread = count(trace, instants, served.iter().map(|it| (it.start, read_at(it))));
     let work = |only_serving: bool| {
@@ -73,12 +81,22 @@ pub fn of_server(purposes: &Purposes, instants: &Instants) -> Option<Vec<Load>> 
     }
 
     let answered = || requests.calls.iter().filter(|it| !is_own(it) && !it.is_open);
-    let calls = count(trace, instants, answered().map(|it| (it.start, it.end)));
+    let calls = count(
+        trace,
+        instants,
+        answered().map(|it| (it.start, it.end)).chain(held.iter().map(until_acked)),
+    );
     let mut loads = vec![Load::default(); instants.all.len()];
     for call in answered() {
         loads[instants.within(call.start, call.end)]
             .iter_mut()
             .for_each(|it| it.calling = Some(call.endpoint));
+    }
+    for reply in &held {
+        let (start, end) = until_acked(reply);
+        loads[instants.within(start, end)]
+            .iter_mut()
+            .for_each(|it| it.held_back = Some(reply.endpoint));
     }
     for (index, (load, instant)) in loads.iter_mut().zip(&instants.all).enumerate() {
         let (mut outside, mut for_turns) = (0.0, 0.0);
@@ -95,7 +113,8 @@ pub fn of_server(purposes: &Purposes, instants: &Instants) -> Option<Vec<Load>> 
             .max(unread[index])
             .max(for_turns.min(load.in_flight));
     }
-    let is_closed_loop = is_closed_loop(trace, &served);
+    // Clients that are mostly held back come again as soon as they can.
+    let is_closed_loop = is_closed_loop(trace, &served) || 2 * held.len() > served.len();
     let mut start = 0;
     for period in instants.all.chunk_by(|a, b| a.time / PERIOD_NS == b.time / PERIOD_NS) {
         let loads = &mut loads[start..start + period.len()];

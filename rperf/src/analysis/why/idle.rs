@@ -216,6 +216,7 @@ impl Division<'_, '_> {
     fn behind_requests(&self, load: Load) -> Option<Root> {
         let is_still = self.instant.running.is_empty();
         Some(Root::of(match load.calling {
+            _ if let Some(listener) = load.held_back => Account::Io(Source::Nagle(listener)),
             Some(peer) if is_still || !load.has_queue => Account::Io(Source::Peer(peer)),
             _ if !load.has_queue => Account::NoDemand,
             None if is_still => Account::Unseen,

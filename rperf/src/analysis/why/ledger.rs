@@ -46,6 +46,8 @@ pub enum Source {
     Disk,
     /// By its index in the trace.
     Peer(u32),
+    /// The delayed ACKs of a listener's clients, by its index.
+    Nagle(u32),
     /// A thread of another process.
     Process(u32),
     Other(ResourceId),

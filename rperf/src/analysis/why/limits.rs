@@ -238,8 +238,12 @@ fn single_threads(context: &Context, all: f64) -> Vec<Found> {
     let found = |(actor, samples): (u32, Vec<&Sample>)| {
         let observations = samples.len() as f64;
         let serves_all = context.loads.is_some() && 2.0 * observations > all;
-        (serves_all || hand_offs.get(&actor).is_some_and(|count| *count >= 4.0 * FEWEST))
-            .then_some(())?;
+        // No number of cores makes a job shorter than one of its steps.
+        let is_step = context.programs.are_several && context.loads.is_none();
+        (serves_all
+            || is_step
+            || hand_offs.get(&actor).is_some_and(|count| *count >= 4.0 * FEWEST))
+        .then_some(())?;
         let (sites, pid) = (sites(context, samples), context.graph.pid(actor));
         let (job, name) = match context.programs.are_several {
             true => (Job::Program(context.programs.of(pid)?), context.programs.label(pid)?),
@@ -248,11 +252,11 @@ fn single_threads(context: &Context, all: f64) -> Vec<Found> {
                 (Job::Function(function), context.trace.function_name(function).into())
             }
         };
-        let runners = context
-            .cpu
-            .work()
-            .filter(|it| job.runs(context, it))
-            .map(|it| (it.task.unwrap_or(it.tid), 1.0));
+        let is_in_job = |it: &&Sample| {
+            if is_step { context.graph.pid(it.tid) == pid } else { job.runs(context, it) }
+        };
+        let runners =
+            context.cpu.work().filter(is_in_job).map(|it| (it.task.unwrap_or(it.tid), 1.0));
         largest(runners).filter(|(runner, share)| *runner == actor && *share >= ONE_THREAD)?;
         Some(Found {
             kind: Kind::Producer,

@@ -158,7 +158,12 @@ fn analyse(trace: &Trace, subject: &Subject, verdicts: &[Verdict]) -> Report {
         on_cpu: breakdown::hotspots(context),
         work: breakdown::work(context),
         notes: evidence::notes(context),
-        steps: context.programs.critical_path(graph),
+        // A server has no end that a path could lead to.
+        steps: if context.loads.is_some() {
+            Vec::new()
+        } else {
+            context.programs.critical_path(graph)
+        },
         instants: instants.all.len() as u64,
         samples: cpu.all.len() as u64,
         causes: gain::causes(context, &rows),

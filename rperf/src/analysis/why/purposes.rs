@@ -155,6 +155,9 @@ impl<'a> Purposes<'a> {
                 return None;
             }
             (Timer, _) => Account::Sleep(id),
+            (Signal, Waker::Timer) if graph.trace.polling_sites.contains(&point.site) => {
+                Account::Sleep(id)
+            }
             (Join, _) => return None,
             (Pool, _) if graph.trace.resources[id].type_name == RUNTIME_POOL => return None,
             (_, Waker::Disk) => Account::Io(Source::Disk),

@@ -11,6 +11,7 @@ use super::jobs::{self, Job, Judged};
 use super::ledger::{Account, Charge, KernelCause, Source, largest, total};
 use crate::analysis::rollup;
 use crate::process::comm::thread_name;
+use crate::reports::latency::report::NAGLE;
 use crate::reports::why::report::{
     AWAITING_INPUT, COLLECTION, Kind, Loss, PAUSES, SLOWER_CPU, STOPPED, UNSEEN,
 };
@@ -177,6 +178,9 @@ pub fn source_name(context: &Context, source: Source) -> String {
             let process =
                 peer.process.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
             format!("replies from {}{process}", peer.address)
+        }
+        Source::Nagle(index) => {
+            format!("{NAGLE} {}", trace.requests.listeners[index as usize].address)
         }
         Source::Process(tid) => {
             match trace.schedule.threads.get(&tid).filter(|it| it.comm != [0; 2]) {

@@ -101,6 +101,10 @@ impl Points {
             Primitive::Timer => intern(function.into()),
             _ => intern(format!("a {type_name} in {function}")),
         };
+        if let Some(lock) = awaited.object(kind).filter(|_| kind.is_probed) {
+            // Its word is read too, and that is not another lock.
+            resources.remember(&lock, resource);
+        }
         if kind.primitive == Primitive::Lock && !self.taken_in.contains_key(function) {
             self.taken_in.insert(function.into(), resource);
         }

@@ -258,7 +258,7 @@ impl Resources {
         })
     }
 
-    fn remember(&mut self, data: &Data, id: ResourceId) {
+    pub fn remember(&mut self, data: &Data, id: ResourceId) {
         if self.by_word.insert(word_of(data), id).is_none() {
             self.addresses.push((data.address, id));
         }

@@ -16,6 +16,7 @@ use self::layout::{BootClasses, Layout};
 use self::registry::Registry;
 use super::classes::Class;
 use super::code_cache::CodeCache;
+use super::threads;
 use super::vm::Vm;
 use crate::cache::Cache;
 use crate::runtimes::tasks::{
@@ -23,6 +24,7 @@ use crate::runtimes::tasks::{
 };
 
 const MOST_REMEMBERED: usize = 4096;
+const MOST_CARRIERS: usize = 256;
 /// In every so many steps, the list of classes is looked at again.
 const CLASSES_EVERY: u32 = 64;
 /// The low bits of the header of an object that the collector has copied. The rest is its new address.
@@ -123,6 +125,25 @@ impl VirtualThreads {
     }
 }
 
+/// Those that are on a carrier now.
+fn mounted(vm: &Vm, memory: &dyn Memory, layout: &Layout) -> Option<Vec<u64>> {
+    // The handle follows that of the carrier's own thread object, and has no entry in the tables.
+    let offset = vm.offset("JavaThread::_threadObj")? + 8;
+    let carriers =
+        Vec::from_iter(threads::all(vm)?.iter().rev().take(MOST_CARRIERS).map(|it| it.0));
+    let objects = layout.words(memory, &layout.words(memory, &carriers, offset), 0);
+    let objects = Vec::from_iter(objects.into_iter().map(|it| layout.heap.uncoloured(it)));
+    let classes = layout.classes(memory, &objects);
+    Some(
+        objects
+            .into_iter()
+            .zip(classes)
+            .filter(|it| it.1 == layout.thread_class)
+            .map(|it| it.0)
+            .collect(),
+    )
+}
+
 impl TaskReader for VirtualThreads {
     fn discover(&mut self, memory: &dyn Memory) -> Result<Vec<u64>, String> {
         self.vm.memory.forget();
@@ -138,7 +159,15 @@ impl TaskReader for VirtualThreads {
             let look_up = || SETS.iter().find_map(|field| Class(class).field_offset(vm, field));
             *set_offsets.get_or_insert(class, look_up)
         };
-        Ok(self.registry.step(memory, self.layout.as_ref().ok_or(UNREAD)?, set_offset))
+        let layout = self.layout.as_ref().ok_or(UNREAD)?;
+        let mut new = self.registry.step(memory, layout, set_offset);
+        // The last are looked at first. Among many idle threads the walk would reach these late.
+        new.extend(self.registry.add(
+            memory,
+            layout,
+            mounted(vm, memory, layout).unwrap_or_default(),
+        ));
+        Ok(new)
     }
 
     fn glance(&mut self, memory: &dyn Memory, tasks: &[u64]) -> Vec<Option<Glance>> {

@@ -75,6 +75,11 @@ impl Registry {
                 break;
             }
         }
+        self.add(memory, layout, found)
+    }
+
+    /// Notes where these threads are, and returns the ids that are new.
+    pub fn add(&mut self, memory: &dyn Memory, layout: &Layout, found: Vec<u64>) -> Vec<u64> {
         let ids = layout.words(memory, &found, layout.thread_id);
         let is_new =
             |(id, address): &(u64, u64)| self.threads.insert(*id, (*address, self.round)).is_none();
