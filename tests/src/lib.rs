@@ -21,6 +21,7 @@ pub mod perf_data;
 mod place;
 mod process;
 mod runner;
+mod saved_trace;
 mod tokio;
 mod workload;
 
@@ -34,6 +35,7 @@ pub use needs::{needs, needs_cpus, needs_guest, needs_program, needs_root, skip,
 pub use place::*;
 pub use process::{Finished, Run, Running, rperf, rperf_as_nobody, wait_until};
 pub use runner::{Test, run_tests};
+pub use saved_trace::SavedTrace;
 pub use serde_json::{Value, json};
 pub use workload::{GUEST_PROGRAMS, Workload, line_of, workload};
 

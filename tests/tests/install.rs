@@ -62,3 +62,10 @@ fn the_manual_covers_the_commands_and_their_flags() -> Result<()> {
     assert!(refused.stderr.contains("cannot write under /dev/null/share"), "{refused}");
     Ok(())
 }
+
+e2e!(latency_counts_known_requests);
+fn latency_counts_known_requests() -> Result<()> {
+    let report = report_from_elsewhere("latency", "many_connections", ["10", "30"])?;
+    assert_eq!(report["requests"]["count"], 300, "{}", report["verdict"]);
+    Ok(())
+}

@@ -1,5 +1,7 @@
 //! `rperf latency`, on a service with one known trouble whose client has its own clock.
 
+mod stress;
+
 use std::path::Path;
 use std::process::Command;
 

@@ -21,17 +21,9 @@ impl Trace {
         needs_root()?;
         let folder = temp_dir()?;
         target(rperf("why --trace trace").current_dir(&folder)).succeed()?;
-        let file = std::fs::read(folder.path().join("trace"))?;
-        let packed = file.splitn(2, |byte| *byte == b'\n').nth(1).context("no first line")?;
-        let length = zstd_safe::get_frame_content_size(packed).ok().flatten();
-        let mut plain = Vec::with_capacity(length.context("no length")? as usize);
-        zstd_safe::decompress(&mut plain, packed).ok().context("not zstd")?;
-        let mut parts: Value = rmp_serde::from_slice(&plain)?;
-        Ok(Self {
-            fields: serde_json::from_str(parts[0].as_str().context("no fields")?)?,
-            runs: serde_json::from_value(parts[1][0].take())?,
-            waits: serde_json::from_value(parts[1][1].take())?,
-        })
+        let SavedTrace { fields, lists: [runs, waits, ..] } =
+            SavedTrace::read(&folder.path().join("trace"))?;
+        Ok(Self { fields, runs, waits })
     }
 
     fn thread(&self, tid: &Value) -> &Value {

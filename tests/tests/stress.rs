@@ -164,7 +164,7 @@ fn a_target_may_exec_or_exit_at_any_moment_of_attaching() -> Result<()> {
 e2e!(a_full_disk_keeps_the_old_file_and_the_new_report);
 fn a_full_disk_keeps_the_old_file_and_the_new_report() -> Result<()> {
     let folder = temp_dir()?;
-    for command in ["lock", "c2c", "stat"] {
+    for command in ["lock", "c2c", "stat", "why", "latency"] {
         let script = format!(
             "mount -t tmpfs -o size=4k none \"$1\" && cd \"$1\" && echo old > report || exit 9
             \"$0\" {command} --format json --output report -- true

@@ -30,13 +30,8 @@ impl Trace {
             .arg(command.get_program())
             .args(command.get_args())
             .succeed()?;
-        let bytes = std::fs::read(file)?;
-        let packed = bytes.strip_prefix(b"rperf.trace/1\n").context("no trace")?;
-        let mut plain = Vec::with_capacity(256 << 20);
-        zstd_safe::decompress(&mut plain, packed).ok().context("a damaged trace")?;
-        let (named, mut lists): (String, Vec<Vec<Value>>) = rmp_serde::from_slice(&plain)?;
-        let (samples, waits) = (lists.remove(2), lists.remove(1));
-        Ok((Self { named: named.parse()?, waits, samples }, run.stderr))
+        let SavedTrace { fields, lists: [_, waits, samples, ..] } = SavedTrace::read(&file)?;
+        Ok((Self { named: fields, waits, samples }, run.stderr))
     }
 
     fn site(&self, id: &Value) -> &Value {

@@ -58,7 +58,10 @@ public class VirtualThreads {
             case "sleeping-holder" -> post(VirtualThreads::fetch);
             case "monitor" -> record();
             case "pinned" -> refresh();
-            default -> price();
+            default -> {
+                price();
+                for (int turn = 0; turn < 1000; turn++) Thread.yield();
+            }
         }
     }
 
@@ -68,6 +71,7 @@ public class VirtualThreads {
         for (int idle = 0; args.length > 1 && idle < Integer.parseInt(args[1]); idle++) {
             threads.execute(LockSupport::park);
         }
+        long began = System.nanoTime();
         CountDownLatch done = new CountDownLatch(WORKERS);
         for (int worker = 0; worker < WORKERS; worker++) {
             threads.execute(() -> {
@@ -76,6 +80,6 @@ public class VirtualThreads {
             });
         }
         done.await();
-        System.err.println("waited " + WAITED_NS.get());
+        System.err.println("waited " + WAITED_NS.get() + "\nelapsed " + (System.nanoTime() - began));
     }
 }

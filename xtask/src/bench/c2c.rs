@@ -15,7 +15,6 @@ const SOFTWARE: &str = "c2c --engine software --format json";
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     slowdown(bench)?;
-    switches(bench)?;
     costs(bench)?;
     memory(bench)
 }
@@ -57,31 +56,6 @@ fn slowdown(bench: &mut Bench) -> Result<()> {
 fn figure(output: &str, label: &str) -> Result<f64> {
     let found = output.lines().find_map(|line| line.strip_prefix(label));
     Ok(found.with_context(|| format!("the workload printed no {label}"))?.parse()?)
-}
-
-/// Watchpoints and counters cost a thread time whenever it is switched in or out.
-fn switches(bench: &mut Bench) -> Result<()> {
-    let program = workload("many_switches")?;
-    let seconds = |command: &mut Command| figure(&command.succeed()?.stderr, "seconds ");
-    let [alone, under_c2c, under_lock] = interleave(
-        9,
-        [
-            &mut || seconds(&mut Command::new(&program)),
-            &mut || seconds(bench.rperf(SOFTWARE).arg("--").arg(&program)),
-            &mut || seconds(bench.rperf("lock --").arg(&program)),
-        ],
-    )?;
-    for (command, watched) in [("c2c", under_c2c), ("lock", under_lock)] {
-        bench.record(Row {
-            what: &format!("{command}, time of a target that switches threads often"),
-            unit: "s",
-            measured: median(&watched, |seconds| *seconds),
-            peer_name: "not watched",
-            peer: median(&alone, |seconds| *seconds),
-            target: Target::AtMost(1.25),
-        });
-    }
-    Ok(())
 }
 
 /// Each estimate is taken right beside its fix, since a hypervisor may move the CPUs apart.

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::Bench;
 use super::lock::attached;
-use super::measure::{interleave, median, usage};
+use super::measure::{interleave, usage};
 use super::memcached::{self, MOSTLY_READS, Memcached};
 use super::table::{Row, Target};
 
@@ -16,14 +16,14 @@ pub const PACKAGES: &[&str] = memcached::PACKAGES;
 
 const LOAD_TIME: Duration = Duration::from_secs(2);
 const ROUNDS: usize = 9;
-/// The first run has two of the flight recorder's periods.
-const SHORT_AND_LONG_SECONDS: [u64; 2] = [20, 200];
+/// The first run reaches into the flight recorder's second period.
+const SHORT_AND_LONG_SECONDS: [u64; 2] = [12, 120];
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let server = Memcached::start()?;
-    let throughput = || Ok(server.load(MOSTLY_READS, LOAD_TIME)? / 1e3);
+    let throughput = || server.load(MOSTLY_READS, LOAD_TIME);
     let what = "memcached's throughput under latency";
-    compare(bench, &server, (what, "k/s"), &throughput, Target::AtLeast(0.97))?;
+    compare(bench, &server, what, &throughput, Target::AtLeast(0.97))?;
 
     let capacity = round_trips(&server, Duration::ZERO)?.len() as u32;
     let p99 = || {
@@ -32,14 +32,14 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         Ok(times[times.len() * 99 / 100].as_secs_f64() * 1e6)
     };
     let what = "memcached's p99 at a third of one client's rate, under latency";
-    compare(bench, &server, (what, "us"), &p99, Target::AtMost(1.05))?;
+    compare(bench, &server, what, &p99, Target::AtMost(1.05))?;
     memory(bench, &server)
 }
 
 fn compare(
     bench: &mut Bench,
     server: &Memcached,
-    (what, unit): (&str, &str),
+    what: &str,
     measure: &dyn Fn() -> Result<f64>,
     target: Target,
 ) -> Result<()> {
@@ -49,9 +49,8 @@ fn compare(
         rperf.signal(libc::SIGINT)?;
         rperf.finish()?.succeeded().and(figure)
     };
-    let runs = interleave(ROUNDS, [&mut watched, &mut || measure()])?;
-    let [measured, peer] = runs.map(|runs| median(&runs, |figure| *figure));
-    bench.record(Row { what, unit, measured, peer_name: "alone", peer, target });
+    let [watched, alone] = interleave(ROUNDS, [&mut watched, &mut || measure()])?;
+    bench.record_pairs(what, [&watched, &alone], target);
     Ok(())
 }
 
@@ -77,7 +76,7 @@ fn memory(bench: &mut Bench, server: &Memcached) -> Result<()> {
         })
     });
     bench.record(Row {
-        what: "latency on memcached for 200 s, peak resident",
+        what: "latency on memcached for 120 s, peak resident",
         unit: "MB",
         measured: long?.peak_rss_mb,
         peer_name: "a tenth as long",

@@ -18,6 +18,7 @@ mod scoreboard;
 mod stat;
 mod table;
 mod tasks;
+mod trace;
 mod user_lock;
 mod why;
 
@@ -29,7 +30,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::Shell;
 
-use self::table::{Row, Table};
+use self::table::{Row, Table, Target};
 use crate::{build, debian, sudo};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,6 +49,7 @@ enum Benchmark {
     Ceiling,
     Latency,
     Tasks,
+    Trace,
     Scoreboard,
 }
 
@@ -70,6 +72,7 @@ impl Benchmark {
             Self::Ceiling => (ceiling::PACKAGES, ceiling::run),
             Self::Latency => (latency::PACKAGES, latency::run),
             Self::Tasks => (tasks::PACKAGES, tasks::run),
+            Self::Trace => (trace::PACKAGES, trace::run),
             Self::Scoreboard => (scoreboard::PACKAGES, scoreboard::run),
         }
     }
@@ -103,6 +106,13 @@ impl Bench {
     fn record(&mut self, row: Row) {
         eprintln!("{}: {:.3} {}", row.what, row.measured, row.unit);
         self.table.add(&row);
+    }
+
+    /// The median of the rounds' own ratios, since the machine's speed drifts from round to round.
+    fn record_pairs(&mut self, what: &str, [watched, alone]: [&[f64]; 2], target: Target) {
+        let pairs = Vec::from_iter(watched.iter().zip(alone));
+        let measured = measure::median(&pairs, |(watched, alone)| *watched / *alone);
+        self.record(Row { what, unit: "x", measured, peer_name: "alone", peer: 1.0, target });
     }
 }
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use rperf_tests::{DEBIAN_GO, DEBIAN_PYTHON, go_workload, printed_figure, python_workload};
 
 use super::Bench;
-use super::measure::{interleave, median, usage};
-use super::table::{Row, Target};
+use super::measure::{interleave, usage};
+use super::table::Target;
 
 pub const PACKAGES: &[&str] = &["golang-go", "python3"];
 
@@ -40,9 +40,7 @@ pub fn slowdown(
         |command: &mut Command| Ok(printed_figure(&usage(command)?.stderr, "elapsed")? / 1e6);
     let mut watched = || elapsed_ms(bench.rperf(command).args(workload));
     let mut alone = || elapsed_ms(Command::new(&workload[0]).args(&workload[1..]));
-    let [measured, peer] =
-        interleave(ROUNDS, [&mut watched, &mut alone])?.map(|runs| median(&runs, |ms| *ms));
-    let target = Target::AtMost(most);
-    bench.record(Row { what, unit: "ms", measured, peer_name: "without rperf", peer, target });
+    let [watched, alone] = interleave(ROUNDS, [&mut watched, &mut alone])?;
+    bench.record_pairs(what, [&watched, &alone], Target::AtMost(most));
     Ok(())
 }

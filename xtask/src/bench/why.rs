@@ -4,12 +4,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rperf_tests::{Value, Workload, workload};
+use rperf_tests::{Value, Workload, printed_figure, workload};
 
 use super::Bench;
 use super::cases;
 use super::lock::attached;
-use super::measure::{Usage, interleave, median, usage};
+use super::measure::{Usage, interleave, usage};
 use super::memcached::{MOSTLY_READS, Memcached};
 use super::table::{Row, Target};
 
@@ -33,7 +33,6 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     for (what, program, rounds, most) in [
         ("a busy target under why", cases::build("scales_well", "")?, 41, 1.02),
         ("OpenBLAS under why", Workload::new("bench/solve")?.build()?, 11, 1.1),
-        ("many_switches under why", workload("many_switches")?, 11, 1.25),
     ] {
         let mut watched = || {
             let stdout = usage(bench.rperf("why --format json --").arg(&program))?.stdout;
@@ -42,17 +41,28 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         };
         let mut alone = || Ok(usage(&mut Command::new(&program))?.wall_seconds);
         let [watched, alone] = interleave(rounds, [&mut watched, &mut alone])?;
-        record_pairs(bench, what, [&watched, &alone], Target::AtMost(most));
+        bench.record_pairs(what, [&watched, &alone], Target::AtMost(most));
     }
+    switches(bench)?;
     throughput(bench)?;
     memory_and_delay(bench)
 }
 
-/// The median of the rounds' own ratios, since the machine's speed drifts from round to round.
-fn record_pairs(bench: &mut Bench, what: &str, [watched, alone]: [&[f64]; 2], target: Target) {
-    let pairs = Vec::from_iter(watched.iter().zip(alone));
-    let measured = median(&pairs, |(watched, alone)| *watched / *alone);
-    bench.record(Row { what, unit: "x", measured, peer_name: "alone", peer: 1.0, target });
+/// Watchpoints and counters cost a thread time whenever it is switched in or out.
+fn switches(bench: &mut Bench) -> Result<()> {
+    let program = workload("many_switches")?;
+    let seconds = |command: &mut Command| printed_figure(&usage(command)?.stderr, "seconds");
+    for command in ["why", "c2c --engine software", "lock"] {
+        let mut watched = || seconds(bench.rperf(command).arg("--").arg(&program));
+        let [watched, alone] =
+            interleave(7, [&mut watched, &mut || seconds(&mut Command::new(&program))])?;
+        bench.record_pairs(
+            &format!("many_switches under {command}"),
+            [&watched, &alone],
+            Target::AtMost(1.25),
+        );
+    }
+    Ok(())
 }
 
 fn storm(bench: &mut Bench, kind: &str, switches: bool) -> Result<()> {
@@ -75,10 +85,10 @@ fn storm(bench: &mut Bench, kind: &str, switches: bool) -> Result<()> {
         ],
     )?;
     let what = format!("the {kind} storm under why");
-    record_pairs(bench, &what, [&as_target, &alone], Target::AtMost(1.15));
+    bench.record_pairs(&what, [&as_target, &alone], Target::AtMost(1.15));
     let what = format!("the {kind} storm, while why watches another");
     let target = if switches { Target::None } else { Target::AtMost(1.05) };
-    record_pairs(bench, &what, [&as_bystander, &alone], target);
+    bench.record_pairs(&what, [&as_bystander, &alone], target);
     Ok(())
 }
 
@@ -93,7 +103,7 @@ fn throughput(bench: &mut Bench) -> Result<()> {
     let [watched, alone] =
         interleave(15, [&mut watched, &mut || server.load(MOSTLY_READS, LOAD_TIME)])?;
     let what = "memcached's throughput under why";
-    record_pairs(bench, what, [&watched, &alone], Target::AtLeast(0.97));
+    bench.record_pairs(what, [&watched, &alone], Target::AtLeast(0.97));
     Ok(())
 }
 
