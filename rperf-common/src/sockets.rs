@@ -11,6 +11,7 @@ use crate::scheduler::BUCKET_SLOTS;
 use crate::shared::{Mappable, Shared};
 
 pub const CONNECTION_BUCKETS: u32 = 4096;
+pub const FOREIGN_SLOTS: u32 = 1 << 15;
 /// For each role.
 pub const ENDPOINT_BUCKETS: u32 = 64;
 pub const ENDPOINTS: u32 = 2 * ENDPOINT_BUCKETS * BUCKET_SLOTS as u32;

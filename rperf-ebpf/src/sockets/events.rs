@@ -23,6 +23,9 @@ fn is_measuring() -> bool {
 
 #[inline(always)]
 fn slot_of(sock: Sock, is_in_use: bool) -> u32 {
+    if is_in_use {
+        unmark_foreign(sock.0);
+    }
     match rperf_find_connection(sock.0) {
         NO_SLOT => rperf_adopt_connection(sock.0, is_in_use.into()),
         slot => slot,
@@ -32,6 +35,9 @@ fn slot_of(sock: Sock, is_in_use: bool) -> u32 {
 #[raw_tracepoint]
 pub fn rperf_data_ready(context: RawTracePointContext) -> i32 {
     let sock = Sock(context.arg(0));
+    if is_foreign(sock.0) {
+        return 0;
+    }
     let Some(connection) = CONNECTIONS.get(slot_of(sock, false)) else { return 0 };
     let kind = connection.kind.get();
     if kind & kind::LISTENING != 0 {

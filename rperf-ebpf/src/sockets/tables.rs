@@ -5,6 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
 use rperf_common::key::{home_slot, key_of};
 use rperf_common::scheduler::{BUCKET_SLOTS, Bucket};
+use rperf_common::shared::Shared;
 use rperf_common::sockets::*;
 
 use super::sock::{Sock, offset, peer_key, rperf_listener_key, state};
@@ -17,6 +18,8 @@ use crate::opaque::is_zero;
 static CONNECTION_KEYS: Array<Bucket> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static CONNECTIONS: Array<Connection> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static FOREIGN_SOCKETS: Array<Shared<u64>> = Array::with_max_entries(1, 0);
 #[map]
 static ENDPOINT_KEYS: Array<Bucket> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
@@ -48,6 +51,23 @@ fn bucket_of(sock: u64) -> u32 {
     home_slot(key_of(sock, 0), CONNECTION_BUCKETS)
 }
 
+/// Where an internet socket is remembered that is not the target's. Finding that out again takes
+/// several reads of the kernel's memory, for each packet of each other process.
+#[inline(always)]
+fn foreign_mark(sock: u64) -> Option<&'static Shared<u64>> {
+    FOREIGN_SOCKETS.get(home_slot(key_of(sock, 0), FOREIGN_SLOTS))
+}
+
+#[inline(always)]
+pub fn is_foreign(sock: u64) -> bool {
+    foreign_mark(sock).is_some_and(|mark| mark.get() == sock)
+}
+
+#[inline(always)]
+pub fn unmark_foreign(sock: u64) {
+    foreign_mark(sock).filter(|mark| mark.get() == sock).inspect(|mark| mark.set(0));
+}
+
 /// The slot of the socket at this address. Like the other exported functions, the verifier checks
 /// it once and not for each path that leads to it.
 #[unsafe(no_mangle)]
@@ -69,6 +89,7 @@ pub extern "C" fn rperf_find_connection(sock: u64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn rperf_forget_connection(sock: u64) -> u32 {
+    unmark_foreign(sock);
     let Some(bucket) = CONNECTION_KEYS.get(bucket_of(sock)) else { return 0 };
     for key in bucket.0.iter().filter(|key| key.get() == sock) {
         key.replace_if(sock, 0);
@@ -169,7 +190,14 @@ pub extern "C" fn rperf_adopt_connection(address: u64, is_in_use: u32) -> u32 {
     let (family, state) = sock.family_and_state();
     let key = rperf_listener_key(address, family, role::SERVER);
     let mut endpoint = rperf_endpoint(key, role::SERVER, 0);
-    if (endpoint == NO_ENDPOINT && is_in_use == 0) || state == state::CLOSE {
+    if state == state::CLOSE {
+        return NO_SLOT;
+    }
+    if endpoint == NO_ENDPOINT && is_in_use == 0 {
+        // Only for TCP does a tracepoint tell when the address is another socket's.
+        if state == state::ESTABLISHED && sock.transport(family) == Some(kind::TCP) {
+            foreign_mark(address).inspect(|mark| mark.set(address));
+        }
         return NO_SLOT;
     }
     let Some(mut kind) = sock.transport(family) else { return NO_SLOT };

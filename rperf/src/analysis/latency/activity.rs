@@ -10,6 +10,8 @@ use crate::trace::{FIRST_TASK, Primitive, Sample, Trace, Wait};
 /// A sample tells of a time this many periods from it, at most.
 const NEAR_SAMPLES: u64 = 2;
 const MOST_CALLS_SEARCHED: usize = 256;
+/// All who waited for one answer reply within this time of it.
+const AFTER_ANSWER_NS: u64 = 10_000_000;
 
 pub struct Activity<'a> {
     trace: &'a Trace,
@@ -150,8 +152,24 @@ impl<'a> Activity<'a> {
                 && pid(call.sender) == pid(request.reader);
             call.end >= time && (is_own || is_within)
         };
-        let call = begun.iter().rev().take(MOST_CALLS_SEARCHED).find(is_awaited)?;
-        let peer = requests.peers.get(call.endpoint as usize)?;
+        self.peer_of(begun.iter().rev().take(MOST_CALLS_SEARCHED).find(is_awaited)?)
+    }
+
+    /// The peer of a call of the request's process that is under way, and whose answer the reply follows.
+    pub fn call_just_before_reply(&self, request: &Exchange, time: u64) -> Option<String> {
+        let (calls, threads) = (&self.trace.requests.calls, &self.trace.schedule.threads);
+        let pid = |tid: u32| threads.get(&tid).map(|thread| thread.pid);
+        let is_awaited = |call: &&Exchange| {
+            (time..=request.end).contains(&call.end)
+                && request.end - call.end < AFTER_ANSWER_NS
+                && pid(call.sender) == pid(request.reader)
+        };
+        let begun = &calls[..calls.partition_point(|call| call.start <= time)];
+        self.peer_of(begun.iter().rev().take(MOST_CALLS_SEARCHED).find(is_awaited)?)
+    }
+
+    fn peer_of(&self, call: &Exchange) -> Option<String> {
+        let peer = self.trace.requests.peers.get(call.endpoint as usize)?;
         Some(match &peer.process {
             Some(process) => format!("{} ({process})", peer.address),
             None => peer.address.clone(),

@@ -86,6 +86,11 @@ pub fn causes(trace: &Trace, episodes: &[&mut [Path]], usual: &BTreeMap<Key, f64
     for episode in episodes {
         let mut stalled = Vec::new();
         for path in episode.iter() {
+            for step in path.steps.iter().filter(|step| step.time < path.job.exchange.read_at) {
+                causes
+                    .entry(step.key())
+                    .and_modify(|it| it.unread_ns += (step.ns * path.job.weight) as u64);
+            }
             let Some((key, ns)) = path.largest() else { continue };
             let Some(cause) = causes.get_mut(&key) else { continue };
             cause.longest_ns = cause.longest_ns.max(Some(ns as u64));

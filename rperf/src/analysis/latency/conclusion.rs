@@ -125,6 +125,8 @@ fn fix(cause: &Cause) -> String {
         (Kind::Kernel, _) if name == FORK => {
             "fork copies the page tables. To run a program, use posix_spawn; for a snapshot, fork less often or from a replica.".into()
         }
+        (Kind::Io | Kind::Sleep, Some(function)) if name != STOPPED && 2 * cause.unread_ns > cause.delay_ns => format!(
+            "{function} blocks a thread that serves other requests, which queue meanwhile. Await an asynchronous call, or make it on another thread."),
         (Kind::Sleep, Some(_)) if name != STOPPED => {
             "Wait for the event itself, in place of sleeping.".into()
         }
@@ -169,7 +171,7 @@ fn verdict(report: &Report) -> String {
             )
         }
         None if report.long_polls > 0 => format!(
-            "{target} has no tail to fix: of {all}, {} waited for an event, as long polls do.",
+            "{target} answered {all}. {} were slow while they waited for an event, as long polls do; if it has none, rperf cannot see what held them up.",
             count(report.long_polls)
         ),
         None => {

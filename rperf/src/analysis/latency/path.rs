@@ -23,6 +23,8 @@ use crate::trace::{CpuState, FIRST_TASK, KernelWork, Primitive, Sample, SiteId, 
 const LONGEST_CHAIN: usize = 6;
 /// A task's sampled wait may begin and end this far from where it is shown.
 const TASK_SLACK_NS: u64 = 20_000_000;
+/// Tasks are looked at about this often.
+const SHORTEST_TASK_WAIT_NS: u64 = 2_000_000;
 const MOST_TASK_WAITS: usize = 1024;
 /// The innermost frames that tell what a wait is for.
 const TELLING_FRAMES: usize = 8;
@@ -110,7 +112,10 @@ impl<'a> Paths<'a> {
     }
 
     pub fn is_turn(&self, wait: &Wait) -> bool {
-        wait.point.is_some_and(|point| self.verdicts[point.resource].is_turn())
+        let is_tasks_semaphore =
+            wait.tid >= FIRST_TASK && self.graph.primitive(wait) == Some(Primitive::Semaphore);
+        is_tasks_semaphore
+            || wait.point.is_some_and(|point| self.verdicts[point.resource].is_turn())
     }
 
     /// Whether a thread's time between these rests is a round of the program's own work.
@@ -148,6 +153,7 @@ impl<'a> Paths<'a> {
     fn task_wait(&self, request: &Exchange, time: u64) -> Option<&'a Wait> {
         let waits = self.task_waits.get(&self.graph.pid(request.reader))?;
         let read_at = request.read_at.max(self.trace.schedule.window.start);
+        (request.end.saturating_sub(read_at) >= SHORTEST_TASK_WAIT_NS).then_some(())?;
         let first = waits.partition_point(|it| it.start + TASK_SLACK_NS < read_at);
         let begun = waits[first..].iter().take(MOST_TASK_WAITS).take_while(|it| it.start <= time);
         let fits = |wait: &&&Wait| {
@@ -263,12 +269,22 @@ impl<'a> Paths<'a> {
             Stream | Poll | Request | Pool if let Some(peer) = call() => {
                 here(Kind::Io, peer.into())
             }
+            // Another task made the call, as where many share one refresh of a cache.
+            _ if wait.tid >= FIRST_TASK
+                && let Some(peer) = self.activity.call_just_before_reply(&job.exchange, time) =>
+            {
+                here(Kind::Io, peer.into())
+            }
             _ if let Some(waker) = self.waker_at_work(wait, time) => {
                 let root = self.follow(job, waker, time, depth + 1);
                 Root { waiter: Some(point.site), ..root }
             }
             Stream | Room => here(Kind::Io, (&resource.name).into()),
             _ if time < job.exchange.read_at => Root::unexplained(),
+            // It waits for other tasks' work, and not for an event.
+            Join | Barrier if wait.tid >= FIRST_TASK => {
+                here(Kind::Unexplained, (&resource.name).into())
+            }
             // An idle thread does not tell what a task waits for.
             _ if wait.tid < FIRST_TASK && self.runs_tasks(wait.tid) => Root::unexplained(),
             Signal | Semaphore | Barrier | Join if depth > 0 => Root::unexplained(),

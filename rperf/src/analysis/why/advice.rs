@@ -188,11 +188,13 @@ fn nagle(case: &Case, cause: &Cause) -> Option<Advice> {
 fn pinned_carrier(case: &Case, cause: &Cause) -> Option<Advice> {
     let is_pinned =
         |site: SiteId| case.context.trace.sites[site].site.stack.iter().any(|it| it == PINNED);
-    when(case.share_at(is_pinned) > 0.5)?;
+    let pinned =
+        case.row.charges.iter().filter(|it| it.root.chain.iter().any(|(_, site)| is_pinned(*site)));
+    when(2.0 * total(pinned) > case.row.ns())?;
     because(
         "A virtual thread waits here while it is pinned, so no other can use its carrier.".into(),
         format!(
-            "{} waits while pinned to its carrier. Use a ReentrantLock in place of synchronized around it, or JDK 24 or later.",
+            "{} waits while pinned to its carrier. Call it outside synchronized and computeIfAbsent, or use JDK 24 or later.",
             function(cause)?
         ),
     )
@@ -278,14 +280,20 @@ fn awaited_replies(case: &Case, cause: &Cause) -> Option<Advice> {
 }
 
 fn fixed_sleep(case: &Case, cause: &Cause) -> Option<Advice> {
-    let function = function(cause).filter(|it| cause.kind == Kind::Sleep && case.is_own(it))?;
+    when(cause.kind == Kind::Sleep)?;
+    if cause.name == "sleep" && case.context.trace.processes.len() > 2 {
+        return say(
+            "In the script, wait for the event itself, as with wait -n, and not for a fixed time.",
+        );
+    }
+    let function = function(cause).filter(|it| case.is_own(it))?;
     say(format!("In {function}, wait for the event itself and not for a fixed time."))
 }
 
 fn collector(case: &Case, cause: &Cause) -> Option<Advice> {
     let setting =
         match case.context.trace.collector.as_deref().filter(|_| cause.kind == Kind::Gc)? {
-            "go" => "raise GOGC, or set GOMEMLIMIT",
+            "go" => "raise GOGC, and GOMEMLIMIT if that is set",
             "hotspot" => "raise -Xmx",
             "v8" => "raise --max-semi-space-size",
             _ => "call gc.freeze() after start-up, or raise gc.set_threshold",
@@ -418,7 +426,7 @@ fn runtime_lock(case: &Case, cause: &Cause) -> Option<Advice> {
             function?
         )),
         (_, "malloc arena") => say(format!(
-            "Allocate less in {}, or use an allocator that has a cache for each thread.",
+            "Allocate less in {}, raise MALLOC_ARENA_MAX if that is set, or use an allocator that has a cache for each thread.",
             function?
         )),
         (KERNEL_LOCK, _) => say(""),
@@ -477,7 +485,8 @@ fn small_pool(_: &Case, cause: &Cause) -> Option<Advice> {
             "Raise UV_THREADPOOL_SIZE, up to the number of cores for work that computes.".into()
         }
         "connection pool" => {
-            format!("Allow the pool that {} waits for more connections.", function(cause)?)
+            let waiter = own_function(by_function(&cause.waiters).first()?.site)?;
+            format!("Allow the pool that {waiter} waits for more connections.")
         }
         _ => format!("Let more through {} at once, or hold it for less time.", cause.name),
     })
@@ -535,9 +544,12 @@ fn slow_program(case: &Case, cause: &Cause) -> Option<Advice> {
     })
 }
 
-fn running_code(_: &Case, cause: &Cause) -> Option<Advice> {
+fn running_code(case: &Case, cause: &Cause) -> Option<Advice> {
     let name = &cause.name;
     say(match cause.kind {
+        Kind::Serial if case.context.loads.is_some() => format!(
+            "Requests queue while one thread runs {name}. Hand it to a pool of threads, or run more workers."
+        ),
         Kind::Serial => {
             format!("Split {name} among the threads, or overlap it with the parallel work.")
         }

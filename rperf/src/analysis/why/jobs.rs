@@ -106,21 +106,14 @@ pub fn judge<'a>(context: &'a Context, (job, charges): (Job<'a>, Vec<Charge>)) -
     let waiters = FxHashSet::from_iter(charges.iter().filter_map(|it| Some(it.root.waiter?.0)));
     let by_waiters =
         inside.iter().filter(|it| waiters.contains(&it.task.unwrap_or(it.tid))).count();
-    let (kind, evidence) = if is_parallel
-        && (10 * by_waiters > inside.len()
-            || through(is_queue) < ALONGSIDE
-            || waiters.iter().any(|it| *it >= FIRST_TASK))
-    {
-        let share = percent(together, examined.len());
-        (
-            Kind::Imbalance,
-            format!(
-                "Several threads run this code, but only {share:.0}% of its samples have another beside them."
-            ),
-        )
-    } else if through(|it| it == Primitive::Room) >= ALONGSIDE {
+    let is_shared = 10 * by_waiters > inside.len()
+        || through(is_queue) < ALONGSIDE
+        || waiters.iter().any(|it| *it >= FIRST_TASK);
+    let may_produce = !(is_parallel && is_shared);
+    let (kind, evidence) = if may_produce && through(|it| it == Primitive::Room) >= ALONGSIDE {
         (Kind::Producer, "The stage before it waits for room to hand work on.".into())
-    } else if through(is_queue) >= ALONGSIDE
+    } else if may_produce
+        && through(is_queue) >= ALONGSIDE
         && let Some(share) = goes_on_alongside(context, (&inside, &outside), is_inside_beside)
     {
         (
@@ -128,6 +121,14 @@ pub fn judge<'a>(context: &'a Context, (job, charges): (Job<'a>, Vec<Charge>)) -
             format!(
                 "Others wait for its output, and it goes on during {:.0}% of their work.",
                 100.0 * share
+            ),
+        )
+    } else if is_parallel {
+        let share = percent(together, examined.len());
+        (
+            Kind::Imbalance,
+            format!(
+                "Several threads run this code, but only {share:.0}% of its samples have another beside them."
             ),
         )
     } else {
@@ -197,8 +198,12 @@ pub fn spare_threads(context: &Context, charges: &[Charge]) -> Option<Spare> {
         let loops =
             &code.path[..code.path.len().saturating_sub(1).clamp(code.path.len().min(1), 2)];
         let is_equal = loops.iter().any(|call| usual.contains(&call.function));
+        // A process's helper threads may have event loops of their own.
+        let is_main = |tid: u32| graph.pid(tid) == tid;
         let is_worker = match primitive {
-            Primitive::Poll | Primitive::Request => is_equal,
+            Primitive::Poll | Primitive::Request => {
+                is_equal && is_main(wait.tid) == is_main(busiest)
+            }
             Primitive::Signal | Primitive::Semaphore | Primitive::Pool | Primitive::Barrier => {
                 let is_program = code.site.dso == *binary
                     && trace.resources[point.resource].type_name != RUNTIME_POOL;

@@ -5,12 +5,15 @@ use rustc_hash::FxHashMap;
 use crate::analysis::graph::Graph;
 use crate::trace::requests::Exchange;
 use crate::trace::schedule::Waker;
-use crate::trace::{FIRST_TASK, Primitive, Wait};
+use crate::trace::{FIRST_TASK, Origin, Primitive, Wait};
 
 /// An answer that arrives this near to a wake-up caused it.
 const SAME_EVENT_NS: u64 = 200_000;
 /// The rest of an answer follows its first bytes within this time, also after a delayed ACK.
 const REST_OF_ANSWER_NS: u64 = 250_000_000;
+
+/// A task's wait may be stretched by this much.
+const BETWEEN_LOOKS_NS: u64 = 50_000_000;
 
 pub struct Calls<'a> {
     graph: &'a Graph<'a>,
@@ -31,6 +34,21 @@ impl<'a> Calls<'a> {
         by_thread.values_mut().for_each(|calls| calls.sort_by_key(|call| call.start));
         by_process.values_mut().for_each(|calls| calls.sort_by_key(|call| call.end));
         Self { graph, by_thread, by_process }
+    }
+
+    /// A client library hands its answers over by futures. One is taken to be that of a call which
+    /// was answered meanwhile, if it lasts about as long or the program awaits it inside a library.
+    pub fn peer_of_future(&self, wait: &Wait) -> Option<u32> {
+        (self.graph.trace.resources[wait.point?.resource].type_name == "future").then_some(())?;
+        let calls = self.by_process.get(&self.graph.pid(wait.tid))?;
+        let next = calls.get(calls.partition_point(|call| call.end < wait.start))?;
+        let is_alike = wait.woken - wait.start
+            <= next.duration_ns().saturating_mul(2).saturating_add(BETWEEN_LOOKS_NS);
+        let (trace, code) = (self.graph.trace, &self.graph.trace.sites[wait.point?.site]);
+        let is_own =
+            code.path.first().is_some_and(|call| trace.origin(call.function) == Origin::Own);
+        let is_in_library = is_own && code.site.stack.first() != code.site.function.as_ref();
+        (next.start <= wait.woken && (is_alike || is_in_library)).then_some(next.endpoint)
     }
 
     /// The index of the peer whose answer ended this wait, or was still due then.

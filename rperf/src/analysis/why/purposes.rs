@@ -166,6 +166,9 @@ impl<'a> Purposes<'a> {
             }
             (Device, _) => Account::Io(Source::Other(id)),
             (Semaphore, _) if is_task => Account::Turn(id),
+            (Signal, _) if is_task && let Some(peer) = self.calls.peer_of_future(wait) => {
+                Account::Io(Source::Peer(peer))
+            }
             (Signal | Room | Barrier, _) if is_task => among_actors,
 
             _ if graph.waker(wait).is_some() => among_actors,

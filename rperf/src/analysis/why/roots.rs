@@ -126,15 +126,25 @@ impl<'a> Roots<'a> {
             (None, End::Outside) => {
                 match hops.iter().rev().find_map(|hop| Some((hop, hop.purpose?))) {
                     Some((_, Account::Running)) => (Account::Running, None, hops.len()),
-                    Some((last, account)) => (
-                        account,
-                        Some(Culprit {
-                            actor: last.wait.tid,
-                            site: Some(last.point.site),
-                            waits_for: None,
-                        }),
-                        hops.len(),
-                    ),
+                    Some((last, account)) => {
+                        // A runtime's own poller only passes the answer on.
+                        let has_own_code = |hop: &&Hop| {
+                            !self.purposes.graph.trace.sites[hop.point.site].path.is_empty()
+                        };
+                        let last = Some(last)
+                            .filter(has_own_code)
+                            .or(hops.iter().rfind(has_own_code))
+                            .unwrap_or(last);
+                        (
+                            account,
+                            Some(Culprit {
+                                actor: last.wait.tid,
+                                site: Some(last.point.site),
+                                waits_for: None,
+                            }),
+                            hops.len(),
+                        )
+                    }
                     None => (Account::Unexplained, None, 0),
                 }
             }
@@ -227,7 +237,15 @@ impl<'a> Roots<'a> {
             })
         };
         let is_turn = matches!(self.purposes.of(wait), Some(Account::Turn(_)));
-        graph.served_before(point, time).take(MOST_SUSPECTS).find(is_inside).filter(|_| is_turn)
+        is_turn.then_some(())?;
+        // A turn that is shorter than the time between two looks may not have been seen to begin.
+        let others =
+            self.waiters.get(&(point.resource, point.queue)).into_iter().flatten().copied();
+        graph
+            .served_before(point, time)
+            .take(MOST_SUSPECTS)
+            .chain(others.take(8 * MOST_SUSPECTS))
+            .find(is_inside)
     }
 
     /// The code that an actor waits for where its waker is not seen: of a task's lock, what runs inside a
@@ -297,7 +315,12 @@ impl<'a> Roots<'a> {
                 also_wait || is_kernels
             }
             Some(Account::Turn(id)) => is_shared(&self.purposes.usage[id].waiters),
-            Some(Account::Running) => also_wait,
+            // Each task has a future of its own, though all wait at one site.
+            Some(Account::Running) => {
+                also_wait
+                    && self.purposes.graph.trace.resources[next.point.resource].type_name
+                        != "future"
+            }
             _ => also_wait && self.purposes.graph.primitive(next.wait) == Some(Primitive::Room),
         }
     }

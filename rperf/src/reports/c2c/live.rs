@@ -133,6 +133,9 @@ fn open_software(
     let options = clock::Options { period, stack_stride, compares_cpus: false };
     recorder.load_probes("rperf c2c", &[&options])?;
     let session = &mut recorder.session;
+    // A watchpoint ends the kernel's shortcut for switching between threads with equal events, so
+    // each further event on them would slow every switch.
+    session.follow_processes_on_cpus()?;
     let mut clock = Clock::open(session, options)?;
     let mut sampler =
         software::Sampler::open(session, &mut clock, request.line_size, request.uses_watchpoints)?;

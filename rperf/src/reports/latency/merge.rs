@@ -79,6 +79,7 @@ fn add_all<T>(
 fn add_cause(ours: &mut Cause, theirs: Cause) {
     ours.delay_ns = ours.delay_ns.saturating_add(theirs.delay_ns);
     ours.backlog_ns = ours.backlog_ns.saturating_add(theirs.backlog_ns);
+    ours.unread_ns = ours.unread_ns.saturating_add(theirs.unread_ns);
     ours.count = ours.count.saturating_add(theirs.count);
     ours.stalls = ours.stalls.saturating_add(theirs.stalls);
     ours.longest_ns = ours.longest_ns.max(theirs.longest_ns);

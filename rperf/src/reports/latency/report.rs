@@ -58,6 +58,9 @@ pub struct Cause {
     pub delay_ns: u64,
     /// The part of that in which they queued for each other, after it had ended.
     pub backlog_ns: u64,
+    /// What they spent on it before they were read.
+    #[serde(default)]
+    pub unread_ns: u64,
     /// The slow requests that spent more on it than on anything else.
     pub count: u64,
     /// The most that one of those spent on it.
@@ -152,6 +155,7 @@ impl Cause {
             name: name.into(),
             delay_ns,
             backlog_ns,
+            unread_ns: 0,
             count,
             longest_ns,
             stalls,

@@ -144,9 +144,10 @@ impl Locks {
         self.slots.iter_mut().for_each(|slot| _ = slot.take_if(|slot| slot.lock == index));
     }
 
-    /// How many locks have never had a slot.
+    /// How many locks have never had a slot. With one free, they have only just been noticed.
     pub fn unread(&self) -> usize {
-        let waiting = self.waiting.iter().map(|index| &self.all[*index]);
+        let is_full = self.slots.iter().all(Option::is_some);
+        let waiting = self.waiting.iter().filter(|_| is_full).map(|index| &self.all[*index]);
         waiting.filter(|lock| lock.is_confirmed && lock.periods.is_empty()).count()
     }
 

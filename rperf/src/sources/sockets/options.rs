@@ -34,6 +34,7 @@ impl Configure for Options {
         config.set_length("SOCKET_ENDPOINTS", ENDPOINTS);
         if can_observe(btf) {
             config.set_length("CONNECTION_KEYS", CONNECTION_BUCKETS);
+            config.set_length("FOREIGN_SOCKETS", FOREIGN_SLOTS);
             config.set_length("CONNECTIONS", CONNECTION_BUCKETS * BUCKET_SLOTS as u32);
             config.set_length("SOCKET_CPUS", cpus);
             config.set_length("SOCKET_TALLIES", cpus * 2 * TALLIES);

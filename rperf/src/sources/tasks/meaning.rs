@@ -35,7 +35,7 @@ impl Awaited {
         key_of(pid.into(), own)
     }
 
-    /// After the global that holds the lock, or else after the function that waits for it.
+    /// After the global that holds the lock, or else after the code that waits for it.
     pub fn lock_name(&self, kind: WaitKind, site: &Site, symbols: &Symbols) -> String {
         let variable = self.object(kind).and_then(|object| symbols.variable(&object));
         // A site in square brackets is no function, but the thing itself.
@@ -46,7 +46,9 @@ impl Awaited {
             .as_deref()
             .or(thing)
             .map(String::from));
-        name.unwrap_or_else(|| format!("{function}()"))
+        let by_line = site.source.as_ref().filter(|_| function.starts_with('{'));
+        name.or(by_line.map(|line| format!("awaited at {line}")))
+            .unwrap_or_else(|| format!("{function}()"))
     }
 
     /// The lock, channel or the like, where it is known and `kind` has one.

@@ -140,12 +140,16 @@ fn is_header(frame: &Frame) -> bool {
 }
 
 /// The frames that tell which job a thread is on. They end where a library called the program, as a
-/// thread pool does, and leave out the closure that a thread was started with.
+/// thread pool or an event loop does, and leave out the closure that a thread was started with.
 fn own_frames(frames: &[NamedFrame]) -> Vec<&NamedFrame> {
     let is_library = |NamedFrame { frame, .. }: &NamedFrame| {
         frame.source.is_none() && frame.dso.as_deref().is_some_and(is_shared_library)
     };
-    let mut own = Vec::from_iter(frames.iter().filter(|it| !it.is_runtime));
+    let run_by_loop = frames
+        .iter()
+        .take(1)
+        .chain(frames.iter().skip(1).take_while(|it| !shown::is_event_loop(it)));
+    let mut own = Vec::from_iter(run_by_loop.filter(|it| !it.is_runtime));
     let program = own.iter().position(|named| !is_library(named)).unwrap_or(own.len());
     own.truncate(program + own[program..].iter().take_while(|named| !is_library(named)).count());
     let is_closure = |named: &NamedFrame| {

@@ -45,12 +45,12 @@ pub fn is_native_dependency(binary: &str, function: &str, source: Option<&str>) 
         || INSTALLED.iter().any(|folder| binary.starts_with(folder)) || is_in_package(binary);
     match source {
         Some(source) => is_below(source, &SOURCES) || (is_shared_library(binary) && is_installed()),
-        None => {
-            is_shared_library(binary)
-                || matches!(&path_of(function)[..], [first, _, ..]
-                    if NAMESPACES.split_ascii_whitespace().any(|known| known == first))
-        }
+        None => is_shared_library(binary) || is_in_framework(function),
     }
+}
+
+pub fn is_in_framework(function: &str) -> bool {
+    matches!(&path_of(function)[..], [first, _, ..] if NAMESPACES.split_ascii_whitespace().any(|known| known == first))
 }
 
 /// `function` starts with its whole import path. `-trimpath` leaves `module@version` in a file's.

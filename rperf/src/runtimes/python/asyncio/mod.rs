@@ -50,11 +50,29 @@ pub struct Tasks {
     /// The offset of a task's coroutine, once one was seen. The future that it awaits comes just before.
     coroutine: Option<u32>,
     code_objects: Cache<(u64, u32), Option<CodeObject>, MOST_REMEMBERED>,
+    /// By task, its last wait. Reading one takes dozens of system calls, and checking it a few.
+    waits: Cache<u64, (Suspension, TaskWait), MOST_REMEMBERED>,
+}
+
+/// What stays the same for as long as a task is in one wait.
+#[derive(Clone, Copy, PartialEq)]
+struct Suspension {
+    future: u64,
+    /// The innermost frame's address, its place in the code, and its first argument.
+    frame: u64,
+    place: RawFrame,
+    own: u64,
 }
 
 impl Tasks {
     fn new(heap: Arc<Heap>, registry: Option<Registry>) -> Self {
-        Self { heap, registry, coroutine: None, code_objects: Default::default() }
+        Self {
+            heap,
+            registry,
+            coroutine: None,
+            code_objects: Default::default(),
+            waits: Default::default(),
+        }
     }
 
     fn find_coroutine(&self, task: u64) -> Option<u32> {
@@ -80,9 +98,23 @@ impl Tasks {
         candidates.into_iter().find(|object| resumable.contains(&heap.type_of(*object)))
     }
 
+    fn place(&self, frame: u64) -> RawFrame {
+        let mut raw = RawFrame::default();
+        self.heap.layout.interpreter.read_frame(
+            &|address| self.heap.word(address),
+            frame,
+            &mut raw,
+        );
+        raw
+    }
+
+    fn suspension(&self, future: u64, frame: u64) -> Suspension {
+        let own = self.heap.field(frame, self.heap.layout.coroutines.locals) & REFERENCE;
+        Suspension { future, frame, place: self.place(frame), own }
+    }
+
     fn named(&mut self, frame: u64) -> Option<NamedFrame> {
-        let (heap, mut raw) = (&self.heap, RawFrame::default());
-        heap.layout.interpreter.read_frame(&|address| heap.word(address), frame, &mut raw);
+        let (heap, raw) = (&self.heap, self.place(frame));
         let key = (raw.code_object(), raw.fingerprint);
         let code = self.code_objects.get_or_insert(key, || heap.code_object(raw)).as_ref()?;
         let objects = &heap.layout.objects;
@@ -146,22 +178,34 @@ impl TaskReader for Tasks {
     fn wait(&mut self, _: &dyn Memory, task: u64) -> Option<TaskWait> {
         let (heap, coroutine) = (self.heap.clone(), self.coroutine?);
         let (offsets, future) = (heap.layout.coroutines, heap.field(task, coroutine - 8));
+        if let Some((last, wait)) = self.waits.peek(&task)
+            && last.future == future
+            && self.suspension(future, last.frame) == *last
+        {
+            return Some(wait.clone());
+        }
         let frame_of = |coroutine: u64| coroutine.wrapping_add(offsets.frame.into());
         let first = Some(frame_of(heap.field(task, coroutine)));
         let chain = std::iter::successors(first, |frame| self.awaited(*frame).map(frame_of));
         let chain = Vec::from_iter(chain.take(MOST_FRAMES));
         let frames: Vec<_> =
             chain.iter().rev().map(|frame| self.named(*frame)).collect::<Option<_>>()?;
-        let own = heap.field(*chain.last()?, offsets.locals) & REFERENCE;
+        let suspension = self.suspension(future, *chain.last()?);
         let awaits_task = heap.type_of(future) == heap.type_of(task);
-        let (kind, object) = kind_of(&frames, awaits_task, own);
+        let (kind, object) = kind_of(&frames, awaits_task, suspension.own);
         // The task may have run meanwhile.
-        (future != 0 && future == heap.field(task, coroutine - 8)).then(|| TaskWait {
+        (future != 0 && future == heap.field(task, coroutine - 8)).then_some(())?;
+        let wait = TaskWait {
             frames: frames.into_iter().map(TaskFrame::Named).collect(),
             kind,
             object,
             name: None,
-        })
+        };
+        // Plain futures are freed and made again at the same addresses, by any code.
+        if object != 0 {
+            self.waits.put(task, (suspension, wait.clone()));
+        }
+        Some(wait)
     }
 }
 

@@ -2,7 +2,7 @@
 //! else the file that the code is in.
 
 use crate::process::NamedFrame;
-use crate::runtimes::native::library::dependencies::is_shared_library;
+use crate::runtimes::native::library::dependencies::{is_in_framework, is_shared_library};
 use crate::runtimes::native::sites::{is_locking_library, site_index};
 use crate::symbols::Origin;
 use crate::text::paths::file_name;
@@ -37,9 +37,7 @@ pub fn innermost_named(stack: &[NamedFrame]) -> usize {
 /// The user's frame that called [`innermost_named`], or that one where all is library code.
 pub fn own(stack: &[NamedFrame]) -> usize {
     let first = innermost_named(stack);
-    let is_loop = |named: &NamedFrame| {
-        named.origin() == Origin::Library && EVENT_LOOPS.contains(&named.frame.function.as_str())
-    };
+    let is_loop = |named: &NamedFrame| named.origin() == Origin::Library && is_event_loop(named);
     let mut callers = (first..stack.len()).take_while(|at| !is_loop(&stack[*at]));
     let is_own = |at: &usize| {
         stack[*at].origin() == Origin::Own && (*at == first || !is_locking_library(&stack[*at]))
@@ -47,7 +45,22 @@ pub fn own(stack: &[NamedFrame]) -> usize {
     // A packaged program's `main` only starts the library that does its work.
     let is_launcher =
         |at: &usize| stack[*at].frame.function == "main" && stack[*at].frame.source.is_none();
-    callers.find(is_own).filter(|at| !is_launcher(at)).unwrap_or(first)
+    let own = callers.find(is_own).filter(|at| !is_launcher(at));
+    own.or_else(|| entry_of_crates(stack, first)).unwrap_or(first)
+}
+
+pub fn is_event_loop(named: &NamedFrame) -> bool {
+    EVENT_LOOPS.contains(&named.frame.function.as_str())
+}
+
+/// Of a stack that was cut before the program's own frames, the call that is nearest to them.
+fn entry_of_crates(stack: &[NamedFrame], first: usize) -> Option<usize> {
+    let is_in_crate = |named: &NamedFrame| {
+        named.frame.source.as_ref().is_some_and(|it| it.contains(".rs:"))
+            && !is_in_framework(&named.frame.function)
+    };
+    let is_cut = stack.get(first..)?.iter().all(is_in_crate);
+    stack.iter().rposition(|named| named.origin() == Origin::Library).filter(|_| is_cut)
 }
 
 /// A runtime's own thread ends in a frame such as `[garbage collector]`, which says it all.
