@@ -98,7 +98,9 @@ impl Analyses {
         let mut budget = self.budget.then(|| analysis::why(trace));
         let locks = budget.as_mut().and_then(|it| it.lock.take());
         Interval {
-            locks: locks.or_else(|| analysis::locks::report(trace)).unwrap_or_default(),
+            locks: locks
+                .or_else(|| analysis::locks::report(trace, &analysis::turns::classify(trace)))
+                .unwrap_or_default(),
             latency: self.latency.then(|| analysis::latency::report(trace, None)),
             budget,
         }

@@ -22,8 +22,7 @@ pub struct Activity<'a> {
     turns: FxHashMap<u32, Vec<u64>>,
     /// When each thread fell asleep with nothing to do, or woke from that.
     rests: FxHashMap<u32, Vec<u64>>,
-    /// The CPU of each run, by its thread and start.
-    cpus: FxHashMap<(u32, u64), u32>,
+
     callers: FxHashSet<u32>,
 }
 
@@ -55,7 +54,7 @@ impl<'a> Activity<'a> {
         let by_cpu = runs.chunk_by(|a, b| a.cpu == b.cpu).map(<[_]>::to_vec);
         Self {
             runs_by_cpu: by_cpu.collect(),
-            cpus: runs.iter().map(|run| ((run.tid, run.start), run.cpu)).collect(),
+
             callers: trace.requests.calls.iter().map(|call| call.sender).collect(),
             trace,
             samples,
@@ -127,7 +126,10 @@ impl<'a> Activity<'a> {
 
     /// What ran on the CPU that a ready thread got in the end, or else on those that it may use.
     pub fn runs_in_the_way(&self, wait: &Wait, time: u64) -> Vec<&'a Run> {
-        let next_cpu = self.cpus.get(&(wait.tid, wait.end));
+        let next_cpu = self
+            .runs_at(wait.end.saturating_add(1))
+            .find(|run| run.tid == wait.tid)
+            .map(|run| &run.cpu);
         let affinity = self.trace.machine.affinities.iter().find(|it| it.tids.contains(&wait.tid));
         let is_allowed = |run: &&Run| affinity.is_none_or(|it| it.cpus.contains(&run.cpu));
         let runs = Vec::from_iter(self.runs_at(time).filter(is_allowed));

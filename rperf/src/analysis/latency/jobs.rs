@@ -12,6 +12,7 @@ use crate::trace::{FIRST_TASK, Primitive, Trace, Wait};
 pub const STALL_NS: u64 = 20_000_000;
 /// A thread needs this many rounds to have a usual one.
 const LEAST_ROUNDS: usize = 8;
+const MOST_USUAL_ROUNDS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Job {
@@ -74,7 +75,15 @@ pub fn of_threads(paths: &Paths, slower_than: Option<u64>) -> Vec<Job> {
         if lengths.len() >= LEAST_ROUNDS && actor < FIRST_TASK && paths.has_rounds(actor, &rests) {
             let median = *lengths.select_nth_unstable(rounds.len() / 2).1;
             let slow_ns = slower_than.unwrap_or(slow_from(median).max(STALL_NS));
-            jobs.extend(rounds.iter().map(|round| Job::of_actor(actor, *round, weight, slow_ns)));
+            // Of the usual rounds, a few are enough to compare with.
+            let step = rounds.len().div_ceil(MOST_USUAL_ROUNDS);
+            let all = rounds.iter().map(|round| Job::of_actor(actor, *round, weight, slow_ns));
+            jobs.extend(all.clone().filter(Job::is_slow));
+            jobs.extend(
+                all.filter(|job| !job.is_slow())
+                    .step_by(step)
+                    .map(|job| Job { weight: weight * step as f64, ..job }),
+            );
             covered = rounds[0].0..rounds[rounds.len() - 1].1;
         }
         for wait in waits.iter().filter(|wait| !covered.contains(&wait.start)) {

@@ -86,7 +86,10 @@ impl<'a> Paths<'a> {
         let mut actors = Vec::from_iter(threads.map(|(tid, _)| *tid).chain(tasks));
         actors.sort_unstable();
         let graph = Graph::new(trace, actors.iter().copied());
-        let mut waits = graph.waits.clone();
+        let is_needed = |wait: &&Wait| {
+            wait.tid >= FIRST_TASK || graph.primitive(wait) == Some(Primitive::Pause)
+        };
+        let mut waits = Vec::from_iter(graph.waits.iter().copied().filter(is_needed));
         waits.sort_by_key(|wait| wait.start);
         let mut task_waits = FxHashMap::<_, Vec<_>>::default();
         for wait in waits.iter().filter(|wait| wait.tid >= FIRST_TASK) {

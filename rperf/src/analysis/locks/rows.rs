@@ -7,7 +7,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::releases;
-use crate::analysis::turns::{self, Verdict};
+use crate::analysis::turns::Verdict;
 use crate::process::comm::thread_name;
 use crate::reports::lock::analyse::{MOST_BLOCKED, MOST_IDLE_PARTS, deadlock, fold::fold};
 use crate::reports::lock::report::*;
@@ -24,7 +24,7 @@ use crate::trace::{
 const KILLED_WITHIN_NS: u64 = 300_000_000;
 
 /// `None` if locks were not watched.
-pub fn report(trace: &Trace) -> Option<Report> {
+pub fn report(trace: &Trace, verdicts: &[Verdict]) -> Option<Report> {
     let mut report = trace.attachments.lock.clone()?;
     if report.traced.contains(&Scope::User) || !trace.has_stacks {
         return Some(report);
@@ -37,7 +37,7 @@ pub fn report(trace: &Trace) -> Option<Report> {
             queues.entry((point.resource, point.queue)).or_default().push(wait);
         }
     }
-    let (rows, verdicts) = (Rows::new(trace), turns::classify(trace));
+    let rows = Rows::new(trace);
     let [mut locks, mut idle, mut unclassified] =
         [&mut report.locks, &mut report.idle, &mut report.unclassified]
             .map(|rows| parts_of(std::mem::take(rows)));

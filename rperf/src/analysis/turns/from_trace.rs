@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::evidence::{Evidence, Wake, WakeKind};
 use super::from_samples::Samples;
@@ -16,6 +16,8 @@ const ONE_CALL_NS: u64 = 100_000;
 /// The calls in which a leader waits for the events of all.
 const AWAITING_EVENTS: [&str; 4] = ["epoll", "accept", "accept4", "io uring enter"];
 const WAKING_ALL: [&str; 2] = ["broadcast", "notify all"];
+/// Of more waits on one resource, a stretch from the middle tells enough.
+const MOST_JUDGED: usize = 1 << 18;
 /// A stack is in a call if that is among so many of its innermost functions.
 const NEAR_LEAF: usize = 5;
 
@@ -32,12 +34,18 @@ pub fn classify(trace: &Trace) -> Vec<Verdict> {
     }
     by_actor.values_mut().for_each(|waits| waits.sort_by_key(|wait| wait.woken));
     let handoffs = trace.handoffs.iter().copied().collect();
-    let history = History { trace, by_actor, handoffs, samples: Samples::new(trace) };
+    let [awaiting_events, waking_all] =
+        [&AWAITING_EVENTS[..], &WAKING_ALL].map(|calls| sites_in(trace, calls));
+    let samples = Samples::new(trace);
+    let history = History { trace, by_actor, handoffs, samples, awaiting_events, waking_all };
     let verdict = |(id, waits): (ResourceId, &Vec<&Wait>)| match trace.resources[id].primitive {
         Primitive::Lock => Verdict::by_type(Kind::Turns),
         // Waits whose stacks were never sampled share only a leaf, and may be for many things.
         Primitive::Signal if is_leaf_alone(trace, waits) => Verdict::UNKNOWN,
-        Primitive::Semaphore | Primitive::Signal | Primitive::Stream => history.judge(id, waits),
+        Primitive::Semaphore | Primitive::Signal | Primitive::Stream => {
+            let left_out = waits.len().saturating_sub(MOST_JUDGED);
+            history.judge(id, &waits[left_out / 2..][..waits.len() - left_out])
+        }
         _ => Verdict::by_type(Kind::Idle),
     };
     by_resource.iter().enumerate().map(verdict).collect()
@@ -56,6 +64,8 @@ struct History<'a> {
     by_actor: FxHashMap<u32, Vec<&'a Wait>>,
     handoffs: FxHashMap<(SiteId, SiteId), Handoff>,
     samples: Samples<'a>,
+    awaiting_events: FxHashSet<SiteId>,
+    waking_all: FxHashSet<SiteId>,
 }
 
 impl<'a> History<'a> {
@@ -106,7 +116,8 @@ impl<'a> History<'a> {
             own => wait.woken.saturating_sub(own.map_or(0, |it| it.woken).max(known_since)),
         };
         let sites = wait.point.map(|point| point.site).zip(wait.woken_from);
-        let wakes_all = call.len() > 1 || self.is_in(wait.woken_from, &WAKING_ALL);
+        let wakes_all =
+            call.len() > 1 || wait.woken_from.is_some_and(|site| self.waking_all.contains(&site));
         // Where the code is not known, one that wakes all is taken to be a barrier's.
         let handoff = sites.and_then(|sites| self.handoffs.get(&sites)).copied();
         let kind = WakeKind::of(handoff.unwrap_or(Handoff::InOneFunction), wakes_all);
@@ -137,12 +148,12 @@ impl<'a> History<'a> {
         let sleeps = self.by_actor.get(&actor).map_or(&[][..], Vec::as_slice);
         let sleep = sleeps.get(sleeps.partition_point(|sleep| sleep.woken <= time));
         let point = sleep.filter(|sleep| sleep.start <= time).and_then(|sleep| sleep.point);
-        self.is_in(point.map(|point| point.site), &AWAITING_EVENTS)
+        point.is_some_and(|point| self.awaiting_events.contains(&point.site))
     }
+}
 
-    fn is_in(&self, site: Option<SiteId>, calls: &[&str]) -> bool {
-        let stack = site.map_or(&[][..], |site| &self.trace.sites[site].site.stack);
-        let is_call = |function: &String| Words::of(function).has(calls);
-        stack.iter().take(NEAR_LEAF).any(is_call)
-    }
+fn sites_in(trace: &Trace, calls: &[&str]) -> FxHashSet<SiteId> {
+    let is_call = |function: &String| Words::of(function).has(calls);
+    let is_in = |site: &SiteId| trace.sites[*site].site.stack.iter().take(NEAR_LEAF).any(is_call);
+    (0..trace.sites.len()).filter(is_in).collect()
 }

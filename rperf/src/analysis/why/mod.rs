@@ -75,7 +75,8 @@ struct Context<'a> {
 }
 
 pub fn why(trace: &Trace) -> Report {
-    let (lock, verdicts) = (locks::report(trace), turns::classify(trace));
+    let verdicts = turns::classify(trace);
+    let lock = locks::report(trace, &verdicts);
     let deadlocks = lock.iter().flat_map(|report| &report.deadlocks);
     let deadlocked = deadlocks.flat_map(|it| &it.threads).map(|thread| thread.tid).collect();
     let subject = Subject { deadlocked, ..subjects::whole(trace) };

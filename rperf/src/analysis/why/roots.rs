@@ -150,14 +150,10 @@ impl<'a> Roots<'a> {
             }
         };
         let is_stuck = |hop: &Hop| {
-            let is_last = self
-                .purposes
-                .graph
-                .waits_of(hop.wait.tid)
-                .iter()
-                .rfind(|it| it.woken > it.start + LONGEST_WAKEUP_NS);
+            let waits = self.purposes.graph.waits_of(hop.wait.tid);
+            let last = || waits.iter().rfind(|it| it.woken > it.start + LONGEST_WAKEUP_NS);
             self.deadlocked.contains(&hop.wait.tid)
-                && is_last.is_some_and(|it| it.start == hop.wait.start)
+                && last().is_some_and(|it| it.start == hop.wait.start)
         };
         let is_deadlock = hops.iter().any(is_stuck);
         Root {
