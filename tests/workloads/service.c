@@ -46,6 +46,7 @@ static int connected(void) {
 }
 
 static void *ask(void *client) {
+    if (getenv("HALF_LOAD") && (long)client % 2) return NULL;
     for (long i = 0, own = (long)client; i < requests_each; i++, usleep(3000)) {
         char bytes[2] = "?";
         long began = now_ns();

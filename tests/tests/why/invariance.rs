@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rperf_tests::*;
 
-use super::{assert_first, checked, summary};
+use super::{assert_first, attached, checked, summary};
 
 fn report(mode: &str, program: &std::path::Path, settings: &str) -> Result<Value> {
     needs_root()?;
@@ -45,6 +45,26 @@ fn the_cause_stays_with_4_and_500_threads_for_each_cpu() -> Result<()> {
             let settings = format!("THREADS_PER_CPU={threads}");
             assert_first(&report(mode, &workload("causes")?, &settings)?, kind, "", function);
         }
+    }
+    Ok(())
+}
+
+e2e!(a_servers_cause_stays_at_half_the_load);
+fn a_servers_cause_stays_at_half_the_load() -> Result<()> {
+    needs_root()?;
+    for load in ["FULL_LOAD", "HALF_LOAD"] {
+        let mut service = Command::new(workload("service")?)
+            .arg("nagle")
+            .env("AWAIT_GO", "1")
+            .env(load, "1")
+            .start()?;
+        service.wait_for("ready")?;
+        let watcher = attached(&format!("--no-children -p {}", service.pid()))?;
+        service.send("\n")?;
+        service.wait_for("count")?;
+        let report = checked(watcher.finish()?.succeeded()?.json()?);
+        needs(report["requests"].is_object(), "Linux 6.3")?;
+        assert_first(&report, "io", "Nagle", "");
     }
     Ok(())
 }

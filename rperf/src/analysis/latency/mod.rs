@@ -5,6 +5,8 @@ mod causes;
 pub mod conclusion;
 mod jobs;
 mod path;
+#[cfg(test)]
+mod recorded;
 mod summary;
 mod tail;
 

@@ -1,24 +1,26 @@
 //! Known answers on the saved traces of real runs.
 
-use std::fs::File;
-use std::path::Path;
-
 use super::why;
+use crate::analysis::saved_trace;
 use crate::reports::why::report::Kind::{self, *};
 use crate::reports::why::report::{Outcome, Report};
-use crate::trace::file::decode;
 
 /// The trace, its cause's kind, a part of that cause's name, and a function in its culprit's stack.
-const ANSWERS: [(&str, Kind, &str, Option<&str>); 17] = [
+const ANSWERS: [(&str, Kind, &str, Option<&str>); 22] = [
+    ("asyncio_cache", Lock, "GeoCache.lookup", Some("GeoCache.fetch")),
     ("connection_pool", Lock, "connections", Some("run_query")),
     ("deadlock", Deadlock, "a and b", None),
     ("fastapi_sync", Io, "127.0.0.1:18432", Some("load_user")),
     ("inherited_affinity", Affinity, "affinity", None),
+    ("java_pinned", Io, "127.0.0.1:20200", Some("Prices.loadPrice")),
+    ("java_uneven", Imbalance, "Thumbs.encode", None),
     ("nginx_accept", Imbalance, "", Some("deflate")),
     ("nginx_one", TooFewThreads, "", Some("deflate")),
     ("node_backend", Io, "127.0.0.1:19411", None),
+    ("node_gzip", Serial, "packFeed", None),
     ("omp_imbalance", Imbalance, "", Some("solve_row")),
     ("omp_oversubscribed", Oversubscription, "relax", None),
+    ("python_nagle", Io, "Nagle", None),
     ("python_serial", Serial, "build_index", None),
     ("serial_load", Serial, "", Some("load_input")),
     ("spin_barrier", Oversubscription, "", Some("meet")),
@@ -30,8 +32,7 @@ const ANSWERS: [(&str, Kind, &str, Option<&str>); 17] = [
 ];
 
 fn report(name: &str) -> Report {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/traces");
-    why(&decode(File::open(folder.join(name).with_extension("trace")).unwrap()).unwrap())
+    why(&saved_trace(name))
 }
 
 #[test]
@@ -53,4 +54,25 @@ fn a_program_that_scales_has_only_minor_causes() {
     let report = report("scales_well");
     assert_eq!(report.outcome, Some(Outcome::Busy));
     assert!(report.causes.iter().all(|cause| cause.minor));
+}
+
+#[test]
+fn advice_names_what_the_evidence_shows() {
+    for (trace, words) in [("java_pinned", "pinned"), ("python_nagle", "TCP_NODELAY")] {
+        assert!(report(trace).causes[0].fix.contains(words), "{trace}");
+    }
+}
+
+#[test]
+fn a_jobs_longest_step_is_its_first_limit() {
+    let trace = saved_trace("xz_uneven");
+    let charged =
+        || trace.schedule.threads.values().filter(|it| it.is_target).map(|it| it.cpu_ns as f64);
+    let cores = charged().sum::<f64>() / charged().fold(0.0, f64::max);
+    let limit = &why(&trace).limits[0];
+    assert!(
+        limit.name == "xz big" && (limit.max_cores.likely / cores - 1.0).abs() < 0.1,
+        "{cores}: {:?}",
+        limit.max_cores
+    );
 }

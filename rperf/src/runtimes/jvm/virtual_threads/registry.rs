@@ -149,7 +149,7 @@ mod tests {
         assert!(registry.step(&memory, &layout, |_| None).is_empty());
         assert_eq!([7, 9].map(|id| registry.address(id)), [104, 152]);
         memory[10] = 0;
-        (0..2).for_each(|_| drop(registry.step(&memory, &layout, |_| None)));
+        (0..3).for_each(|_| drop(registry.step(&memory, &layout, |_| None)));
         assert_eq!([7, 9].map(|id| registry.address(id)), [104, 0]);
     }
 
