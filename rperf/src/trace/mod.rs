@@ -99,6 +99,14 @@ impl Trace {
         }
     }
 
+    /// Whether the user can edit the function that a site is shown at.
+    pub fn is_in_own_code(&self, site: SiteId) -> bool {
+        self.sites[site]
+            .path
+            .first()
+            .is_some_and(|call| self.origin(call.function) == Origin::Own && call.line != 0)
+    }
+
     pub fn path(&self, sample: &Sample) -> &[Call] {
         &self.sites[sample.site].path
     }

@@ -16,9 +16,12 @@ use crate::analysis::turns::{self, Verdict};
 use crate::process::comm::comm_text;
 use crate::runtimes::kernel::has_words;
 use crate::schema::Kind;
+use crate::text::paths::file_name;
 use crate::trace::requests::Exchange;
 use crate::trace::schedule::ActorId;
-use crate::trace::{CpuState, FIRST_TASK, KernelWork, Primitive, Sample, SiteId, Trace, Wait};
+use crate::trace::{
+    CpuState, FIRST_TASK, KernelWork, Primitive, Process, Sample, SiteId, Trace, Wait, WaitPoint,
+};
 
 const LONGEST_CHAIN: usize = 6;
 /// A task's sampled wait may begin and end this far from where it is shown.
@@ -77,6 +80,8 @@ pub struct Paths<'a> {
     pauses: Vec<&'a Wait>,
     /// The sites whose functions say that they take a lock, whatever that is built from.
     locking_sites: FxHashSet<SiteId>,
+    /// The processes that were started in this trace, and serve no requests.
+    children: FxHashMap<u32, &'a Process>,
 }
 
 impl<'a> Paths<'a> {
@@ -101,10 +106,14 @@ impl<'a> Paths<'a> {
             trace.sites[*site].site.stack.iter().take(TELLING_FRAMES).any(|it| takes_lock(it))
         };
         let parents = actors.iter().filter_map(|actor| Some((parent(&graph, *actor)?, 1.0)));
+        let activity = Activity::new(trace);
+        let children =
+            trace.processes.iter().filter(|it| it.parent_tid != 0 && !activity.serves(it.pid));
         Self {
+            children: children.map(|it| (it.pid, it)).collect(),
             usual_parent: heaviest(parents).map(|(parent, _)| parent),
             locking_sites: (0..trace.sites.len()).filter(is_locking).collect(),
-            activity: Activity::new(trace),
+            activity,
             verdicts: turns::classify(trace),
             pauses: waits,
             graph,
@@ -276,7 +285,12 @@ impl<'a> Paths<'a> {
             _ if wait.tid >= FIRST_TASK
                 && let Some(peer) = self.activity.call_just_before_reply(&job.exchange, time) =>
             {
-                here(Kind::Io, peer.into())
+                let caller = self.ends_with(wait, time).and_then(|it| it.point).unwrap_or(point);
+                Root { culprit: Some(caller.site), ..here(Kind::Io, peer.into()) }
+            }
+            Stream | Poll | Join if let Some((child, site)) = self.awaited_child(wait) => {
+                let root = here(Kind::Io, format!("the child process {child}").into());
+                Root { culprit: site.or(root.culprit), waiter: site.or(root.waiter), ..root }
             }
             _ if let Some(waker) = self.waker_at_work(wait, time) => {
                 let root = self.follow(job, waker, time, depth + 1);
@@ -293,6 +307,44 @@ impl<'a> Paths<'a> {
             Signal | Semaphore | Barrier | Join if depth > 0 => Root::unexplained(),
             _ => parked,
         }
+    }
+
+    /// No wake-up of a task is seen. This is the wait in the program's own code, for something
+    /// outside, that `wait` ends with.
+    fn ends_with(&self, wait: &Wait, time: u64) -> Option<&'a Wait> {
+        use Primitive::{Poll, Signal, Stream, Timer};
+        let waits = self.task_waits.get(&self.graph.pid(wait.tid))?;
+        let fits = |other: &&&Wait| {
+            let is_elsewhere = |it: WaitPoint| {
+                Some(it.resource) != wait.point.map(|it| it.resource)
+                    && self.trace.is_in_own_code(it.site)
+            };
+            other.woken >= time
+                && other.woken.abs_diff(wait.woken) <= TASK_SLACK_NS
+                && matches!(self.graph.primitive(other), Some(Poll | Signal | Stream | Timer))
+                && other.point.is_some_and(is_elsewhere)
+        };
+        let begun = waits[..waits.partition_point(|it| it.start <= time)]
+            .iter()
+            .rev()
+            .take(MOST_TASK_WAITS);
+        begun.filter(fits).min_by_key(|other| other.woken.abs_diff(wait.woken)).copied()
+    }
+
+    /// The program that the sleeper started and is woken by, and the sleeper's own code that did so.
+    fn awaited_child(&self, wait: &Wait) -> Option<(&'a str, Option<SiteId>)> {
+        let child = self.graph.pid(self.graph.waker(wait)?);
+        let process = self
+            .children
+            .get(&child)
+            .filter(|it| self.graph.pid(it.parent_tid) == self.graph.pid(wait.tid))?;
+        let (born, own) = (process.start, self.graph.waits_of(wait.tid));
+        let since = own[own.partition_point(|it| it.start < born)..]
+            .iter()
+            .take_while(|it| it.start <= wait.start);
+        let slept_at = since.take(LONGEST_CHAIN).filter_map(|it| it.point).map(|it| it.site);
+        let mut sites = slept_at.chain(self.activity.sample(wait.tid, born).map(|it| it.site));
+        Some((file_name(process.command.first()?), sites.find(|it| self.trace.is_in_own_code(*it))))
     }
 
     fn runs_tasks(&self, actor: ActorId) -> bool {
@@ -335,7 +387,10 @@ impl<'a> Paths<'a> {
         root.culprit = wait.woken_from;
         let mut awaited = wait;
         for _ in 0..LONGEST_CHAIN {
-            let Some(holder) = self.graph.awaited(awaited, time) else { break };
+            let of_task = || {
+                self.ends_with(awaited, time).filter(|_| awaited.tid >= FIRST_TASK).map(|it| it.tid)
+            };
+            let Some(holder) = self.graph.awaited(awaited, time).or_else(of_task) else { break };
             let Some(own) = self.graph.wait_at(holder, time) else {
                 let sample = self.activity.sample(holder, time);
                 if sample.is_some_and(|it| it.state == CpuState::Collecting) {

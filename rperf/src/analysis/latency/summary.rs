@@ -7,7 +7,7 @@ use crate::trace::requests::Totals;
 
 /// A request is slow if it takes this many times the median, and this much longer than it. Below
 /// that is the scatter of any scheduler's time slices.
-const SLOW_FACTOR: u64 = 4;
+pub const SLOW_FACTOR: u64 = 4;
 const SLOW_MARGIN_NS: u64 = 10_000_000;
 
 /// The `requests` of a report.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::jobs::Job;
 use super::path::{OTHER_REQUESTS, PARKED, Paths, Root};
+use super::summary::SLOW_FACTOR;
 use crate::analysis::rollup;
 use crate::schema::Kind;
 use crate::trace::{FunctionId, Trace};
@@ -120,7 +121,14 @@ pub fn slow_paths<'a>(paths: &Paths<'a>, jobs: &[Job]) -> Vec<Path<'a>> {
 
 /// Of some of the jobs that are not slow. Each step has the time that it adds to their average.
 pub fn usual_paths<'a>(paths: &Paths<'a>, jobs: &[Job]) -> Vec<Path<'a>> {
-    let usual = Vec::from_iter(jobs.iter().filter(|it| !it.is_slow() && !it.exchange.is_open));
+    let mut usual = Vec::from_iter(jobs.iter().filter(|it| !it.is_slow() && !it.exchange.is_open));
+    // The few that met the end of a stall would have most of the time.
+    let median =
+        paths.graph.trace.requests.listeners.iter().filter_map(|it| it.totals.percentile(50)).max();
+    usual.retain(|it| {
+        !it.is_request
+            || median.is_none_or(|median| it.exchange.duration_ns() / SLOW_FACTOR <= median)
+    });
     let chosen = usual.iter().step_by(usual.len().div_ceil(MOST_USUAL_JOBS).max(1));
     let all: f64 = chosen.clone().map(|job| job.weight).sum();
     let path = |job: &&Job| {

@@ -3,6 +3,7 @@
 
 use super::Context;
 use super::ledger::{Account, KernelCause, Source, largest, total};
+use super::peers::is_in_executor;
 use super::rows::Row;
 use crate::analysis::rollup::is_under;
 use crate::reports::why::report::{Cause, Kind, Loss, PAUSES, SLOWER_CPU, STOPPED, UNSEEN};
@@ -44,10 +45,11 @@ struct Advice {
 
 type Rule = fn(&Case, &Cause) -> Option<Advice>;
 
-const RULES: [Rule; 24] = [
+const RULES: [Rule; 25] = [
     outside_the_program,
     nagle,
     pinned_carrier,
+    full_executor,
     blocked_event_loop,
     durable_writes,
     slow_reader,
@@ -200,6 +202,28 @@ fn pinned_carrier(case: &Case, cause: &Cause) -> Option<Advice> {
     )
 }
 
+fn full_executor(case: &Case, cause: &Cause) -> Option<Advice> {
+    let Context { trace, graph, .. } = case.context;
+    let is_worker =
+        |site: SiteId| trace.sites[site].site.stack.iter().any(|it| it == "_WorkItem.run");
+    when(cause.kind != Kind::Lock && case.share_at(is_worker) > 0.5)?;
+    let threads = rustc_hash::FxHashSet::from_iter(
+        case.row.charges.iter().filter_map(|it| Some(it.root.culprit?.actor)),
+    )
+    .len();
+    let queued = graph
+        .waits
+        .iter()
+        .filter(|it| it.point.is_some_and(|it| is_in_executor(&trace.sites[it.site].site)));
+    let tasks = queued.map(|it| graph.weight(it.tid) * (it.woken - it.start) as f64).sum::<f64>()
+        / trace.duration_ns() as f64;
+    when(tasks > 2.0 * threads as f64)?;
+    say(format!(
+        "Tasks queue for the executor's threads, which wait in {}. Raise its max_workers, or await an asynchronous call.",
+        function(cause)?
+    ))
+}
+
 /// A thread waits in the middle of a task, or of a request while others are not even read.
 fn blocked_event_loop(case: &Case, cause: &Cause) -> Option<Advice> {
     let (context, function) = (case.context, function(cause)?);
@@ -221,8 +245,14 @@ fn blocked_event_loop(case: &Case, cause: &Cause) -> Option<Advice> {
     let is_threads =
         case.row.charges.iter().filter_map(|it| it.root.culprit).all(|it| it.actor < FIRST_TASK);
     let has_queue = context.loads.iter().flatten().any(|load| load.has_queue);
+    // An event loop that waits for its sockets blocks nothing.
+    let awaited =
+        largest(case.row.charges.iter().filter_map(|it| Some((it.root.chain.last()?.0, it.ns))));
+    let is_idle_loop =
+        awaited.is_some_and(|(id, _)| context.trace.resources[id].primitive == Primitive::Poll);
     when(
         has_queue
+            && !is_idle_loop
             && is_threads
             && matches!(case.row.account, Account::Io(Source::Peer(_)))
             && !cause.culprits.is_empty(),
@@ -270,7 +300,7 @@ fn awaited_replies(case: &Case, cause: &Cause) -> Option<Advice> {
             "Have more of the calls of {function} in flight at once, or put more into each."
         )),
         (Account::Io(Source::Peer(_)), _) => say(
-            "Requests wait for this peer. Call it less often, make it faster, or have more calls in flight.",
+            "Requests wait for this peer. Allow more connections to it, call it less often, or make it faster.",
         ),
         (Account::Io(Source::Disk), Some(function)) => {
             say(format!("Have {function} make fewer and larger requests, or more of them at once."))

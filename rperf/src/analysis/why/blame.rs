@@ -9,7 +9,7 @@ use super::ledger::{Account, Culprit, KernelCause};
 use super::rows::{Row, source_name};
 use crate::analysis::rollup::{self, Weighted};
 use crate::reports::why::report::{Blame, Kind};
-use crate::trace::{CpuState, KernelWork, Origin, SiteId, Trace};
+use crate::trace::{CpuState, KernelWork, SiteId, Trace};
 
 /// Of each function. Its other stacks are cut at the function, and summed.
 const MOST_STACKS: usize = 15;
@@ -123,15 +123,8 @@ fn forkers(context: &Context) -> Vec<Weighted> {
 
 /// The program's own code that asked for a collection, or had to help with one.
 fn allocators(context: &Context, row: &Row) -> Vec<Weighted> {
-    let trace = context.trace;
-    let is_own = |site: &SiteId| {
-        trace.sites[*site]
-            .path
-            .first()
-            .is_some_and(|it| trace.origin(it.function) == Origin::Own && it.line != 0)
-    };
     let sites = row.charges.iter().flat_map(|it| {
         [it.culprit_site(), it.root.waiter.map(|it| it.1)].map(|site| Some((site?, it.ns)))
     });
-    sites.flatten().filter(|(site, _)| is_own(site)).collect()
+    sites.flatten().filter(|(site, _)| context.trace.is_in_own_code(*site)).collect()
 }

@@ -3,9 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use crate::analysis::graph::Graph;
+use crate::schema::Site;
 use crate::trace::requests::Exchange;
 use crate::trace::schedule::Waker;
-use crate::trace::{FIRST_TASK, Origin, Primitive, Wait};
+use crate::trace::{FIRST_TASK, Primitive, Wait};
 
 /// An answer that arrives this near to a wake-up caused it.
 const SAME_EVENT_NS: u64 = 200_000;
@@ -14,6 +15,11 @@ const REST_OF_ANSWER_NS: u64 = 250_000_000;
 
 /// A task's wait may be stretched by this much.
 const BETWEEN_LOOKS_NS: u64 = 50_000_000;
+
+/// Whether a task waits there for a thread of asyncio's executor.
+pub fn is_in_executor(site: &Site) -> bool {
+    site.stack.first().is_some_and(|it| it == "to_thread")
+}
 
 pub struct Calls<'a> {
     graph: &'a Graph<'a>,
@@ -44,10 +50,11 @@ impl<'a> Calls<'a> {
         let next = calls.get(calls.partition_point(|call| call.end < wait.start))?;
         let is_alike = wait.woken - wait.start
             <= next.duration_ns().saturating_mul(2).saturating_add(BETWEEN_LOOKS_NS);
-        let (trace, code) = (self.graph.trace, &self.graph.trace.sites[wait.point?.site]);
-        let is_own =
-            code.path.first().is_some_and(|call| trace.origin(call.function) == Origin::Own);
-        let is_in_library = is_own && code.site.stack.first() != code.site.function.as_ref();
+        let (trace, id) = (self.graph.trace, wait.point?.site);
+        let site = &trace.sites[id].site;
+        let is_in_library = trace.is_in_own_code(id)
+            && site.stack.first() != site.function.as_ref()
+            && !is_in_executor(site);
         (next.start <= wait.woken && (is_alike || is_in_library)).then_some(next.endpoint)
     }
 

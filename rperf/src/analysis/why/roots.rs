@@ -26,6 +26,8 @@ pub struct Roots<'a> {
     /// Who waits on each queue, and who syncs a file.
     waiters: FxHashMap<(ResourceId, u64), FxHashSet<ActorId>>,
     syncing: FxHashSet<ActorId>,
+    /// Some of the tasks that wait for a timer or for I/O, now and again.
+    sleepy_tasks: Vec<ActorId>,
 }
 
 /// One wait of a chain.
@@ -42,6 +44,19 @@ enum End<'a> {
     Ready(&'a Wait),
 }
 
+fn sleeps_in_own_code(purposes: &Purposes, wait: &Wait) -> bool {
+    wait.point.is_some_and(|it| purposes.graph.trace.is_in_own_code(it.site))
+        && matches!(purposes.of(wait), Some(Account::Sleep(_) | Account::Io(_)))
+}
+
+fn sleepy_tasks(purposes: &Purposes) -> Vec<ActorId> {
+    let (graph, tasks) = (purposes.graph, (FIRST_TASK..).take(purposes.graph.trace.tasks.len()));
+    let is_sleepy = |task: &ActorId| {
+        graph.waits_of(*task).iter().filter(|it| sleeps_in_own_code(purposes, it)).nth(2).is_some()
+    };
+    tasks.filter(is_sleepy).take(8 * MOST_SUSPECTS).collect()
+}
+
 impl<'a> Roots<'a> {
     pub fn new(purposes: &'a Purposes<'a>, cpu: &'a CpuUse<'a>, subject: &'a Subject) -> Self {
         let affinities = purposes.graph.trace.machine.affinities.iter();
@@ -53,7 +68,15 @@ impl<'a> Roots<'a> {
             syncing.extend(purposes.is_sync(point.site).then_some(wait.tid));
         }
         let bound = narrow.flat_map(|it| &it.tids).copied().collect();
-        Self { purposes, cpu, deadlocked: &subject.deadlocked, bound, waiters, syncing }
+        Self {
+            purposes,
+            cpu,
+            deadlocked: &subject.deadlocked,
+            bound,
+            waiters,
+            syncing,
+            sleepy_tasks: sleepy_tasks(purposes),
+        }
     }
 
     /// What keeps a ready thread from an idle core, if a setting does.
@@ -195,6 +218,7 @@ impl<'a> Roots<'a> {
                 .awaited(wait, time)
                 .filter(|_| purpose != Some(Account::Collection))
                 .or_else(|| self.sleeping_holder(wait, time))
+                .or_else(|| self.sleeping_consumer(wait, time))
             else {
                 let guess = self.running_for((wait, time), purpose, samples);
                 return (
@@ -244,6 +268,26 @@ impl<'a> Roots<'a> {
             .find(is_inside)
     }
 
+    /// Of a full queue: the one task that never waits for room there, and sleeps in its own code now.
+    fn sleeping_consumer(&self, wait: &Wait, time: u64) -> Option<ActorId> {
+        let (graph, point) = (self.purposes.graph, wait.point.filter(|_| wait.tid >= FIRST_TASK)?);
+        let runs_elsewhere = || {
+            self.running_for(
+                (wait, time),
+                Some(Account::Running),
+                self.cpu.at(time).iter().copied(),
+            )
+        };
+        (graph.primitive(wait)? == Primitive::Room && runs_elsewhere().is_none()).then_some(())?;
+        let producers = &self.purposes.usage[point.resource].waiters;
+        let is_asleep = |task: &&ActorId| {
+            graph.wait_at(**task, time).is_some_and(|it| sleeps_in_own_code(self.purposes, it))
+        };
+        let mut asleep =
+            self.sleepy_tasks.iter().filter(|task| !producers.contains(task)).filter(is_asleep);
+        asleep.next().copied().filter(|_| asleep.next().is_none())
+    }
+
     /// The code that an actor waits for where its waker is not seen: of a task's lock, what runs inside a
     /// function that takes it, and of a channel, what runs elsewhere.
     fn running_for(
@@ -278,7 +322,9 @@ impl<'a> Roots<'a> {
                     })
                     .copied()
             }
-            Account::Running => samples.find(|(it, _)| !is_under(graph.trace, it.site, waiting_in)),
+            Account::Running => samples.find(|(it, _)| {
+                !graph.trace.path(it).is_empty() && !is_under(graph.trace, it.site, waiting_in)
+            }),
             _ => None,
         }
     }

@@ -60,6 +60,7 @@ pub async fn record(
         stacks: is_named,
         locks: is_named.then_some(locks),
         tasks: is_named.then(Default::default),
+        commands: is_named.then(Default::default),
         sockets: Some(Default::default()),
         detail: Detail::Grid,
         ..Options::default()

@@ -11,6 +11,7 @@ use super::methods::{BytecodeSite, JavaFrame, Methods, Position};
 use super::vm::Vm;
 
 const MOST_FRAMES: usize = 128;
+const SEARCHED_WORDS: u64 = 256;
 /// Return addresses may be signed in the bits above these.
 const ADDRESS_BITS: u64 = u64::MAX >> 16;
 
@@ -142,7 +143,28 @@ impl Walk<'_> {
         // Compiled code calls some stubs at addresses that it does not describe.
         let in_any_code = possible.clone().find(|caller| is_stub && self.code.contains(caller.ip));
         let exact = in_any_code.filter(|_| whole.is_some());
-        exact.or_else(|| possible.find(|caller| self.is_after_call(caller.ip))).or(in_any_code)
+        let described = exact.or_else(|| possible.find(|caller| self.is_after_call(caller.ip)));
+        described
+            .or_else(|| (is_stub && doing == Doing::Running).then(|| self.search_for_caller(at))?)
+            .or(in_any_code)
+    }
+
+    /// A stub that hashes or copies uses the frame pointer as any register. Its caller is the first
+    /// address in a compiled method whose own frame returns to a call.
+    fn search_for_caller(&mut self, at: Registers) -> Option<Registers> {
+        (1..=SEARCHED_WORDS).find_map(|words| {
+            let sp = at.sp.checked_add(8 * words)?;
+            let caller = Registers {
+                ip: (self.stack)(sp - 8).filter(|ip| self.code.contains(*ip))?,
+                sp,
+                ..at
+            };
+            let blob = self.code.blob_at(self.vm, self.methods, caller.ip)?;
+            let above = self
+                .above(caller, blob.frame_size)
+                .filter(|_| matches!(blob.content, Content::Compiled(_)))?;
+            self.is_after_call(above.ip).then_some(caller)
+        })
     }
 
     fn is_after_call(&mut self, address: u64) -> bool {

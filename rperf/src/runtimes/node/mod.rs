@@ -14,6 +14,7 @@ use self::layout::Layout;
 use self::pool::Pool;
 use self::stacks::Stacks;
 use super::native::Native;
+use super::native::frames::symbol_frame;
 use super::native::waits::{Class, IdleKind, Use};
 use super::runtime::{Activity, FutexWait, Runtime};
 use super::tasks::TaskReader;
@@ -52,12 +53,17 @@ fn layout_of(binary: &Binary) -> Option<Layout> {
     Layout::read(|name| binary.initial_value(&format!("v8dbg_{name}")))
 }
 
+fn is_libuv(binary: &Binary) -> bool {
+    file_name(&binary.name).starts_with("libuv.")
+}
+
 impl Runtime for Node {
     fn unwind(&mut self, stack: &UserStack, processes: &mut Processes) -> Vec<Code> {
         let frames = self.stacks.unwind(stack, processes);
         if let Some(libuv) = self.stripped_libuv.filter(|_| stack.tid != stack.pid) {
+            let file_of = |code: &Code| symbol_frame(processes, *code).frame.dso;
             let is_in =
-                |code: &Code, id| matches!(code, Code::File { binary, .. } if *binary == id);
+                |code: &Code, id| file_of(code).as_deref() == Some(&*processes.binary(id).name);
             // libuv calls into Node there, where Node calls libuv on its other threads.
             let is_at_work =
                 match frames.iter().rposition(|it| is_in(it, libuv) || is_in(it, self.binary)) {
@@ -88,8 +94,8 @@ impl Runtime for Node {
     }
 
     fn tasks(&mut self, processes: &Processes) -> Option<Box<dyn TaskReader>> {
-        let is_libuv = |id: &BinaryId| file_name(&processes.binary(*id).name).starts_with("libuv.");
-        let libuv = processes.binaries_of(self.pid, LATEST).find(is_libuv).unwrap_or(self.binary);
+        let mut binaries = processes.binaries_of(self.pid, LATEST);
+        let libuv = binaries.find(|id| is_libuv(processes.binary(*id))).unwrap_or(self.binary);
         let binary = processes.binary(libuv);
         // V8 maps a part of Node's file a second time, so a mapping may not tell where that is loaded.
         let is_fixed = binary.elf()?.is_fixed;

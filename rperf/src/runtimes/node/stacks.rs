@@ -55,7 +55,7 @@ pub struct Stacks {
     functions: Cache<Key, (Code, Instant), MOST_REMEMBERED>,
     /// By offset in V8's binary.
     is_builtin: Cache<u64, bool, MOST_REMEMBERED>,
-    native_frames: Cache<u64, Code, MOST_REMEMBERED>,
+    native_frames: Cache<Code, Code, MOST_REMEMBERED>,
     pub calls: u64,
     pub unnamed_calls: u64,
 }
@@ -173,10 +173,10 @@ impl Stacks {
     /// Node's own native code is no more the user's than a library's is.
     fn as_library(&mut self, code: Code, processes: &mut Processes) -> Code {
         let Code::File { binary, offset } = code else { return code };
-        if binary != self.binary {
+        if binary != self.binary && !super::is_libuv(processes.binary(binary)) {
             return code;
         }
-        *self.native_frames.get_or_insert(offset, || {
+        *self.native_frames.get_or_insert(code, || {
             let mut named = NamedFrame { is_library: true, ..symbol_frame(processes, code) };
             if named.origin() == Origin::Unnamed {
                 let start = by_function_start(processes.binary(binary), offset);

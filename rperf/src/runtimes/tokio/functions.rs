@@ -74,7 +74,9 @@ pub fn activity(frames: &[NamedFrame]) -> Activity {
     let inner = frames.iter().take_while(|named| named.is_runtime || named.is_library);
     let mut own = inner.map(|named| &named.frame.function).filter(|it| is_tokios(it));
     let is_idle = |function: &&String| {
-        let is_parking = function.contains("tokio::runtime::") && function.contains("::park");
+        // `block_on` is in the module `park` too, and may have all of its future inlined.
+        let is_park = function.rsplit("::").next().is_some_and(|name| name.starts_with("park"));
+        let is_parking = function.contains("tokio::runtime::") && is_park;
         is_parking
             || function.ends_with("pool::Inner::run")
             || function.ends_with("pool::Inner>::run")
@@ -87,5 +89,20 @@ pub fn activity(frames: &[NamedFrame]) -> Activity {
     match own.next().filter(is_idle).or_else(|| own.find(|it| it.contains("Driver::park"))) {
         Some(_) if !is_in_task() => Activity::Scheduler,
         _ => Activity::Program,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtimes::native::frames::bare_frame;
+
+    #[test]
+    fn a_future_that_is_inlined_into_block_on_is_the_programs_work() {
+        let of = |function: &str| {
+            activity(&[NamedFrame { is_library: true, ..bare_frame(function.into(), None) }])
+        };
+        assert_eq!(of("tokio::runtime::park::CachedParkThread::block_on"), Activity::Program);
+        assert_eq!(of("tokio::runtime::park::CachedParkThread::park"), Activity::Scheduler);
     }
 }
