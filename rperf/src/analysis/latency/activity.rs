@@ -5,10 +5,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::trace::requests::Exchange;
 use crate::trace::schedule::{ActorId, Run};
-use crate::trace::{FIRST_TASK, Primitive, Sample, Trace, Wait};
+use crate::trace::{CpuState, FIRST_TASK, Primitive, Sample, Trace, Wait};
 
 /// A sample tells of a time this many periods from it, at most.
 const NEAR_SAMPLES: u64 = 2;
+/// At so many points of a stretch of time, an actor is checked for being at work.
+const PROBES: u64 = 8;
 const MOST_CALLS_SEARCHED: usize = 256;
 /// All who waited for one answer reply within this time of it.
 const AFTER_ANSWER_NS: u64 = 10_000_000;
@@ -168,6 +170,27 @@ impl<'a> Activity<'a> {
         };
         let begun = &calls[..calls.partition_point(|call| call.start <= time)];
         self.peer_of(begun.iter().rev().take(MOST_CALLS_SEARCHED).find(is_awaited)?)
+    }
+
+    /// A sample at `time` of an actor of the request's process that works for most of the request's
+    /// time, and no longer once it is answered. So it is with an actor or a helper thread that was
+    /// handed the request while it was busy.
+    pub fn work_that_ends_with(&self, request: &Exchange, time: u64) -> Option<&'a Sample> {
+        let pid = |tid: u32| self.trace.schedule.threads.get(&tid).map(|thread| thread.pid);
+        let step = request.end.saturating_sub(request.read_at) / PROBES;
+        let busy_from = |actor, start: u64| {
+            (0..PROBES)
+                .filter(|at| self.sample(actor, start.saturating_add(at * step)).is_some())
+                .count() as u64
+        };
+        let is_it = |sample: &&Sample| {
+            let actor = sample.task.unwrap_or(sample.tid);
+            sample.state == CpuState::Work
+                && pid(sample.tid) == pid(request.reader)
+                && 4 * busy_from(actor, request.read_at) >= 3 * PROBES
+                && 2 * busy_from(actor, request.end.saturating_add(AFTER_ANSWER_NS)) <= PROBES
+        };
+        self.trace.samples_around(time).iter().find(is_it)
     }
 
     fn peer_of(&self, call: &Exchange) -> Option<String> {

@@ -141,6 +141,23 @@ impl<'a> Paths<'a> {
     }
 
     pub fn root(&self, job: &Job, time: u64) -> Root<'a> {
+        let (root, request) = (self.by_waits(job, time), &job.exchange);
+        let is_open_end = matches!(root.kind, PARKED | Kind::Unexplained)
+            && job.is_request
+            && time >= request.read_at;
+        let Some(sample) =
+            is_open_end.then(|| self.activity.work_that_ends_with(request, time)).flatten()
+        else {
+            return root;
+        };
+        Root {
+            culprit: Some(sample.site),
+            waiter: root.waiter,
+            ..Root::new(Kind::Queued, "", request.end.saturating_sub(request.read_at))
+        }
+    }
+
+    fn by_waits(&self, job: &Job, time: u64) -> Root<'a> {
         let Exchange { reader, sender, read_at, .. } = job.exchange;
         if time < read_at {
             return self.follow(job, reader, time, 0);
@@ -179,7 +196,14 @@ impl<'a> Paths<'a> {
         // Once its wait for a lock is over, it has not become another task.
         let is_locked = begun.clone().filter(fits).any(|wait| self.is_turn(wait));
         let is_current = |wait: &&&Wait| wait.woken >= time && (!is_locked || self.is_turn(wait));
-        begun.filter(fits).filter(is_current).min_by_key(misfit).copied()
+        // A framework's own task only waits for the handler's.
+        let is_frameworks =
+            |wait: &Wait| !wait.point.is_some_and(|it| self.trace.is_in_own_code(it.site));
+        begun
+            .filter(fits)
+            .filter(is_current)
+            .min_by_key(|it| (is_frameworks(it), misfit(it)))
+            .copied()
     }
 
     fn follow(&self, job: &Job, actor: ActorId, time: u64, depth: usize) -> Root<'a> {

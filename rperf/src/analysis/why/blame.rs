@@ -40,6 +40,11 @@ pub fn waiters(context: &Context, row: &Row) -> Vec<Blame> {
     let mut sites = BTreeMap::<SiteId, f64>::new();
     let waiters = row.charges.iter().filter_map(|it| Some((it.root.waiter?.1, it.ns)));
     waiters.for_each(|(site, ns)| *sites.entry(site).or_default() += ns);
+    // Beside tasks that wait, the runtime's idle threads wait for the same thing.
+    let is_own = |site: &SiteId| context.trace.is_in_own_code(*site);
+    if !context.trace.tasks.is_empty() && sites.keys().any(is_own) {
+        sites.retain(|site, _| !context.trace.sites[*site].path.is_empty());
+    }
     let blame = |(site, ns): (SiteId, f64)| Blame {
         site: context.trace.sites[site].site.clone(),
         core_ns: ns as u64,

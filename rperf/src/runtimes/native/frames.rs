@@ -38,10 +38,11 @@ pub fn native_frame(
         || is_runtime_function(&function, file)
         || is_wrapper_at(binary, offset);
     let is_library = is_native_dependency(&binary.name, &function, file);
-    // With line tables alone, all of Rust's async code has these two names.
+    // With line tables alone, all of Rust's closures and async code have these names.
     let function = match (function.split_once('#'), file.map(file_name)) {
         (Some(("{async_fn", _)), Some(file)) => format!("{{async fn in {file}}}"),
         (Some(("{async_block", _)), Some(file)) => format!("{{async block in {file}}}"),
+        (Some(("{closure", _)), Some(file)) => format!("{{closure in {file}}}"),
         _ => function,
     };
     let source = file.zip(line).map(|(file, line)| format!("{}:{line}", file_name(file)));

@@ -13,13 +13,14 @@ pub const SEMAPHORE: WaitKind = WaitKind {
     ..WaitKind::new(Primitive::Semaphore, "semaphore")
 };
 
-/// The first entry with a part of the name of one of the wait's library functions decides.
+/// The first entry with a part of the name of one of the wait's library functions decides. With
+/// line tables alone, an `async fn` goes by its file.
 const ON_A_SEMAPHORE: [(&str, WaitKind); 5] = [
-    ("sync::mutex::Mutex", WaitKind::lock(LockType::Mutex, "mutex")),
+    ("sync::mutex::Mutex mutex.rs}", WaitKind::lock(LockType::Mutex, "mutex")),
     ("RwLock<T>::read", WaitKind::lock(LockType::Read, "rwlock:R")),
     ("RwLock<T>::write", WaitKind::lock(LockType::Write, "rwlock:W")),
-    ("sync::rwlock::", WaitKind::lock(LockType::RwLock, "rwlock")),
-    ("sync::mpsc::", WaitKind::new(Room, "channel")),
+    ("sync::rwlock:: rwlock.rs}", WaitKind::lock(LockType::RwLock, "rwlock")),
+    ("sync::mpsc:: bounded.rs}", WaitKind::new(Room, "channel")),
 ];
 const OTHERS: [(&str, WaitKind); 9] = [
     ("task::yield_now", WaitKind::READY),

@@ -47,8 +47,7 @@ impl Awaited {
             .or(thing)
             .map(String::from));
         let by_line = site.source.as_ref().filter(|_| function.starts_with('{'));
-        name.or(by_line.map(|line| format!("awaited at {line}")))
-            .unwrap_or_else(|| format!("{function}()"))
+        name.or(by_line.cloned()).unwrap_or_else(|| format!("{function}()"))
     }
 
     /// The lock, channel or the like, where it is known and `kind` has one.

@@ -152,6 +152,12 @@ fn own_frames(frames: &[NamedFrame]) -> Vec<&NamedFrame> {
     let mut own = Vec::from_iter(run_by_loop.filter(|it| !it.is_runtime));
     let program = own.iter().position(|named| !is_library(named)).unwrap_or(own.len());
     own.truncate(program + own[program..].iter().take_while(|named| !is_library(named)).count());
+    // A closure that has no name but its file's is part of the function that it was inlined into.
+    let nameless =
+        own.iter().take_while(|named| named.frame.function.starts_with("{closure in ")).count();
+    if own.get(nameless).is_some_and(|caller| caller.origin() == Origin::Own) {
+        own.drain(..nameless);
+    }
     let is_closure = |named: &NamedFrame| {
         ["{closure", "operator()", "lambda"].iter().any(|it| named.frame.function.contains(it))
     };
