@@ -5,9 +5,11 @@ use crate::analysis::saved_trace;
 use crate::schema::Kind::{self, *};
 
 /// The trace, its cause's kind, and parts of that cause's name and of its advice.
-const ANSWERS: [(&str, Kind, &str, &str); 5] = [
+const ANSWERS: [(&str, Kind, &str, &str); 7] = [
     ("fastapi_blocking", Io, "127.0.0.1:20200", "charge_card blocks"),
+    ("go_actor", Queued, "main.publishRanking", ""),
     ("go_singleflight", Io, "127.0.0.1:20200", ""),
+    ("java_token", Lock, "TokenCache", "requestToken holds it"),
     ("node_pool", Lock, "libuv's thread pool", ""),
     ("postgres_idle", Lock, "transactionid", "idle transaction"),
     ("redis_fork", Kernel, "fork", "snapshot"),

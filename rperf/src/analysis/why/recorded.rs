@@ -6,13 +6,14 @@ use crate::reports::why::report::Kind::{self, *};
 use crate::reports::why::report::{Outcome, Report};
 
 /// The trace, its cause's kind, a part of that cause's name, and a function in its culprit's stack.
-const ANSWERS: [(&str, Kind, &str, Option<&str>); 22] = [
+const ANSWERS: [(&str, Kind, &str, Option<&str>); 23] = [
     ("asyncio_cache", Lock, "GeoCache.lookup", Some("GeoCache.fetch")),
     ("connection_pool", Lock, "connections", Some("run_query")),
     ("deadlock", Deadlock, "a and b", None),
     ("fastapi_sync", Io, "127.0.0.1:18432", Some("load_user")),
     ("inherited_affinity", Affinity, "affinity", None),
     ("java_pinned", Io, "127.0.0.1:20200", Some("Prices.loadPrice")),
+    ("java_polling_consumer", Sleep, "Ingest.dispatch", None),
     ("java_uneven", Imbalance, "Thumbs.encode", None),
     ("nginx_accept", Imbalance, "", Some("deflate")),
     ("nginx_one", TooFewThreads, "", Some("deflate")),
@@ -58,7 +59,11 @@ fn a_program_that_scales_has_only_minor_causes() {
 
 #[test]
 fn advice_names_what_the_evidence_shows() {
-    for (trace, words) in [("java_pinned", "pinned"), ("python_nagle", "TCP_NODELAY")] {
+    for (trace, words) in [
+        ("asyncio_executor", "max_workers"),
+        ("java_pinned", "pinned"),
+        ("python_nagle", "TCP_NODELAY"),
+    ] {
         assert!(report(trace).causes[0].fix.contains(words), "{trace}");
     }
 }
