@@ -29,12 +29,14 @@ pub fn started(arguments: &str, folder: &Path) -> Result<Running> {
     Ok(service)
 }
 
+fn watch_with(service: Running, flags: &str, folder: &Path) -> Result<Watched> {
+    watch_with_children(service, &format!("--no-children {flags}"), folder)
+}
+
 /// Attaches once the client has connected, and ends when it is done.
-fn watch_with(mut service: Running, flags: &str, folder: &Path) -> Result<Watched> {
-    let mut command = rperf(&format!(
-        "latency --format json --no-children -p {} {flags} -- sh -c",
-        service.pid()
-    ));
+fn watch_with_children(mut service: Running, flags: &str, folder: &Path) -> Result<Watched> {
+    let mut command =
+        rperf(&format!("latency --format json -p {} {flags} -- sh -c", service.pid()));
     let watcher = command.arg("echo attached >&2; exec cat").current_dir(folder).start()?;
     watcher.wait_for("attached")?;
     service.send("\n")?;
@@ -148,6 +150,15 @@ fn a_long_poll_is_no_stall() -> Result<()> {
     let watched = watch("long-poll", "--slower-than 150ms")?.needs_requests()?;
     assert!(number(&watched.report["long_polls"]) >= 1.0, "{:#}", watched.report);
     assert_eq!(watched.causes().count(), 0, "{:#}", watched.report["causes"]);
+    Ok(())
+}
+
+e2e!(a_child_process_that_a_handler_waits_for_is_named);
+fn a_child_process_that_a_handler_waits_for_is_named() -> Result<()> {
+    let folder = temp_dir()?;
+    let service = started("child", folder.path())?;
+    let watched = watch_with_children(service, "--slower-than 100ms", folder.path())?;
+    watched.needs_requests()?.assert_first("io", "the child process", "make_thumbnail");
     Ok(())
 }
 

@@ -123,6 +123,16 @@ fn a_pool_of_connections_has_its_queue_and_its_holder() -> Result<()> {
     Ok(())
 }
 
+e2e!(a_tickers_channel_is_a_timer_in_old_and_new_releases);
+fn a_tickers_channel_is_a_timer_in_old_and_new_releases() -> Result<()> {
+    for version in [DEBIAN_GO, NEWEST_GO] {
+        let trace = traced(&go(version)?, "throttle")?;
+        let throttled = waits_at(&trace, "Timer", &go_source(), "throttle ticks")?;
+        assert!(waiting(&throttled) > FEWEST_WAITING, "{version}");
+    }
+    Ok(())
+}
+
 e2e!(a_stall_is_where_it_happened_and_its_holder_is_the_waker);
 fn a_stall_is_where_it_happened_and_its_holder_is_the_waker() -> Result<()> {
     let trace = traced(&go(DEBIAN_GO)?, "refresh")?;

@@ -78,6 +78,10 @@ OWN_FRAME static void rebuild_index(void) { burn(150 * MS); }
 OWN_FRAME static void flush_log(void) { CHECK(!fdatasync(log_file)); }
 OWN_FRAME static void take_a_nap(void) { CHECK(!usleep(200000)); }
 
+OWN_FRAME static void make_thumbnail(void) {
+    CHECK(signal(SIGCHLD, SIG_DFL) != SIG_ERR && !system("exec sleep 0.2"));
+}
+
 OWN_FRAME static void take_snapshot(void) {
     pid_t child = fork();
     if (!child) _exit(0);
@@ -139,6 +143,7 @@ static void serve(int listener) {
                 parked = files[i].fd, parked_until = now_ns() + 200 * MS;
                 continue;
             }
+            if (is_time && is("child")) make_thumbnail();
             answer(files[i].fd);
             if (is_time) between_requests();
         }

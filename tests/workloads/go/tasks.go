@@ -94,6 +94,9 @@ func workOf(mode string) func(goroutine, round int) {
 			guard.RUnlock()
 			time.Sleep(3 * hold)
 		}
+	case "throttle":
+		ticks := time.Tick(hold)
+		return func(int, int) { <-ticks } // throttle ticks
 	case "count":
 		return func(int, int) { count(slots) }
 	}

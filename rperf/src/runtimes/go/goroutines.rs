@@ -14,6 +14,8 @@ const MOST_GOROUTINES: u64 = 1 << 24;
 const DISCOVERED_AT_ONCE: u64 = 8192;
 const MOST_STACK_WORDS: u64 = 2048;
 const MOST_FRAMES: usize = 48;
+/// The size of a `time.Time`.
+const TIME_BYTES: u16 = 24;
 const MOST_CASES: usize = 8;
 /// The frames of `gopark` and `semacquire1` lie within this many words.
 const SEMAPHORE_FRAME_WORDS: usize = 24;
@@ -197,7 +199,11 @@ fn channel_of(memory: &dyn Memory, goroutine: u64, mut next: u64) -> Option<(Wai
         let [_, capacity, _, element, timer, element_type, .., senders] = words;
         let has_values = element as u16 != 0;
         // Before Go 1.23 a channel has no timer, and these two words are a type and an index.
-        let is_timer = timer != 0 && element_type > capacity;
+        let has_timer = timer != 0 && element_type > capacity;
+        // Until then, and in a module that asks for those releases, a timer sends to a plain channel.
+        let is_timer = has_timer
+            || (capacity, element as u16) == (1, TIME_BYTES)
+                && is_of_package_time(memory, if timer == 0 { element_type } else { timer });
         let is_sending = senders != 0;
         let (rank, kind) = match () {
             () if is_sending && !has_values && capacity > 0 => (4, SEMAPHORE),
@@ -210,6 +216,13 @@ fn channel_of(memory: &dyn Memory, goroutine: u64, mut next: u64) -> Option<(Wai
     };
     let cases = std::iter::from_fn(case).take(MOST_CASES);
     cases.max_by_key(|(rank, _)| *rank).map(|(_, case)| case)
+}
+
+/// Whether the struct type at `address` has the private fields of package `time`.
+fn is_of_package_time(memory: &dyn Memory, address: u64) -> bool {
+    let package = memory.value::<[u64; 7]>(address).and_then(|[.., name]| memory.value(name));
+    // A name is its flags, its length and its text.
+    matches!(package, Some::<[u8; 6]>([_, 4, b't', b'i', b'm', b'e']))
 }
 
 /// From the goroutine's `sudog`, to which only its stack points.
