@@ -228,12 +228,16 @@ pub extern "C" fn rperf_adopt_connection(address: u64, is_in_use: u32) -> u32 {
 pub extern "C" fn rperf_open_connection(sock: u64, endpoint: u32, kind: u32) -> u32 {
     let slot = rperf_claim_connection(sock);
     let Some(connection) = CONNECTIONS.get(slot) else { return NO_SLOT };
-    let inode = Sock(sock).inode();
-    connection.arrived_at.set(0);
-    connection.started_at.set(0);
-    connection.used_at.set(0);
-    connection.listed.set(listed::NO);
-    connection.generation.add_local(1);
+    // A unix socket's writer and its reader may both be here, and the reader's request must stay.
+    let (started, used) = (connection.started_at.get(), connection.used_at.get());
+    let (known, inode) = (connection.inode.get(), Sock(sock).inode());
+    if kind & kind::UNIX == 0 || known != inode || inode == 0 {
+        connection.arrived_at.set(0);
+        connection.started_at.replace_if(started, 0);
+        connection.used_at.replace_if(used, 0);
+        connection.listed.set(listed::NO);
+        connection.generation.add_local(1);
+    }
     connection.inode.set(inode);
     connection.endpoint.set(endpoint);
     connection.tally.set(rperf_tally_of(endpoint, kind & kind::CLIENT));

@@ -30,7 +30,7 @@ fn attached(pid: u32) -> Result<Running> {
     Ok(watcher)
 }
 
-e2e!(fifty_thousand_connections_are_counted);
+e2e!(fifty_thousand_connections_are_counted, HOST | LINUX_6_12);
 fn fifty_thousand_connections_are_counted() -> Result<()> {
     check_count(50_000, 1)
 }
