@@ -33,7 +33,9 @@ fn a_lock_of_virtual_threads_is_blamed_on_its_holder() -> Result<()> {
 
 e2e!(the_waits_of_virtual_threads_agree_with_their_clocks);
 fn the_waits_of_virtual_threads_agree_with_their_clocks() -> Result<()> {
-    let run = run("lock --user", NEWEST_JAVA, "-XX:+UseZGC VirtualThreads sleeping-holder")?;
+    // The clocks start once rperf has noticed the JVM's first virtual thread.
+    let arguments = "-XX:+UseZGC -DwarmUpMs=1000 VirtualThreads sleeping-holder 1";
+    let run = run("lock --user", NEWEST_JAVA, arguments)?;
     let (waited, report) = (printed_figure(&run.stderr, "waited")?, run.json()?);
     let lock = &report["locks"][0];
     assert!(lock["name"] == LEDGER && lock["estimated"] == true, "{report:#}");

@@ -1,6 +1,7 @@
 //! Programs whose cause is known by construction.
 
 use std::path::Path;
+use std::process::Command;
 
 use rperf_tests::*;
 
@@ -175,5 +176,20 @@ fn sleeps_on_a_kernel_lock_have_rows_without_its_probes() -> Result<()> {
     let lock = &report["lock"]["locks"][0];
     assert!(lock["scope"] == "kernel" && lock["type"] == "rwsem", "{lock:#}");
     assert!(lock["waiters"][0]["stack"].to_string().contains("remap"), "{lock:#}");
+    Ok(())
+}
+
+e2e!(the_last_holder_of_an_unfair_lock_is_no_serial_code_though_a_neighbour_hid_the_waits);
+fn the_last_holder_of_an_unfair_lock_is_no_serial_code_though_a_neighbour_hid_the_waits()
+-> Result<()> {
+    needs_root()?;
+    needs_cpus(2)?;
+    let program = workload("unfair_lock")?;
+    let neighbour = Command::new(&program).start()?;
+    let mut why = rperf("why --format json --");
+    let report = why.arg(&program).arg(neighbour.pid().to_string()).succeed()?.json()?;
+    let mut own = report["causes"].as_array().into_iter().flatten();
+    let first = own.find(|it| it["kind"] != "other-processes").context("no cause")?;
+    assert!(first["kind"] == "lock" && first["name"] == "ledger_lock", "{}", summary(&report));
     Ok(())
 }

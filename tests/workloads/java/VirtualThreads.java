@@ -71,6 +71,7 @@ public class VirtualThreads {
         for (int idle = 0; args.length > 1 && idle < Integer.parseInt(args[1]); idle++) {
             threads.execute(LockSupport::park);
         }
+        Thread.sleep(Long.getLong("warmUpMs", 0));
         long began = System.nanoTime();
         CountDownLatch done = new CountDownLatch(WORKERS);
         for (int worker = 0; worker < WORKERS; worker++) {

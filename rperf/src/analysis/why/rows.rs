@@ -230,10 +230,10 @@ fn running_code(
     }
     let mut delays =
         [(others, Delays::by_preemption(context)), (SLOWER_CPU, Delays::by_cpu_speed(context))];
-    let mut rows = Vec::new();
+    let (mut rows, hidden) = (Vec::new(), hidden_lock_waits(context));
     for (job, mut charges) in jobs::split(context, charges) {
         // An unfair lock lets some finish early, and the last would have had to queue anyway.
-        if let Some(lock) = lock_held_by(context, accounts, &job) {
+        if let Some(lock) = lock_held_by(context, accounts, &hidden, &job) {
             accounts.entry(lock).or_default().append(&mut charges);
         }
         if charges.is_empty() {
@@ -299,10 +299,22 @@ pub fn name_of_job(context: &Context, job: &Job, charges: &[Charge]) -> (String,
     }
 }
 
-/// The lock whose cost is much blamed on this job, if the job mostly runs while that is awaited.
+/// Waits for locks that left no core idle only because another process took it.
+fn hidden_lock_waits(context: &Context) -> Vec<Charge> {
+    let crowded = context.instants.all.iter().filter(|it| !it.others.is_empty());
+    let hidden = crowded.filter_map(|instant| {
+        let root = context.roots.of_sleeper(instant.claims.first()?, instant.time, true);
+        let is_lock = matches!(root.account, Account::Turn(_));
+        is_lock.then(|| Charge::new(root, Loss::Idle, None, instant.weight_ns))
+    });
+    hidden.collect()
+}
+
+/// The lock whose waits are much blamed on this job, if the job mostly runs while that is awaited.
 fn lock_held_by(
     context: &Context,
     accounts: &BTreeMap<Account, Vec<Charge>>,
+    hidden: &[Charge],
     job: &Job,
 ) -> Option<Account> {
     let Job::Function(function) = *job else { return None };
@@ -311,10 +323,10 @@ fn lock_held_by(
     let is_blamed = |it: &&Charge| {
         it.culprit_site().is_some_and(|site| rollup::is_under(context.trace, site, function))
     };
-    let mut locks = accounts.iter().filter(|(account, _)| matches!(account, Account::Turn(_)));
-    locks
-        .find(|(_, charges)| 4.0 * total(charges.iter().filter(is_blamed)) > own_ns)
-        .map(|(lock, _)| *lock)
+    let of_locks = accounts.iter().filter(|(account, _)| matches!(account, Account::Turn(_)));
+    let blamed = of_locks.flat_map(|(_, charges)| charges).chain(hidden).filter(is_blamed);
+    let (lock, share) = largest(blamed.clone().map(|it| (it.root.account, it.ns)))?;
+    (4.0 * share * total(blamed) > own_ns).then_some(lock)
 }
 
 /// A queue's lock and its condition variable are waited on in one function. Where their cost is the
