@@ -104,7 +104,9 @@ pub extern "C" fn rperf_claim_connection(sock: u64) -> u32 {
     let bucket = bucket_of(sock);
     let Some(keys) = CONNECTION_KEYS.get(bucket) else { return NO_SLOT };
     for (key, slot) in keys.0.iter().zip(bucket * SLOTS..) {
-        if key.get() == 0 && [0, sock].contains(&key.replace_if(0, sock)) {
+        // Another CPU may have entered this socket since the search.
+        let own = key.get();
+        if own == sock || own == 0 && [0, sock].contains(&key.replace_if(0, sock)) {
             return slot;
         }
     }
@@ -238,10 +240,11 @@ pub extern "C" fn rperf_open_connection(sock: u64, endpoint: u32, kind: u32) -> 
         connection.listed.set(listed::NO);
         connection.generation.add_local(1);
     }
-    connection.inode.set(inode);
     connection.endpoint.set(endpoint);
     connection.tally.set(rperf_tally_of(endpoint, kind & kind::CLIENT));
     connection.kind.set(kind);
     connection.marks.set(is_zero(inode.into()) as u32 * mark::UNACCEPTED);
+    // Last, since it tells the other CPU that the rest is this socket's.
+    connection.inode.set(inode);
     slot
 }
