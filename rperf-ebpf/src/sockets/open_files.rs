@@ -46,18 +46,25 @@ pub fn rperf_open_sockets(context: &FileContext) -> i32 {
     if state != state::LISTEN || sock.transport(family).is_none() {
         return 0;
     }
+    let key = report_listener(context, sock, ids.pid, is_target);
+    if is_target {
+        rperf_endpoint(key, role::SERVER, sock.0);
+    }
+    0
+}
+
+/// Returns its key. The record has a frame of its own, since all nested calls share 512 bytes of stack.
+#[inline(never)]
+fn report_listener(context: &FileContext, sock: Sock, pid: u32, is_target: bool) -> u64 {
     // SAFETY: it is plain integers.
     let mut record: ListenerRecord = unsafe { core::mem::zeroed() };
     sock.describe(&mut record.address, role::SERVER);
-    (record.pid, record.comm) = (ids.pid, read(task, offset!(task_comm)));
-    if is_target {
-        record.is_target = 1;
-        rperf_endpoint(record.address.listener_key, role::SERVER, sock.0);
-    }
+    (record.pid, record.comm) = (pid, read(number(context.task), offset!(task_comm)));
+    record.is_target = is_target.into();
     let (bytes, length) = (core::ptr::from_ref(&record).cast(), size_of_val(&record) as u32);
     // SAFETY: the kernel gave `meta`, and the helper reads exactly `record`.
     unsafe { bpf_seq_write((*context.meta).cast(), bytes, length) };
-    0
+    record.address.listener_key
 }
 
 /// Also notes a request that has been waiting since before the probes were attached.
