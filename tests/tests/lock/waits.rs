@@ -140,7 +140,9 @@ fn has_pmu() -> Result<bool> {
 e2e!(a_spinlock_storm_ranks_its_lock_first, HOST | LINUX_6_1 | LINUX_6_12 | ARM64);
 fn a_spinlock_storm_ranks_its_lock_first() -> Result<()> {
     needs_visible_spinlocks()?;
-    let report = report_of("-a", &workload("spin_storm")?, if in_guest() { "2" } else { "0.7" })?;
+    // A guest's CPUs take turns on fewer real ones, so only long holds are sure to make a queue.
+    let report =
+        report_of("-a", &workload("spin_storm")?, if in_guest() { "2 1 8" } else { "0.7" })?;
     assert!(!report["warnings"].to_string().contains("paravirtual"), "{report:#}");
     let lock = rows(&report, "locks")
         .iter()
