@@ -9,9 +9,10 @@ use rperf_tests::*;
 
 use self::trace::Trace;
 
-fn asyncio_waits_agree_with_the_tasks_clocks(python: &str) -> Result<()> {
+fn asyncio_waits_agree_with_the_tasks_clocks(python: &str, options: &[&str]) -> Result<()> {
     let source = checkout().join("tests/workloads/python/coroutines.py");
-    let (trace, printed) = Trace::of(Command::new(needs_program(python)?).arg(&source))?;
+    let (trace, printed) =
+        Trace::of(Command::new(needs_program(python)?).args(options).arg(&source))?;
     for (figure, primitive, marker) in [
         ("lock", "Lock", "takes the lock"),
         ("semaphore", "Semaphore", "takes a slot"),
@@ -22,19 +23,33 @@ fn asyncio_waits_agree_with_the_tasks_clocks(python: &str) -> Result<()> {
             resource["primitive"] == primitive && site["source"] == line
         });
         let ratio = seen / printed_figure(&printed, figure)?;
-        assert!((0.8..1.2).contains(&ratio), "{figure}: {ratio:.2} of {printed}");
+        assert!((0.8..1.2).contains(&ratio), "{python}, {figure}: {ratio:.2} of {printed}");
     }
     Ok(())
 }
 
 e2e!(asyncio_waits_are_seen_in_debians_python);
 fn asyncio_waits_are_seen_in_debians_python() -> Result<()> {
-    asyncio_waits_agree_with_the_tasks_clocks(DEBIAN_PYTHON)
+    asyncio_waits_agree_with_the_tasks_clocks(DEBIAN_PYTHON, &[])
 }
 
 e2e!(asyncio_waits_are_seen_in_newer_pythons);
 fn asyncio_waits_are_seen_in_newer_pythons() -> Result<()> {
-    NEWER_PYTHONS.into_iter().try_for_each(asyncio_waits_agree_with_the_tasks_clocks)
+    NEWER_PYTHONS
+        .into_iter()
+        .try_for_each(|python| asyncio_waits_agree_with_the_tasks_clocks(python, &[]))
+}
+
+e2e!(asyncio_is_not_read_halfway_through_its_import);
+fn asyncio_is_not_read_halfway_through_its_import() -> Result<()> {
+    // It pauses while the module has a set of tasks that it is about to replace.
+    let script = "import builtins, runpy, sys, time
+def slowly(name, own=None, local=None, names=None, level=0, plain=__import__):
+    time.sleep(0.4 * ('_register_task' in (names or ())))
+    return plain(name, own, local, names, level)
+builtins.__import__ = slowly
+runpy.run_path(sys.argv[1])";
+    asyncio_waits_agree_with_the_tasks_clocks(DEBIAN_PYTHON, &["-c", script])
 }
 
 e2e!(requests_wait_only_for_a_full_libuv_pool);

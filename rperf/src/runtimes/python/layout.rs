@@ -15,6 +15,8 @@ pub struct Layout {
     pub interpreter: Interpreter,
     pub objects: Objects,
     pub coroutines: Coroutines,
+    /// Whether each thread has a list of asyncio's tasks, in place of one `WeakSet`.
+    pub has_task_lists: bool,
 }
 
 /// Generators are laid out in the same way.
@@ -107,6 +109,7 @@ const PYTHON_3_11: Layout = Layout {
         stack_top: StackTop::Index(64),
         awaited_depth: 1,
     },
+    has_task_lists: false,
 };
 
 const PYTHON_3_12: Layout = Layout {
@@ -133,6 +136,7 @@ const PYTHON_3_12: Layout = Layout {
         ..PYTHON_3_11.objects
     },
     coroutines: Coroutines { frame: 72, state: 67, ..PYTHON_3_11.coroutines },
+    ..PYTHON_3_11
 };
 
 /// The word at which each group of `_Py_DebugOffsets` starts, and what else it leaves unsaid.
@@ -238,6 +242,7 @@ pub fn of(version: u32, runtime: &[u64; DEBUG_OFFSETS_WORDS]) -> Option<Layout> 
     };
     Some(Layout {
         coroutines,
+        has_task_lists: is_from_3_14,
         interpreter: Interpreter {
             has_parking_lot: 1,
             gil_last_holder: at(gil + 4)?.checked_sub(at(gil + 1)?)?,

@@ -243,14 +243,15 @@ mod tests {
                 192,
             ),
             version in prop_oneof![Just(0x030b_01f0), Just(0x030c_01f0)],
-            has_lists: bool,
+            has_task_lists: bool,
         ) {
             let mut memory = tempfile::tempfile().unwrap();
             memory.write_all(bytemuck::cast_slice(&words)).unwrap();
             let types = Types { code: 8, text: 8, set: 8, coroutine: 8, generator: 16, async_generator: 24 };
-            let heap = Arc::new(Heap { memory, layout: layout::of(version, &[0; _]).unwrap(), types });
+            let layout = layout::Layout { has_task_lists, ..layout::of(version, &[0; _]).unwrap() };
+            let heap = Arc::new(Heap { memory, layout, types });
             find_weak_set(&heap, &mut (0, 0));
-            let registry = Registry::new(&heap, 64, has_lists.then_some([8; _]));
+            let registry = Registry::new(&heap, 64, Some([8; _]));
             let mut reader = Tasks::new(heap, registry);
             let mut tasks = reader.discover(&words).unwrap_or_default();
             prop_assert!(tasks.len() <= 8192);

@@ -20,14 +20,14 @@ pub enum Registry {
 }
 
 impl Registry {
-    /// `None` if `weak_set` is not laid out as expected.
+    /// `None` if the version needs `offsets` and has none, or `weak_set` is not laid out as expected.
     pub fn new(heap: &Heap, weak_set: u64, offsets: Option<DebugOffsets>) -> Option<Self> {
-        Some(match offsets {
-            Some(at) => {
-                Self::Lists { links: at[TASK_LINKS], list: at[THREAD_TASKS], next_link: None }
-            }
-            None => Self::Set { set: set_in(heap, weak_set)?, next_slot: 0 },
-        })
+        if heap.layout.has_task_lists {
+            let at = offsets?;
+            Some(Self::Lists { links: at[TASK_LINKS], list: at[THREAD_TASKS], next_link: None })
+        } else {
+            Some(Self::Set { set: set_in(heap, weak_set)?, next_slot: 0 })
+        }
     }
 
     pub fn tasks(&mut self, heap: &Heap, memory: &dyn Memory) -> Vec<u64> {
@@ -77,7 +77,7 @@ pub fn find_weak_set(heap: &Heap, searched: &mut (u64, u64)) -> Option<u64> {
     };
     let globals = heap.field(module, heap.layout.objects.header);
     // Until its import has got this far, the module has a set that it will replace.
-    heap.dict_item(globals, "_CTask", 0)?;
+    heap.dict_item(globals, "_c_register_task", 0)?;
     ["_scheduled_tasks", "_all_tasks"].into_iter().find_map(|name| heap.dict_item(globals, name, 0))
 }
 

@@ -11,13 +11,17 @@ use crate::process::{LATEST, Processes};
 use crate::runtimes::tasks::TaskReader;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// rperf may see the module in memory before it learns of its library. So it looks again.
+const MOST_FAILURES: u8 = 4;
 
 #[derive(Clone, Copy, Default)]
 pub struct Search {
     looked_at: Option<Instant>,
     searched_modules: (u64, u64),
     /// Once asyncio is loaded: its `WeakSet` of tasks, and from 3.14 its table for debuggers.
-    loaded: Option<(u64, Option<DebugOffsets>)>,
+    weak_set: Option<u64>,
+    offsets: Option<DebugOffsets>,
+    failures: u8,
 }
 
 impl Search {
@@ -27,19 +31,24 @@ impl Search {
             return None;
         }
         self.looked_at = Some(Instant::now());
-        if self.loaded.is_none() {
+        if self.weak_set.is_none() {
             let (heap, mut searched) = (heap.clone(), self.searched_modules);
-            let weak_set;
-            (weak_set, self.searched_modules) =
+            (self.weak_set, self.searched_modules) =
                 guarded(pid, move || Some((find_weak_set(&heap, &mut searched), searched)))?;
-            self.loaded = Some((weak_set?, debug_offsets(pid, processes)));
         }
-        let (heap, (weak_set, offsets)) = (heap.clone(), self.loaded?);
-        guarded(pid, move || {
+        let (heap, weak_set) = (heap.clone(), self.weak_set?);
+        if heap.layout.has_task_lists && self.offsets.is_none() {
+            self.offsets = debug_offsets(pid, processes);
+        }
+        let offsets = self.offsets;
+        let (reader, found) = guarded(pid, move || {
             let mut reader = Tasks::new(heap.clone(), Registry::new(&heap, weak_set, offsets));
-            let has_none = reader.discover(&heap.memory).is_ok_and(|tasks| tasks.is_empty());
-            (!has_none).then_some(reader)
-        })
+            let found = reader.discover(&heap.memory);
+            Some((reader, found))
+        })?;
+        self.failures = if found.is_err() { self.failures + 1 } else { 0 };
+        let is_settled = found.map_or(self.failures > MOST_FAILURES, |tasks| !tasks.is_empty());
+        is_settled.then_some(reader)
     }
 }
 
