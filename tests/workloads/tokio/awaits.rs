@@ -65,7 +65,7 @@ fn legacy_lookup() {
 }
 
 async fn count(shop: &Shop) {
-    for round in 0..20_000 {
+    for round in 0..200_000 {
         let sum = (0..2000).fold(round, |sum: u64, it| black_box(sum ^ it).wrapping_mul(31));
         *shop.prices.lock().await ^= sum;
         tokio::task::yield_now().await;
