@@ -31,7 +31,9 @@ pub use cgroup::Cgroup;
 pub use files::{checkout, fixture, rperf_path, shared, target, temp_dir};
 pub use go_and_python::*;
 pub use java::{JAVA, JAVA_21, NEWEST_JAVA, java, java_command};
-pub use needs::{needs, needs_cpus, needs_guest, needs_program, needs_root, skip, which};
+pub use needs::{
+    needs, needs_cpus, needs_guest, needs_program, needs_root, skip, wants_long_tests, which,
+};
 pub use place::*;
 pub use process::{Finished, Run, Running, rperf, rperf_as_nobody, wait_until};
 pub use runner::{Test, run_tests};

@@ -36,6 +36,11 @@ pub fn needs_guest() -> Result<()> {
     needs(in_guest(), "a guest")
 }
 
+/// Whether the tests that take minutes are to run.
+pub fn wants_long_tests() -> bool {
+    env::var("RPERF_TEST_LONG").is_ok_and(|it| it == "1")
+}
+
 pub fn needs_cpus(count: usize) -> Result<()> {
     let present = thread::available_parallelism()?.get() >= count;
     needs(present, &format!("{count} CPUs"))

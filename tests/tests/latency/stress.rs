@@ -32,8 +32,7 @@ fn attached(pid: u32) -> Result<Running> {
 
 e2e!(fifty_thousand_connections_are_counted, HOST | LINUX_6_12);
 fn fifty_thousand_connections_are_counted() -> Result<()> {
-    let is_wanted = std::env::var("RPERF_TEST_LONG").is_ok_and(|it| it == "1");
-    needs(is_wanted || !in_guest(), "RPERF_TEST_LONG=1, and two minutes")?;
+    needs(wants_long_tests() || !in_guest(), "RPERF_TEST_LONG=1, and two minutes")?;
     check_count(50_000, 1)
 }
 

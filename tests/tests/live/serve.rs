@@ -314,10 +314,7 @@ fn prometheus_finds_the_worst_lock_of_a_fleet() -> Result<()> {
 e2e!(serve_stays_flat_for_ten_minutes, LINUX_6_12);
 fn serve_stays_flat_for_ten_minutes() -> Result<()> {
     needs_guest()?;
-    needs(
-        std::env::var("RPERF_TEST_LONG").is_ok_and(|it| it == "1"),
-        "RPERF_TEST_LONG=1, and ten minutes",
-    )?;
+    needs(wants_long_tests(), "RPERF_TEST_LONG=1, and ten minutes")?;
     // Resident memory would otherwise move in steps of 2 MB, which hide a slope.
     fs::write("/sys/kernel/mm/transparent_hugepage/enabled", "never")?;
     let server = Server::start("-a --kernel --user --max-locks 10")?;

@@ -12,6 +12,7 @@ mod numa;
 mod perf;
 mod perfdata;
 mod profilers;
+mod real;
 mod runtimes;
 mod scale;
 mod scoreboard;
@@ -51,6 +52,7 @@ enum Benchmark {
     Tasks,
     Trace,
     Scoreboard,
+    Real,
 }
 
 type Body = fn(&mut Bench) -> Result<()>;
@@ -74,6 +76,7 @@ impl Benchmark {
             Self::Tasks => (tasks::PACKAGES, tasks::run),
             Self::Trace => (trace::PACKAGES, trace::run),
             Self::Scoreboard => (scoreboard::PACKAGES, scoreboard::run),
+            Self::Real => (real::PACKAGES, real::run),
         }
     }
 
@@ -87,6 +90,7 @@ impl Benchmark {
 struct Bench {
     rperf: PathBuf,
     perf: PathBuf,
+    real: real::Options,
     table: Table,
     /// In Markdown. It is printed last.
     scoreboard: String,
@@ -131,6 +135,8 @@ pub struct Args {
     /// Compare with this perf, which needs BPF support, in place of building one
     #[arg(long, value_name = "FILE")]
     perf: Option<PathBuf>,
+    #[command(flatten)]
+    real: real::Options,
     /// The benchmarks to run [default: all]
     #[arg(value_name = "NAME")]
     benchmarks: Vec<Benchmark>,
@@ -152,6 +158,8 @@ impl Args {
             Some(given) => path::absolute(given)?,
             None => perf::build(sh)?,
         };
+        let cases = self.real.cases.iter().map(path::absolute).collect::<Result<_, _>>()?;
+        let real = real::Options { cases, ..self.real };
         if !sudo::is_root() {
             return sudo::with_workloads(sh, &env::current_exe()?, |xtask| {
                 xtask
@@ -159,10 +167,17 @@ impl Args {
                     .arg(rperf)
                     .arg("--perf")
                     .arg(perf)
+                    .arg(format!("--rounds={}", real.rounds))
+                    .args(
+                        real.cases
+                            .iter()
+                            .flat_map(|folder| ["--cases".as_ref(), folder.as_os_str()]),
+                    )
                     .args(benchmarks.iter().map(|benchmark| benchmark.name()))
             });
         }
-        let mut bench = Bench { rperf, perf, table: Table::default(), scoreboard: String::new() };
+        let mut bench =
+            Bench { rperf, perf, real, table: Table::default(), scoreboard: String::new() };
         let mut failed = Vec::new();
         for benchmark in benchmarks {
             eprintln!("== Benchmark: {}", benchmark.name());

@@ -34,14 +34,25 @@ pub fn perf_record(bench: &Bench, program: &Program) -> Result<Answer> {
     let folder = temp_dir()?;
     let record = |_| timed(bench.perf("record -q -N -g -e cpu-clock --"), program, folder.path());
     let runs = (0..ROUNDS).map(record).collect::<Result<Vec<_>>>()?;
-    let mut report =
-        bench.perf("report -q --stdio --no-children -g none --sort symbol -i perf.data");
-    let rows = report.current_dir(&folder).succeed()?.stdout;
+    let first = hottest_function(bench, &folder.path().join("perf.data"))?;
+    Ok(Answer { first, slowdown: median(&runs, |run| run.0) })
+}
+
+/// The first row of `perf report`.
+pub fn hottest_function(bench: &Bench, recording: &Path) -> Result<String> {
+    let mut report = bench.perf("report -q --stdio --no-children -g none --sort symbol -i");
+    let rows = report.arg(recording).succeed()?.stdout;
     // Further columns follow the symbol, after two spaces.
     let first = rows.lines().find_map(|row| row.split_once("] ")?.1.split("  ").next());
     let first = first.context("no samples")?;
-    let first = if first.starts_with("0x") { "an address" } else { first };
-    Ok(Answer { first: first.into(), slowdown: median(&runs, |run| run.0) })
+    Ok(if first.starts_with("0x") { "an address" } else { first }.into())
+}
+
+/// The first row of `perf sched latency`, without its id.
+pub fn most_delayed_thread(bench: &Bench, recording: &Path) -> Result<String> {
+    let rows = bench.perf("sched latency -i").arg(recording).succeed()?.stdout;
+    let mut threads = rows.lines().filter_map(|row| row.split_once('|')?.0.rsplit_once(':'));
+    Ok(threads.next().map_or("nothing", |(name, _)| name.trim()).into())
 }
 
 pub fn perf_lock(bench: &Bench, program: &Program) -> Result<Answer> {

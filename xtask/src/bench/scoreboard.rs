@@ -73,7 +73,7 @@ fn peers(bench: &Bench, case: &Case, program: &Program) -> String {
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let (mut errors, mut inside, mut right) = (Vec::new(), 0.0, 0);
+    let (mut kept_work, mut right) = (Vec::new(), 0);
     bench.scoreboard += HEADING;
     for case in &CASES {
         let program = case.program()?;
@@ -109,38 +109,41 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         eprint!("{row}");
         bench.scoreboard += &row;
         right += hits;
-        if case.keeps_work {
-            errors.push(100.0 * (likely / measured - 1.0).abs());
-            inside += f64::from((low..=high).contains(&measured));
-        }
+        kept_work.extend(case.keeps_work.then_some(([low, likely, high], measured)));
     }
-    for (what, unit, measured, peer_name, peer, target) in [
-        (
-            "first causes that are right",
-            "runs",
-            right as f64,
-            "all",
-            (ROUNDS * CASES.len()) as f64,
-            Target::AtLeast(0.9),
-        ),
-        (
-            "median error of a predicted gain",
-            "%",
-            median(&errors, |it| *it),
-            "the limit",
-            15.0,
-            Target::AtMost(1.0),
-        ),
-        (
-            "measured gains inside their range",
-            "cases",
-            inside,
-            "all",
-            errors.len() as f64,
-            Target::AtLeast(0.8),
-        ),
-    ] {
-        bench.record(Row { what, unit, measured, peer_name, peer, target });
-    }
+    bench.scoreboard += "\n";
+    bench.record(Row {
+        what: "own cases: first causes that are right",
+        unit: "runs",
+        measured: right as f64,
+        peer_name: "all",
+        peer: (ROUNDS * CASES.len()) as f64,
+        target: Target::AtLeast(0.9),
+    });
+    record_gains(bench, "own cases", &kept_work);
     Ok(())
+}
+
+/// Each gain is a prediction, as low, likely and high, and what was measured.
+pub fn record_gains(bench: &mut Bench, cases: &str, gains: &[([f64; 3], f64)]) {
+    if gains.is_empty() {
+        return;
+    }
+    bench.record(Row {
+        what: &format!("{cases}: median error of a predicted gain"),
+        unit: "%",
+        measured: median(gains, |([_, likely, _], real)| 100.0 * (likely / real - 1.0).abs()),
+        peer_name: "the limit",
+        peer: 15.0,
+        target: Target::AtMost(1.0),
+    });
+    let inside = gains.iter().filter(|([low, _, high], real)| (low..=high).contains(&real));
+    bench.record(Row {
+        what: &format!("{cases}: measured gains inside their range"),
+        unit: "cases",
+        measured: inside.count() as f64,
+        peer_name: "all",
+        peer: gains.len() as f64,
+        target: Target::AtLeast(0.8),
+    });
 }

@@ -10,7 +10,7 @@ use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rperf_tests::{Places, Workload};
+use rperf_tests::{Places, Workload, wants_long_tests};
 use xshell::{Shell, cmd};
 
 use self::initramfs::Initramfs;
@@ -138,10 +138,6 @@ impl Args {
         }
         Ok(())
     }
-}
-
-fn wants_long_tests() -> bool {
-    std::env::var("RPERF_TEST_LONG").is_ok_and(|it| it == "1")
 }
 
 fn quote(word: &str) -> String {
