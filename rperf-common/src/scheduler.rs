@@ -28,6 +28,8 @@ pub mod task_state {
     pub const UNINTERRUPTIBLE: u32 = 0x2;
     pub const STOPPED: u32 = 0x4;
     pub const TRACED: u32 = 0x8;
+    /// A kernel thread of a CPU that is offline.
+    pub const PARKED: u32 = 0x40;
     pub const DEAD: u32 = 0x80;
     /// Asleep without interruption, yet idle, as a kernel worker is.
     pub const NO_LOAD: u32 = 0x400;
@@ -38,7 +40,7 @@ pub mod task_state {
     pub const FROZEN: u32 = 0x8000;
     pub const IN_KERNEL: u32 = UNINTERRUPTIBLE | RT_LOCK;
     pub const HALTED: u32 = STOPPED | TRACED | FROZEN;
-    pub const ASLEEP: u32 = INTERRUPTIBLE | IN_KERNEL | HALTED | NO_LOAD;
+    pub const ASLEEP: u32 = INTERRUPTIBLE | IN_KERNEL | HALTED | NO_LOAD | PARKED;
 }
 
 pub mod interval_kind {
@@ -131,7 +133,8 @@ pub struct SchedulerLayout {
     pub socket_sock: u32,
     /// The connection's state is the byte after the family's two.
     pub sock_family: u32,
-    pub sock_port: u32,
+    /// In bits: the two flags that say that the program bound its address and its port.
+    pub sock_bind_locks: u32,
     pub sock_backlog: u32,
     pub unix_address: u32,
 }

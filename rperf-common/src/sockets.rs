@@ -52,6 +52,8 @@ pub mod mark {
     pub const FULL: u32 = 16;
     /// The record only adds its marks to the connection's last request.
     pub const AMENDMENT: u32 = 32;
+    /// A reset ended the request, so no thread sent a reply.
+    pub const RESET: u32 = 64;
 }
 
 /// Whether a connection was among the target's open files, and had data waiting.

@@ -21,6 +21,10 @@ pub fn tokio_workload(tokio: &str) -> Result<PathBuf> {
     let mut build = Command::new(needs_program("cargo")?);
     build.args(["build", "--quiet", "--release", "--locked", "--manifest-path"]);
     build.arg(tokio_source().with_file_name(tokio).join("Cargo.toml"));
+    if tokio == NEWEST_TOKIO {
+        // The newest compilers' default. The oldest tokio keeps that of the older ones.
+        build.env("RUSTFLAGS", "-Csymbol-mangling-version=v0");
+    }
     build.arg("--target-dir").arg(&folder).succeed()?;
     Ok(folder.join("release/awaits"))
 }

@@ -1,5 +1,6 @@
 //! `rperf latency`, on a service with one known trouble whose client has its own clock.
 
+mod abandoned;
 mod stress;
 
 use std::path::Path;
@@ -18,15 +19,20 @@ fn number(value: &Value) -> f64 {
 }
 
 pub fn started(arguments: &str, folder: &Path) -> Result<Running> {
+    let mut command = Command::new(workload("service")?);
+    command.args(arguments.split(' ')).env("AWAIT_GO", "1").current_dir(folder);
+    Ok(started_as(&mut command)?.0)
+}
+
+/// With the line in which it says that it is ready.
+fn started_as(command: &mut Command) -> Result<(Running, String)> {
     needs_root()?;
     if in_guest() {
         Command::new("ip").args(["link", "set", "lo", "up"]).succeed()?;
     }
-    let mut command = Command::new(workload("service")?);
-    command.args(arguments.split(' ')).env("AWAIT_GO", "1").current_dir(folder);
     let service = command.start()?;
-    service.wait_for("ready")?;
-    Ok(service)
+    let ready = service.wait_for("ready")?;
+    Ok((service, ready))
 }
 
 fn watch_with(service: Running, flags: &str, folder: &Path) -> Result<Watched> {

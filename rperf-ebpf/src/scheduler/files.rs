@@ -76,8 +76,10 @@ pub extern "C" fn rperf_is_server_socket(task: u64, number: u64) -> u32 {
     // An accepted socket inherits its listener's address or backlog; a client's has neither.
     let has_address = is_zero(pointer(sock, offset!(unix_address))) ^ 1;
     let has_backlog = is(read(sock, offset!(sock_backlog)), 0) ^ 1;
+    // A client gets a port too, with its first send.
+    let bit = offset!(sock_bind_locks);
     let is_bound_datagram =
-        is(state, TCP_CLOSE) & (is(read::<u32>(sock, offset!(sock_port)) & 0xffff, 0) ^ 1);
+        is(state, TCP_CLOSE) & (is(read::<u32>(sock, bit / 8) >> (bit % 8) & 3, 0) ^ 1);
     let is_internet = is(family, AF_INET) | is(family, AF_INET6);
     (is(family, AF_UNIX) & has_address | is_internet & (has_backlog | is_bound_datagram)) as u32
 }

@@ -109,7 +109,11 @@ pub fn rperf_sent(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 pub fn rperf_socket_state(context: RawTracePointContext) -> i32 {
     let sock = Sock(context.arg(0));
-    match context.arg::<u64>(2) as u32 {
+    let (old, new) = (context.arg::<u64>(1) as u32, context.arg::<u64>(2) as u32);
+    if old == state::ESTABLISHED && new == state::CLOSE && is_measuring() {
+        exchanges::rperf_on_reset(rperf_find_connection(sock.0));
+    }
+    match new {
         state::SYN_SENT | state::SYN_RECV | state::CLOSE => _ = rperf_forget_connection(sock.0),
         state::LISTEN if scope::has_current() && sock.port(role::SERVER) != 0 => {
             let key = rperf_listener_key(sock.0, sock.family_and_state().0, role::SERVER);

@@ -76,6 +76,20 @@ pub extern "C" fn rperf_on_send(slot: u32, sock: u64) -> u32 {
     0
 }
 
+/// A client that gives up may reset its connection, and its request has then taken until now. One
+/// that resets it at once wanted no answer.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn rperf_on_reset(slot: u32) -> u32 {
+    let Some(connection) = CONNECTIONS.get(slot) else { return 0 };
+    let (now, started) = (cpu::now(), connection.started_at.get());
+    if connection.kind.get() & kind::CLIENT != 0 || started == 0 || now < started + SILENCE_NS {
+        return 0;
+    }
+    connection.marks.set(connection.marks.get() | mark::RESET);
+    rperf_finish_exchange(slot, now)
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn rperf_finish_exchange(slot: u32, end: u64) -> u32 {
@@ -114,8 +128,9 @@ fn send(connection: &Connection, slot: u32, end: u64, marks: u32) {
         SOCKET_CPUS.get(cpu::id()).inspect(|cpu| _ = cpu.ring_full.add(1));
         return;
     };
-    let (role, threads) =
-        (connection.kind.get() & kind::CLIENT, (connection.thread.get(), task::current_ids().tid));
+    let first = connection.thread.get();
+    let last = if marks & mark::RESET != 0 { first } else { task::current_ids().tid };
+    let (role, threads) = (connection.kind.get() & kind::CLIENT, (first, last));
     let (reader, sender) = if role == role::SERVER { threads } else { (threads.1, threads.0) };
     entry.write(ExchangeRecord {
         connection: connection.id(slot),

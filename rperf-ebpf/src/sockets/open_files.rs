@@ -43,7 +43,15 @@ pub fn rperf_open_sockets(context: &FileContext) -> i32 {
         rperf_list_connection(sock.0);
         return 0;
     }
-    if state != state::LISTEN || sock.transport(family).is_none() {
+    if state != state::LISTEN {
+        // Its client may have given up, and a thread's files are listed under its process. The
+        // request that was read is still open.
+        if let Some(connection) = CONNECTIONS.get(rperf_find_connection(sock.0)) {
+            connection.listed.set(connection.listed.get().max(listed::EMPTY));
+        }
+        return 0;
+    }
+    if sock.transport(family).is_none() {
         return 0;
     }
     let key = report_listener(context, sock, ids.pid, is_target);

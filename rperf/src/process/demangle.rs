@@ -6,6 +6,8 @@ use cpp_demangle::DemangleOptions;
 
 /// Longer names are cut. A short mangled name can stand for an exponentially long one.
 pub const LONGEST_NAME: usize = 4096;
+/// The types of a framework's futures are far longer than their functions' own names.
+const LONGEST_WITH_TYPES: usize = 16 * LONGEST_NAME;
 
 /// Without hashes, parameter lists, symbol versions and the optimiser's suffixes.
 pub fn demangle(symbol: &[u8]) -> String {
@@ -36,9 +38,36 @@ fn rust(symbol: &str) -> Option<String> {
         return None;
     }
     let name = rustc_demangle::try_demangle(symbol).ok()?;
-    let mut bounded = Bounded::default();
-    let _ = write!(bounded, "{name:#}");
-    Some(bounded.0)
+    let mut whole = Bounded::<LONGEST_WITH_TYPES>::default();
+    let _ = write!(whole, "{name:#}");
+    let name = if symbol.starts_with("_R") { as_in_older_mangling(&whole.0) } else { whole.0 };
+    Some(text(name.as_bytes()))
+}
+
+/// `<a::Cart<u8>>::add::<f32>::{closure#0}` is `a::Cart::add::{{closure}}`. Rust's v0 mangling spells
+/// out the type arguments, and a name among them would be taken for the function's own.
+fn as_in_older_mangling(name: &str) -> String {
+    let (mut plain, mut depth) = (String::new(), 0u32);
+    for (at, character) in name.char_indices() {
+        let is_closing = character == '>' && !name[..at].ends_with('-');
+        let follows_name = || plain.ends_with(|c: char| c.is_alphanumeric() || "_:".contains(c));
+        if character == '<' && (depth > 0 || follows_name()) {
+            plain.truncate(plain.trim_end_matches("::").len());
+            depth += 1;
+        } else if depth == 0 {
+            plain.push(character);
+        } else if is_closing {
+            depth -= 1;
+        }
+    }
+    if plain.starts_with('<') && !plain.contains(" as ") {
+        plain = plain[1..].replacen(">::", "::", 1);
+    }
+    let parts = plain.split("::");
+    Vec::from_iter(parts.map(|it| {
+        if it.starts_with("{closure#") && it.ends_with('}') { "{{closure}}" } else { it }
+    }))
+    .join("::")
 }
 
 fn cpp(symbol: &str) -> Option<String> {
@@ -46,7 +75,7 @@ fn cpp(symbol: &str) -> Option<String> {
         return None;
     }
     let symbol = super::contained(|| cpp_demangle::Symbol::new(symbol).ok())?;
-    let (mut name, options) = (Bounded::default(), DemangleOptions::new());
+    let (mut name, options) = (Bounded::<LONGEST_NAME>::default(), DemangleOptions::new());
     let options = options.no_params().no_return_type();
     let whole = super::contained(|| symbol.structured_demangle(&mut name, &options).ok());
     (whole.is_some() || name.0.len() >= LONGEST_NAME).then(|| without_scope_parameters(&name.0))
@@ -69,11 +98,11 @@ fn without_scope_parameters(name: &str) -> String {
 }
 
 #[derive(Default)]
-struct Bounded(String);
+struct Bounded<const LONGEST: usize>(String);
 
-impl Write for Bounded {
+impl<const LONGEST: usize> Write for Bounded<LONGEST> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() >= LONGEST_NAME { Err(fmt::Error) } else { self.0.write_str(text) }
+        if self.0.len() >= LONGEST { Err(fmt::Error) } else { self.0.write_str(text) }
     }
 }
 
@@ -98,6 +127,18 @@ mod tests {
             ("f", "f"),
         ] {
             assert_eq!(demangle(symbol.as_bytes()), name);
+        }
+    }
+
+    #[test]
+    fn both_of_rusts_manglings_give_one_name() {
+        for (v0, name) in [
+            ("<a::Cart<u8>>::add::<f32>::{closure#0}", "a::Cart::add::{{closure}}"),
+            ("raw::poll::<Task<<a::Launch>::go::{closure#0}>, fn() -> u8>", "raw::poll"),
+            ("<a::Guard<b::T> as core::ops::Drop>::drop", "<a::Guard as core::ops::Drop>::drop"),
+            ("a::CACHE", "a::CACHE"),
+        ] {
+            assert_eq!(as_in_older_mangling(v0), name);
         }
     }
 }

@@ -26,15 +26,23 @@ const CONNECTIONS: WaitKind =
 /// The first entry with a function among a wait's library frames decides.
 const BY_FUNCTION: [(&str, WaitKind); 12] = [
     ("net/http.(*Transport).getConn", CONNECTIONS),
-    ("net/http.(*persistConn).roundTrip", WaitKind::new(Stream, "reply")),
+    (
+        "net/http.(*persistConn).roundTrip net/http.(*http2ClientConn).RoundTrip \
+         net/http.(*http2ClientConn).roundTrip net/http.http2transportResponseBody.Read",
+        WaitKind::new(Stream, "reply"),
+    ),
     (
         "net/http.(*persistConn).readLoop net/http.(*persistConn).writeLoop \
          net/http.(*connReader).backgroundRead database/sql.(*DB).connectionOpener \
          database/sql.(*DB).connectionCleaner database/sql.(*Rows).awaitDone \
-         database/sql.(*Tx).awaitDone os/signal.loop",
+         database/sql.(*Tx).awaitDone os/signal.loop net/http.(*http2ClientConn).readLoop \
+         net/http.(*http2clientStream).doRequest net/http.(*http2serverConn).serve",
         IDLE,
     ),
-    ("poll.(*FD).Accept net/http.(*connReader).Read", WaitKind::new(Request, "socket")),
+    (
+        "poll.(*FD).Accept net/http.(*connReader).Read net/http.(*http2serverConn).readFrames",
+        WaitKind::new(Request, "socket"),
+    ),
     ("poll.(*pollDesc).waitWrite", WaitKind::new(Room, "socket")),
     ("os.(*File).Read", WaitKind::new(Stream, "pipe")),
     ("net/http.(*persistConn).Read database/sql.withLock", WaitKind::new(Stream, "reply")),
@@ -117,6 +125,10 @@ mod tests {
         let read = "internal/poll.runtime_pollWait net.(*conn).Read";
         assert_eq!(kind_of(&format!("{read} main.serve"), UNKNOWN).0, Poll);
         assert_eq!(kind_of(&format!("{read} net/http.(*connReader).Read"), UNKNOWN).0, Request);
+        let frames = format!("{read} net/http.(*http2serverConn).readFrames");
+        assert_eq!(kind_of(&frames, UNKNOWN).0, Request);
+        let call = "runtime.selectgo net/http.(*http2ClientConn).RoundTrip main.fetch";
+        assert_eq!(kind_of(call, RECEIVE), (Stream, "reply"));
         assert_eq!(kind_of("runtime.gopark runtime.bgsweep runtime.goexit", UNKNOWN).0, Pool);
         assert_eq!(kind_of("runtime.gcParkAssist runtime.mallocgc main.grow", UNKNOWN).0, Pause);
     }

@@ -68,11 +68,12 @@ impl Goroutines {
             // `stktopsp`, which lies just under the stack's end, comes two words before the status.
             let is_status = |at: &usize| (1..=128).contains(&g[STACK_HIGH].wrapping_sub(g[at - 2]));
             let status = STATUS.into_iter().find(is_status)?;
-            // `gopc`, `ancestors` and `startpc`.
+            // `gopc`, `ancestors` and `startpc`. After a fault, `sigpc` is two words before them.
             let is_function = |at: &usize| {
                 self.text.contains(&g[at - 2])
                     && g[at - 1] < self.text.start
                     && self.text.contains(&g[*at])
+                    && !self.text.contains(&g[at + 2])
             };
             let function = (status + RUN_COUNT + 3..MOST_WORDS - 2).find(is_function)?;
             Some(Layout { list, status, function })
@@ -190,8 +191,9 @@ fn callers(stack: &[u64], bottom: u64, mut frame: u64) -> impl Iterator<Item = u
 fn channel_of(memory: &dyn Memory, goroutine: u64, mut next: u64) -> Option<(WaitKind, u64)> {
     let case = || {
         let sudog = memory.value::<Sudog>(Some(next).filter(|it| *it != 0)?)?;
-        // From Go 1.26 the element and the channel take two words each.
-        let is_narrow = sudog[ELEMENT + 1] == 0 && sudog[10] != 0;
+        // From Go 1.26 the element and the channel take two words each. Until then these are
+        // `parent`, which only a semaphore's waiter has, and the channel.
+        let is_narrow = sudog[7] == 0 && sudog[10] != 0;
         let (link, channel) = if is_narrow { (sudog[8], sudog[10]) } else { (sudog[9], sudog[12]) };
         next = link;
         let words =
@@ -260,8 +262,13 @@ mod tests {
         put(G, &[at(STACK), at(160)]);
         put(G + SAVED_SP, &[at(STACK + 2), TEXT.start + 1, at(G), 0, 0, at(STACK + 4)]);
         put(G + status - 2, &[at(158), 0, 4, 7]);
-        put(G + function - 2, &[TEXT.start + 2, 0, TEXT.start + 3, 0, at(SUDOG)]);
+        // It has recovered from a fault, and its `sudog` has the time of a profiled wait for a lock.
+        put(
+            G + function - 4,
+            &[TEXT.start + 4, 1, TEXT.start + 2, 0, TEXT.start + 3, 0, at(SUDOG)],
+        );
         put(SUDOG, &[at(G)]);
+        put(SUDOG + if is_wide { 5 } else { 4 }, &[123_456]);
         put(SUDOG + if is_wide { 12 } else { 10 }, &[at(CHANNEL)]);
         put(CHANNEL, &[2, 2]);
         put(CHANNEL + 10, &[at(SUDOG)]);

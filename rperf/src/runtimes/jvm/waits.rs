@@ -15,13 +15,13 @@ const COLLECTOR: &str = "[garbage collector]";
 /// It runs what needs all threads stopped, which is mostly the collector's work.
 const SAFEPOINT: &str = "[safepoint operation]";
 
-/// By how their names start.
+/// By how their names start. Newer JDKs cut a long name in its middle, after seven letters.
 const OWN_THREADS: &[(&[&str], &str)] = &[
-    (&["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread"], COMPILER),
-    (&["GC Thread", "G1 ", "ZWorker", "ZDriver", "XWorker", "XDriver", "Shenandoah"], COLLECTOR),
+    (&["C1 Comp", "C2 Comp", "JVMCI", "Sweeper thread"], COMPILER),
+    (&["GC Thread", "G1 ", "ZWorker", "ZDriver", "XWorker", "XDriver", "Shenand"], COLLECTOR),
     (&["ZDirector", "ZUncommitter", "ZUnmapper", "StringDedup"], COLLECTOR),
-    (&["XDirector", "XUncommitter", "XUnmapper"], COLLECTOR),
-    (&["VM Thread", "RuntimeWorker", "Safepoint Clean"], SAFEPOINT),
+    (&["XDirector", "XUncommitter", "XUnmapper", "ShenWorker", "ShenControl"], COLLECTOR),
+    (&["VM Thread", "RuntimeWorker", "Safepoint Clean", "Safepoi.."], SAFEPOINT),
 ];
 
 const PAUSES: &[&str] = &[

@@ -158,13 +158,14 @@ impl Stacks {
 
     fn python_frame(&mut self, raw: RawFrame, processes: &mut Processes) -> Option<PythonFrame> {
         let Self { pid, heap, code_objects, python_frames, has_greenlets, has_trio, .. } = self;
+        let key = (raw.code_object(), raw.fingerprint);
+        if !python_frames.contains(&raw) && !code_objects.contains(&key) {
+            // A read that stalls is not remembered, since the next may succeed.
+            let heap = heap.clone();
+            code_objects.put(key, memory::guarded(*pid, move || Some(heap.code_object(raw)))?);
+        }
         *python_frames.get_or_insert(raw, || {
-            let read = || {
-                let heap = heap.clone();
-                memory::guarded(*pid, move || heap.code_object(raw))
-            };
-            let object =
-                code_objects.get_or_insert((raw.code_object(), raw.fingerprint), read).as_ref()?;
+            let object = code_objects.get(&key)?.as_ref()?;
             let (file, objects) = (&object.file, &heap.layout.objects);
             let original = (objects.code_copies != 0).then(|| {
                 let heap = heap.clone();

@@ -17,8 +17,8 @@ pub const SEMAPHORE: WaitKind = WaitKind {
 /// line tables alone, an `async fn` goes by its file.
 const ON_A_SEMAPHORE: [(&str, WaitKind); 5] = [
     ("sync::mutex::Mutex mutex.rs}", WaitKind::lock(LockType::Mutex, "mutex")),
-    ("RwLock<T>::read", WaitKind::lock(LockType::Read, "rwlock:R")),
-    ("RwLock<T>::write", WaitKind::lock(LockType::Write, "rwlock:W")),
+    ("RwLock<T>::read RwLock::read", WaitKind::lock(LockType::Read, "rwlock:R")),
+    ("RwLock<T>::write RwLock::write", WaitKind::lock(LockType::Write, "rwlock:W")),
     ("sync::rwlock:: rwlock.rs}", WaitKind::lock(LockType::RwLock, "rwlock")),
     ("sync::mpsc:: bounded.rs}", WaitKind::new(Room, "channel")),
 ];
@@ -80,7 +80,7 @@ pub fn activity(frames: &[NamedFrame]) -> Activity {
         let is_parking = function.contains("tokio::runtime::") && is_park;
         is_parking
             || function.ends_with("pool::Inner::run")
-            || function.ends_with("pool::Inner>::run")
+            || (function.contains("runtime::blocking::") && function.ends_with("::run_worker"))
     };
     // A task that blocks on a future parks its thread too, and that is no lack of work.
     let is_in_task = || {

@@ -98,7 +98,7 @@ fn layout(btf: &Btf) -> Result<SchedulerLayout> {
         inode_mode: btf.required_offset("inode.i_mode")?,
         socket_sock: at("socket.sk"),
         sock_family: at("sock.__sk_common.skc_family"),
-        sock_port: at("sock.__sk_common.skc_num"),
+        sock_bind_locks: btf.bit_offset("sock.sk_userlocks").map_or(ABSENT, |first| first + 2),
         sock_backlog: at("sock.sk_max_ack_backlog"),
         unix_address: at("unix_sock.addr"),
     })

@@ -203,6 +203,9 @@ fn point(
         call => call,
     };
     let in_kernel = sleep.state & task_state::IN_KERNEL != 0;
+    // Unlike a vfork, it sleeps only on the kernel's locks.
+    let is_fork =
+        i64::from(system_call) == libc::SYS_clone && sleep.argument & libc::CLONE_VFORK as u64 == 0;
     let awaited = match call {
         _ if sleep.state & task_state::HALTED != 0 => Awaited::Stopped,
         _ if sleep.lock_kind & kind::POSTGRES != 0 => {
@@ -218,7 +221,7 @@ fn point(
         _ if sleep.state & task_state::NO_LOAD != 0 => Awaited::Signal,
         // A kernel thread, or a worker of io_uring, has no user code. Mostly it waits for work.
         _ if ip == 0 && (!in_kernel || details.task_flags & PF_KTHREAD != 0) => Awaited::Signal,
-        SystemCall::Child if ip != 0 => Awaited::Child,
+        SystemCall::Child if ip != 0 && !is_fork => Awaited::Child,
         _ if in_kernel || system_call < 0 => Awaited::Kernel,
         _ if sleep.subject == subject::TRIED_LOCK => Awaited::FileLock(file()),
         _ if sleep.subject == subject::POLLED_FILE => {

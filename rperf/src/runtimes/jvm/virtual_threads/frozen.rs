@@ -32,7 +32,11 @@ const WAITS: [(&[&str], WaitKind); 7] = [
         WaitKind::new(Primitive::Request, "socket"),
     ),
     (
-        &["sun.nio.ch.NioSocketImpl.implWrite", "sun.nio.ch.SocketChannelImpl.write"],
+        &[
+            "sun.nio.ch.NioSocketImpl.implWrite",
+            "sun.nio.ch.SocketChannelImpl.write",
+            "sun.nio.ch.SocketChannelImpl.blockingWrite",
+        ],
         WaitKind::new(Primitive::Room, "socket"),
     ),
     (&["sun.nio.ch."], WaitKind::new(Primitive::Poll, "socket")),
@@ -50,8 +54,9 @@ const WAITS: [(&[&str], WaitKind); 7] = [
 pub struct FrozenStacks {
     code: CodeCache,
     methods: Methods,
-    /// By the frames, and the class of the object that is parked for.
-    waits: Cache<(Vec<BytecodeSite>, u64), TaskWait, MOST_REMEMBERED>,
+    /// By the frames, the class of the object that is parked for, and whether a monitor blocks it,
+    /// as it does in `Object.wait` after the notification.
+    waits: Cache<(Vec<BytecodeSite>, u64, bool), TaskWait, MOST_REMEMBERED>,
 }
 
 impl FrozenStacks {
@@ -69,7 +74,7 @@ impl FrozenStacks {
     ) -> Option<TaskWait> {
         let frames = self.frames(vm, memory, layout, chunk);
         let class = if blocker == 0 { 0 } else { layout.classes(memory, &[blocker])[0] };
-        let key = (Vec::from_iter(frames.iter().map(JavaFrame::place)), class);
+        let key = (Vec::from_iter(frames.iter().map(JavaFrame::place)), class, is_blocked);
         let wait = (frames.len() > 1).then(|| {
             self.waits.get_or_insert(key, || {
                 let named = Vec::from_iter(frames.iter().map(named));

@@ -203,7 +203,10 @@ impl TaskReader for VirtualThreads {
             self.stacks.as_mut()?.wait((&self.vm, memory, layout), chunk, blocker, is_blocked)?;
         // The thread may have run meanwhile.
         (self.look(memory, &[task]).pop()??.stamp == stamp).then_some(())?;
-        self.waits.put(task, (stamp, wait.clone()));
+        // Without a blocker, two waits in one method have the same stamp.
+        if blocker != 0 {
+            self.waits.put(task, (stamp, wait.clone()));
+        }
         Some(wait)
     }
 

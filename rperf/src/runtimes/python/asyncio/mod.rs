@@ -32,7 +32,7 @@ const UNREAD: &str = "the target's asyncio tasks are not seen, since it keeps th
     does not know; `python -m asyncio pstree` (3.14) shows what they wait for";
 
 /// By the innermost function of a task. In each, `self` is what it waits for.
-const WAITS: [(&str, WaitKind); 9] = [
+const WAITS: [(&str, WaitKind); 10] = [
     ("Lock.acquire", WaitKind::lock(LockType::Mutex, "mutex")),
     ("Semaphore.acquire", WaitKind::new(Primitive::Semaphore, "semaphore")),
     ("Queue.get", WaitKind::new(Primitive::Signal, "queue")),
@@ -42,6 +42,7 @@ const WAITS: [(&str, WaitKind); 9] = [
     ("Event.wait", WaitKind::new(Primitive::Signal, "event")),
     ("FlowControlMixin._drain_helper", WaitKind::new(Primitive::Room, "socket")),
     ("TaskGroup.__aexit__", WaitKind::new(Primitive::Join, "join")),
+    ("TaskGroup._aexit", WaitKind::new(Primitive::Join, "join")),
 ];
 
 pub struct Tasks {
@@ -211,8 +212,11 @@ impl TaskReader for Tasks {
 
 /// With the object that is waited for. `own` is the first argument of the innermost function.
 fn kind_of(frames: &[NamedFrame], awaits_task: bool, own: u64) -> (WaitKind, u64) {
-    let innermost = frames.first().filter(|named| named.is_runtime);
-    let function = innermost.map_or("", |named| &named.frame.function);
+    let mut own_functions =
+        frames.iter().take_while(|it| it.is_runtime).map(|it| &*it.frame.function);
+    let innermost = own_functions.next().unwrap_or("");
+    // It waits on an event of its own.
+    let function = own_functions.next().filter(|it| *it == "Queue.join").unwrap_or(innermost);
     match WAITS.iter().find(|(name, _)| *name == function) {
         Some((_, kind)) => (*kind, own),
         None if function == "sleep" => (WaitKind::new(Primitive::Timer, "timer"), 0),
@@ -231,6 +235,20 @@ mod tests {
     use super::super::objects::Types;
     use super::registry::find_weak_set;
     use super::*;
+
+    #[test]
+    fn waiting_for_other_tasks_to_finish_is_a_join() {
+        let primitive = |stack: &str| {
+            let named = |function: &str| NamedFrame {
+                is_runtime: function != "main",
+                ..crate::runtimes::native::frames::bare_frame(function.into(), None)
+            };
+            kind_of(&Vec::from_iter(stack.split(' ').map(named)), false, 8).0.primitive
+        };
+        assert_eq!(primitive("Event.wait Queue.join main"), Primitive::Join);
+        assert_eq!(primitive("TaskGroup._aexit TaskGroup.__aexit__ main"), Primitive::Join);
+        assert_eq!(primitive("Event.wait main"), Primitive::Signal);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded_cases(96))]

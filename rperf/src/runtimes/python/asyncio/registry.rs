@@ -12,6 +12,7 @@ pub type DebugOffsets = [u64; 13];
 const TASK_LINKS: usize = 6;
 const THREAD_TASKS: usize = 12;
 
+#[derive(Clone, Copy)]
 pub enum Registry {
     /// The set of weak references, and the slot at which the last call stopped.
     Set { set: u64, next_slot: u64 },

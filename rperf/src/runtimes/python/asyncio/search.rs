@@ -18,9 +18,10 @@ const MOST_FAILURES: u8 = 4;
 pub struct Search {
     looked_at: Option<Instant>,
     searched_modules: (u64, u64),
-    /// Once asyncio is loaded: its `WeakSet` of tasks, and from 3.14 its table for debuggers.
+    /// Once asyncio is loaded.
     weak_set: Option<u64>,
-    offsets: Option<DebugOffsets>,
+    /// Each look goes on where the last one stopped, since a set may be large and nearly empty.
+    registry: Option<Registry>,
     failures: u8,
 }
 
@@ -37,15 +38,16 @@ impl Search {
                 guarded(pid, move || Some((find_weak_set(&heap, &mut searched), searched)))?;
         }
         let (heap, weak_set) = (heap.clone(), self.weak_set?);
-        if heap.layout.has_task_lists && self.offsets.is_none() {
-            self.offsets = debug_offsets(pid, processes);
-        }
-        let offsets = self.offsets;
+        let known = self.registry;
+        let needs_offsets = heap.layout.has_task_lists && known.is_none();
+        let offsets = needs_offsets.then(|| debug_offsets(pid, processes)).flatten();
         let (reader, found) = guarded(pid, move || {
-            let mut reader = Tasks::new(heap.clone(), Registry::new(&heap, weak_set, offsets));
+            let registry = known.or_else(|| Registry::new(&heap, weak_set, offsets));
+            let mut reader = Tasks::new(heap.clone(), registry);
             let found = reader.discover(&heap.memory);
             Some((reader, found))
         })?;
+        self.registry = reader.registry;
         self.failures = if found.is_err() { self.failures + 1 } else { 0 };
         let is_settled = found.map_or(self.failures > MOST_FAILURES, |tasks| !tasks.is_empty());
         is_settled.then_some(reader)
