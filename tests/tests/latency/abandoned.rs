@@ -22,7 +22,12 @@ fn a_request_that_its_client_gave_up_is_not_lost() -> Result<()> {
         server.wait_for("gave up")?;
         let report = watcher.finish()?.succeeded()?.json()?;
         needs(report["sees_requests"] == true, "Linux 6.3")?;
-        assert!(number(&report["requests"]["max_ns"]) > 250e6, "{ending}: {report:#}");
+        // A reset ends the request. Otherwise it is still open.
+        let lasted = match ending {
+            "reset" => &report["requests"]["max_ns"],
+            _ => &report["stalls"][0]["duration_ns"],
+        };
+        assert!(number(lasted) > 250e6, "{ending}: {report}");
     }
     Ok(())
 }
