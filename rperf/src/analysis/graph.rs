@@ -84,10 +84,15 @@ impl<'a> Graph<'a> {
         if matches!(self.primitive(wait)?, Primitive::Join | Primitive::Poll) {
             return self.waker(wait);
         }
-        let queue = self.queue(point);
-        let next = queue.get(queue.partition_point(|wait| wait.woken < time))?;
+        let next = self.next_served(point, time)?;
         self.waker(next)
             .filter(|it| *it != wait.tid && next.woken <= wait.woken + RENEWED_WITHIN_NS)
+    }
+
+    /// The wait on a queue that is the first to end from `time` on.
+    pub fn next_served(&self, point: WaitPoint, time: u64) -> Option<&'a Wait> {
+        let queue = self.queue(point);
+        queue.get(queue.partition_point(|wait| wait.woken < time)).copied()
     }
 
     /// The actors that last stopped waiting on a queue before `time`, latest first. Where no wake-up

@@ -30,6 +30,8 @@ pub struct Judged<'a> {
     pub job: Job<'a>,
     pub kind: Kind,
     pub evidence: String,
+    /// How many samples of useful work are its own.
+    pub samples: usize,
     pub charges: Vec<Charge>,
 }
 
@@ -87,16 +89,6 @@ pub fn split<'a>(context: &'a Context, charges: Vec<Charge>) -> Vec<(Job<'a>, Ve
 }
 
 pub fn judge<'a>(context: &'a Context, (job, charges): (Job<'a>, Vec<Charge>)) -> Judged<'a> {
-    let (inside, outside): (Vec<&Sample>, Vec<&Sample>) =
-        context.cpu.work().partition(|it| job.runs(context, it));
-    let is_inside_beside =
-        |sample: &Sample| context.cpu.beside(sample).any(|it| job.runs(context, it));
-    let examined = Vec::from_iter(inside.iter().step_by(inside.len().div_ceil(2048).max(1)));
-    let together = examined.iter().filter(|sample| is_inside_beside(sample)).count();
-    let percent = |part: usize, all: usize| 100.0 * part as f64 / all.max(1) as f64;
-    let is_parallel =
-        together as f64 >= (CONCURRENT * examined.len() as f64).max(FEWEST_SAMPLES as f64);
-
     let through = |wanted: fn(Primitive) -> bool| {
         let is_it = |it: &&Charge| {
             it.resource().is_some_and(|id| wanted(context.trace.resources[id].primitive))
@@ -104,6 +96,19 @@ pub fn judge<'a>(context: &'a Context, (job, charges): (Job<'a>, Vec<Charge>)) -
         total(charges.iter().filter(is_it)) / total(&charges)
     };
     let waiters = FxHashSet::from_iter(charges.iter().filter_map(|it| Some(it.root.waiter?.0)));
+    // Two stages of a pipeline are no equals, even if they are the same program.
+    let is_stage = matches!(job, Job::Program(_))
+        && through(|it| matches!(it, Primitive::Stream | Primitive::Room)) > 0.5;
+    let runs = |it: &Sample| job.runs(context, it) && !(is_stage && waiters.contains(&it.tid));
+    let (inside, outside): (Vec<&Sample>, Vec<&Sample>) =
+        context.cpu.work().partition(|it| runs(it));
+    let is_inside_beside = |sample: &Sample| context.cpu.beside(sample).any(runs);
+    let examined = Vec::from_iter(inside.iter().step_by(inside.len().div_ceil(2048).max(1)));
+    let together = examined.iter().filter(|sample| is_inside_beside(sample)).count();
+    let percent = |part: usize, all: usize| 100.0 * part as f64 / all.max(1) as f64;
+    let is_parallel =
+        together as f64 >= (CONCURRENT * examined.len() as f64).max(FEWEST_SAMPLES as f64);
+
     let by_waiters =
         inside.iter().filter(|it| waiters.contains(&it.task.unwrap_or(it.tid))).count();
     let is_shared = 10 * by_waiters > inside.len()
@@ -140,7 +145,7 @@ pub fn judge<'a>(context: &'a Context, (job, charges): (Job<'a>, Vec<Charge>)) -
             ),
         )
     };
-    Judged { job, kind, evidence, charges }
+    Judged { job, kind, evidence, samples: inside.len(), charges }
 }
 
 fn is_queue(primitive: Primitive) -> bool {

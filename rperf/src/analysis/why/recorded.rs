@@ -6,7 +6,7 @@ use crate::reports::why::report::Kind::{self, *};
 use crate::reports::why::report::{Outcome, Report};
 
 /// The trace, its cause's kind, a part of that cause's name, and a function in its culprit's stack.
-const ANSWERS: [(&str, Kind, &str, Option<&str>); 23] = [
+const ANSWERS: [(&str, Kind, &str, Option<&str>); 25] = [
     ("asyncio_cache", Lock, "GeoCache.lookup", Some("GeoCache.fetch")),
     ("connection_pool", Lock, "connections", Some("run_query")),
     ("deadlock", Deadlock, "a and b", None),
@@ -23,6 +23,8 @@ const ANSWERS: [(&str, Kind, &str, Option<&str>); 23] = [
     ("omp_oversubscribed", Oversubscription, "relax", None),
     ("python_nagle", Io, "Nagle", None),
     ("python_serial", Serial, "build_index", None),
+    ("rclone_pacer", Sleep, "Pacer", None),
+    ("samtools_pipe", Producer, "samtools reads.bam", Some("bgzf_compress")),
     ("serial_load", Serial, "", Some("load_input")),
     ("spin_barrier", Oversubscription, "", Some("meet")),
     ("spin_lock", Lock, "journal.busy", Some("render_entry")),

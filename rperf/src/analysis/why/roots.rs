@@ -218,7 +218,7 @@ impl<'a> Roots<'a> {
                 .awaited(wait, time)
                 .filter(|_| purpose != Some(Account::Collection))
                 .or_else(|| self.sleeping_holder(wait, time))
-                .or_else(|| self.sleeping_consumer(wait, time))
+                .or_else(|| self.sleeping_partner(wait, time))
             else {
                 let guess = self.running_for((wait, time), purpose, samples);
                 return (
@@ -268,8 +268,9 @@ impl<'a> Roots<'a> {
             .find(is_inside)
     }
 
-    /// Of a full queue: the one task that never waits for room there, and sleeps in its own code now.
-    fn sleeping_consumer(&self, wait: &Wait, time: u64) -> Option<ActorId> {
+    /// Of a queue: the one task that never waits there, and sleeps in its own code now. Any task
+    /// might fill an empty queue, so there its sleep must end as the next waiter is served.
+    fn sleeping_partner(&self, wait: &Wait, time: u64) -> Option<ActorId> {
         let (graph, point) = (self.purposes.graph, wait.point.filter(|_| wait.tid >= FIRST_TASK)?);
         let runs_elsewhere = || {
             self.running_for(
@@ -278,13 +279,23 @@ impl<'a> Roots<'a> {
                 self.cpu.at(time).iter().copied(),
             )
         };
-        (graph.primitive(wait)? == Primitive::Room && runs_elsewhere().is_none()).then_some(())?;
-        let producers = &self.purposes.usage[point.resource].waiters;
+        let served_at = match graph.primitive(wait)? {
+            Primitive::Room => None,
+            Primitive::Signal if self.purposes.of(wait) == Some(Account::Running) => {
+                Some(graph.next_served(point, time)?.woken)
+            }
+            _ => return None,
+        };
+        runs_elsewhere().is_none().then_some(())?;
+        let waiters = &self.purposes.usage[point.resource].waiters;
         let is_asleep = |task: &&ActorId| {
-            graph.wait_at(**task, time).is_some_and(|it| sleeps_in_own_code(self.purposes, it))
+            graph.wait_at(**task, time).is_some_and(|it| {
+                sleeps_in_own_code(self.purposes, it)
+                    && served_at.is_none_or(|at| at.abs_diff(it.woken) <= LONGEST_WAKEUP_NS)
+            })
         };
         let mut asleep =
-            self.sleepy_tasks.iter().filter(|task| !producers.contains(task)).filter(is_asleep);
+            self.sleepy_tasks.iter().filter(|task| !waiters.contains(task)).filter(is_asleep);
         asleep.next().copied().filter(|_| asleep.next().is_none())
     }
 

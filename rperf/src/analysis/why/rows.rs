@@ -15,7 +15,7 @@ use crate::reports::latency::report::NAGLE;
 use crate::reports::why::report::{
     AWAITING_INPUT, COLLECTION, Kind, Loss, PAUSES, SLOWER_CPU, STOPPED, UNSEEN,
 };
-use crate::trace::{CpuState, Primitive, ResourceId};
+use crate::trace::{CpuState, FIRST_TASK, Primitive, ResourceId};
 
 /// Rows with less than this share of their kind are one row, if there are several.
 const SMALL: f64 = 0.3;
@@ -216,6 +216,14 @@ fn running_code(
     others: &str,
 ) -> Vec<Row> {
     let mut charges = accounts.remove(&Account::Running).unwrap_or_default();
+    // Where next to no code ran, the little that did is no evidence of what tasks waited for.
+    let is_guess = |it: &Charge| {
+        it.root.culprit.is_none() && it.root.waiter.is_some_and(|(actor, _)| actor >= FIRST_TASK)
+    };
+    if total(charges.iter().filter(|it| is_guess(it))) > 0.9 * total(&charges) {
+        let guesses = charges.extract_if(.., |it| is_guess(it));
+        accounts.entry(Account::Unexplained).or_default().extend(guesses);
+    }
     let too_few = accounts.entry(Account::TooFewThreads).or_default();
     let spare = jobs::spare_threads(context, &[&charges[..], too_few].concat());
     if let Some(spare) = &spare {
@@ -239,7 +247,8 @@ fn running_code(
         if charges.is_empty() {
             continue;
         }
-        let Judged { job, mut kind, evidence, mut charges } = jobs::judge(context, (job, charges));
+        let Judged { job, mut kind, evidence, samples: job_samples, mut charges } =
+            jobs::judge(context, (job, charges));
         let mut evidence = vec![evidence];
         let has_idle_equals =
             context.loads.is_some() && spare.as_ref().is_some_and(|it| it.are_equals);
@@ -262,7 +271,6 @@ fn running_code(
             }
         }
         let (name, step) = name_of_job(context, &job, &charges);
-        let job_samples = context.cpu.work().filter(|it| job.runs(context, it)).count();
         rows.push(Row {
             evidence,
             step,

@@ -150,10 +150,15 @@ fn by_own_name(instance: &Instance, symbols: &mut Symbols) -> Option<Identity> {
         return Some(named(name.into()));
     }
     if let Some(data) = &instance.data
-        && let Some(((binary, address), variable)) = data.global.zip(symbols.variable(data))
+        && let Some(((binary, address), mut variable)) = data.global.zip(symbols.variable(data))
     {
+        let start = address - variable.offset;
+        // glibc's has two futexes side by side, and in a bare symbol no type ties them together.
+        if instance.used_as.class.family() == "condvar" && variable.steps.len() == 1 {
+            variable.offset = variable.offset.saturating_sub(address % 8);
+        }
         let name = name::after_variable(&variable);
-        let class = Class::Global(binary, address - variable.offset, class_of(&name));
+        let class = Class::Global(binary, start, class_of(&name));
         return Some(Identity { class, name });
     }
     let typed = sightings.iter().take(MOST_TRACED).filter_map(|it| {

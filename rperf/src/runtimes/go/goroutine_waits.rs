@@ -65,7 +65,10 @@ pub fn errand(functions: &[String]) -> Option<Errand> {
 pub fn interpret(frames: &mut [NamedFrame], read: WaitKind) -> WaitKind {
     let is_runtimes_own = frames.iter().all(|named| named.is_runtime);
     let lock = waits::of_goroutine(frames);
-    let library = &frames[..frames.iter().take_while(|it| it.is_runtime || it.is_library).count()];
+    // A program may wrap the connections that it gives to a library.
+    let is_library =
+        |it: &&NamedFrame| it.is_runtime || it.is_library || it.frame.function.ends_with(").Read");
+    let library = &frames[..frames.iter().take_while(is_library).count()];
     let has_any = |functions: &str| functions.split_ascii_whitespace().any(|it| has(library, it));
     if read.is_probed {
         // The uprobes' waits come with the lock's own address.
@@ -125,6 +128,8 @@ mod tests {
         let read = "internal/poll.runtime_pollWait net.(*conn).Read";
         assert_eq!(kind_of(&format!("{read} main.serve"), UNKNOWN).0, Poll);
         assert_eq!(kind_of(&format!("{read} net/http.(*connReader).Read"), UNKNOWN).0, Request);
+        let wrapped = format!("{read} main.(*timedConn).Read net/http.(*persistConn).readLoop");
+        assert_eq!(kind_of(&wrapped, UNKNOWN).0, Pool);
         let frames = format!("{read} net/http.(*http2serverConn).readFrames");
         assert_eq!(kind_of(&frames, UNKNOWN).0, Request);
         let call = "runtime.selectgo net/http.(*http2ClientConn).RoundTrip main.fetch";

@@ -92,9 +92,14 @@ fn is_wrapper(function: &str) -> bool {
         if Words::of(class).iter().last().is_some_and(|word| is_one_of(word, PRIMITIVES))
             && (says_nothing_else(method) || method.trim_start_matches('~') == class));
     // C has a prefix in place of a class: `psi_cond_timedwait`.
-    let words: Vec<_> = Words::of(&name).iter().map(String::from).collect();
-    let is_prefixed = matches!(&words[..], [_, noun, verbs @ ..]
-        if is_one_of(noun, NOUNS) && !verbs.is_empty() && verbs.iter().all(|verb| is_generic(verb)));
+    let acts_on_primitive = |name: &str, skipped: usize| {
+        matches!(&Vec::from_iter(Words::of(name).iter().skip(skipped))[..], [noun, verbs @ ..]
+            if is_one_of(noun, NOUNS) && !verbs.is_empty() && verbs.iter().all(|verb| is_generic(verb)))
+    };
+    // A prefix with a digit, as in `H5TS_mutex_lock`, is several words.
+    let is_prefixed = acts_on_primitive(&name, 1)
+        || (path.len() == 1
+            && name.split_once('_').is_some_and(|(_, rest)| acts_on_primitive(rest, 0)));
     is_method_of_primitive || is_prefixed || (says_primitive(&name) && says_nothing_else(&name))
 }
 
@@ -118,7 +123,7 @@ mod tests {
             "rocksdb::port::Mutex::Lock rocksdb::MutexLock::MutexLock",
             "rocksdb::port::CondVar::Wait rocksdb::InstrumentedCondVar::WaitInternal",
             "folly::DistributedMutex<T>::lock __guard",
-            "uv_mutex_lock psi_cond_timedwait",
+            "uv_mutex_lock psi_cond_timedwait H5TS_mutex_unlock",
             "PGSemaphoreLock LWLockAcquire",
             "parking_lot_core::park helper parking_lot::RawMutex::lock_slow",
         ] {

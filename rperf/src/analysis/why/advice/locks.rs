@@ -55,7 +55,7 @@ pub fn lock_inside_library(case: &Case, cause: &Cause) -> Option<Advice> {
 
 pub fn is_locking(call: &str) -> bool {
     let words = crate::runtimes::native::words::Words::of(call);
-    let locking = "lock locking monitor rdlock wrlock timedlock trylock flock lockf wait timedwait await sem futex yield syscall fcntl fcntl64 acquire park mutex critical read recv";
+    let locking = "lock locking monitor monitorenter rdlock wrlock timedlock trylock flock lockf wait timedwait await sem futex yield syscall fcntl fcntl64 acquire park mutex critical read recv";
     words.iter().any(|word| locking.split(' ').any(|it| it == word))
 }
 
