@@ -17,6 +17,8 @@ const INSTANTS: Range<u64> = 512..8192;
 const FINEST_STEP_NS: u64 = 1 << 21;
 /// An instant moves by up to this much to meet a sample, which then shows what ran at it.
 const NEAR_SAMPLE_NS: u64 = 200_000;
+/// About ten looks at a task.
+const RECENT_TURN_NS: u64 = 20_000_000;
 
 #[derive(Clone, Default)]
 pub struct Instant<'a> {
@@ -40,6 +42,23 @@ pub struct Instants<'a> {
     pub all: Vec<Instant<'a>>,
     /// For how long each thread was kept from a CPU by other processes.
     pub displaced: FxHashMap<u32, f64>,
+}
+
+/// A lock's waits may be shorter than the time between two looks. So a task that is found ready soon
+/// after one has had another. These are the times, each with the wait that was seen.
+fn unseen_turns<'a>(purposes: &Purposes<'a>) -> Vec<(&'a Wait, Range<u64>)> {
+    let mut turns = Vec::new();
+    for task in (FIRST_TASK..).take(purposes.graph.trace.tasks.len()) {
+        let mut last_turn = None;
+        for wait in purposes.graph.waits_of(task).iter().copied() {
+            if wait.point.is_some() {
+                last_turn = matches!(purposes.of(wait), Some(Account::Turn(_))).then_some(wait);
+            } else if let Some(seen) = last_turn.filter(|it| wait.end <= it.end + RECENT_TURN_NS) {
+                turns.push((seen, wait.start..wait.end));
+            }
+        }
+    }
+    turns
 }
 
 impl<'a> Instants<'a> {
@@ -86,12 +105,13 @@ impl<'a> Instants<'a> {
                 changes[asleep.end] -= 1;
             }
         }
-        for wait in claims {
+        // A task that has its turn, and no thread yet, is still held up by the wait.
+        let until = |wait: &Wait| if wait.tid < FIRST_TASK { wait.woken } else { wait.end };
+        let claims = claims.into_iter().map(|wait| (*wait, wait.start..until(wait)));
+        for (wait, time) in claims.chain(unseen_turns(purposes)) {
             let is_blocked = purposes.of(wait) != Some(Account::NoDemand);
             let weight = if is_blocked { graph.weight(wait.tid) } else { 0.0 };
-            // A task that has its turn, and no thread yet, is still held up by the wait.
-            let until = if wait.tid < FIRST_TASK { wait.woken } else { wait.end };
-            for instant in instants.during(wait.start, until) {
+            for instant in instants.during(time.start, time.end) {
                 instant.claims.push(wait);
                 instant.blocked += weight;
             }

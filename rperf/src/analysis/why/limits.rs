@@ -57,12 +57,14 @@ pub fn limits(context: &Context, rows: &[Row], causes: &[Cause]) -> (Vec<Limit>,
     found.sort_by(|a, b| b.share.total_cmp(&a.share));
     let mut names = FxHashSet::default();
     found.retain(|it| names.insert(it.name.clone()));
+    // It can use at least the cores that it did use.
+    let in_use = samples * context.cpu.each_ns / context.trace.duration_ns() as f64;
     let limit = |Found { kind, name, share, observations, error, sites }: Found| {
         let (likely, chance) =
             (1.0 / share, 1.0 + 2.0 * ((1.0 - share).max(0.0) / observations).sqrt());
         let mut culprits = rolled_up(context.trace, sites, None);
         culprits.truncate(MOST_CULPRITS);
-        let low = (likely / chance / error).max(likely.min(1.0));
+        let low = (likely / chance / error).max(likely.min(in_use.max(1.0)));
         Limit {
             kind,
             name,

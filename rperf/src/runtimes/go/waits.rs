@@ -6,7 +6,8 @@ use crate::runtimes::runtime::Activity;
 
 /// The first entry with a function on the stack decides. Each is in package `runtime`.
 const ACTIVITIES: [(&str, Activity); 4] = [
-    ("gcstopm stopTheWorldWithSema", Activity::Pause),
+    // Not `gcstopm`: a thread that stops there sleeps on after the pause, until there is work for it.
+    ("stopTheWorldWithSema", Activity::Pause),
     (
         "gcBgMarkWorker gcDrain gcDrainN gcAssistAlloc gcAssistAlloc1 gcStart gcMarkDone \
          gcMarkTermination markroot wbBufFlush wbBufFlush1 bgsweep sweepone bgscavenge \

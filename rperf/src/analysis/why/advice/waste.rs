@@ -1,5 +1,7 @@
 //! Advice on CPU time that is no work: collecting, spinning, switching, and the kernel's.
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::locks::is_locking;
 use super::{Advice, Case, because, function, say, when};
 use crate::analysis::why::Context;
@@ -104,9 +106,17 @@ pub fn thundering_herd(case: &Case, cause: &Cause) -> Option<Advice> {
             && graph.waker(wait).is_some()
     };
     let signalled = Vec::from_iter(graph.waits.iter().filter(is_signal));
-    let mut last = rustc_hash::FxHashMap::<Waker, u64>::default();
+    // By waker: when it last woke a thread, and all that its latest call woke. That wakes none twice.
+    let mut calls = FxHashMap::<Waker, (u64, FxHashSet<u32>)>::default();
     let is_first = |wait: &&&&crate::trace::Wait| {
-        last.insert(wait.waker, wait.woken).is_none_or(|before| wait.woken - before > ONE_CALL_NS)
+        let (last, woken) = calls.entry(wait.waker).or_default();
+        let is_first = wait.woken - *last > ONE_CALL_NS || woken.contains(&wait.tid);
+        if is_first {
+            woken.clear();
+        }
+        woken.insert(wait.tid);
+        *last = wait.woken;
+        is_first
     };
     let each = signalled.len() as f64 / signalled.iter().filter(is_first).count().max(1) as f64;
     when(each >= 2.0 * case.context.subject.cpus.len() as f64)?;
