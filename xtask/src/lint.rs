@@ -23,7 +23,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path rperf-ebpf/Cargo.toml").run()?;
 
-    let shell = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
+    let shell = cmd!(sh, "git ls-files .ci/run */tools/run *.sh").read()?;
     let shell = shell.lines();
     cmd!(sh, "shellcheck {shell...}").run()?;
 
@@ -47,7 +47,18 @@ pub fn run(sh: &Shell) -> Result<()> {
     }
 
     // javac's own warnings are denied where the tests compile these.
-    cmd!(sh, "checkstyle -c tests/workloads/java/checkstyle.xml tests/workloads/java").run()?;
+    cmd!(sh, "checkstyle -c tests/workloads/java/checkstyle.xml tests/workloads").run()?;
+
+    // These are outside the workspace.
+    for folder in ["tokio/newest", "real/tokio"] {
+        let manifest = format!("--manifest-path=tests/workloads/{folder}/Cargo.toml");
+        cmd!(sh, "cargo fmt --check {manifest}").run()?;
+        cmd!(
+            sh,
+            "cargo clippy --locked {manifest} --target-dir target/workloads/lint -- -Dwarnings"
+        )
+        .run()?;
+    }
 
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
     ebpf::clippy(sh)

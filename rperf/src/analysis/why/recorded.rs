@@ -60,11 +60,19 @@ fn a_program_that_scales_has_only_minor_causes() {
 }
 
 #[test]
+fn a_lock_keeps_the_waits_that_are_too_short_to_be_seen() {
+    let report = report("go_short_waits");
+    assert!(report.causes[0].kind == Lock && report.causes[0].cores > 0.6, "{}", report.verdict);
+    assert!(report.causes.iter().all(|cause| cause.kind != Serial || cause.minor));
+}
+
+#[test]
 fn advice_names_what_the_evidence_shows() {
     for (trace, words) in [
         ("asyncio_executor", "max_workers"),
         ("java_pinned", "pinned"),
         ("python_nagle", "TCP_NODELAY"),
+        ("tiny_tasks", "for a batch"),
     ] {
         assert!(report(trace).causes[0].fix.contains(words), "{trace}");
     }

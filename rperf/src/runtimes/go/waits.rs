@@ -79,3 +79,21 @@ pub fn activity(frames: &[NamedFrame]) -> Activity {
         None => Activity::Program,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtimes::native::frames::bare_frame;
+
+    #[test]
+    fn a_thread_that_a_pause_put_to_sleep_is_idle() {
+        let of = |functions: [&str; 2]| {
+            activity(&functions.map(|it| NamedFrame {
+                is_runtime: true,
+                ..bare_frame(format!("runtime.{it}"), None)
+            }))
+        };
+        assert_eq!(of(["stopm", "gcstopm"]), Activity::Scheduler);
+        assert_eq!(of(["stopTheWorldWithSema", "gcStart"]), Activity::Pause);
+    }
+}
