@@ -47,7 +47,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     }
 
     // javac's own warnings are denied where the tests compile these.
-    cmd!(sh, "checkstyle -c tests/workloads/java/checkstyle.xml tests/workloads").run()?;
+    let java = cmd!(sh, "git ls-files *.java").read()?;
+    let java = java.lines();
+    cmd!(sh, "checkstyle -c tests/workloads/java/checkstyle.xml {java...}").run()?;
 
     // These are outside the workspace.
     for folder in ["tokio/newest", "real/tokio"] {
