@@ -51,11 +51,15 @@ pub fn classify(trace: &Trace) -> Vec<Verdict> {
     by_resource.iter().enumerate().map(verdict).collect()
 }
 
+/// Of several futexes, a few may have had a stack by chance, which tells nothing of the others.
 fn is_leaf_alone(trace: &Trace, waits: &[&Wait]) -> bool {
-    let mut points = waits.iter().filter_map(|wait| wait.point).peekable();
+    let points = || waits.iter().filter_map(|wait| wait.point);
+    let Some(first) = points().next() else { return false };
+    let with_stack = points().filter(|it| trace.sites[it.site].site.stack.len() >= 2).count();
+    let is_scattered = points().any(|it| it.queue != first.queue);
     trace.has_stacks
-        && points.peek().is_some_and(|it| trace.resources[it.resource].type_name == "unclassified")
-        && points.all(|point| trace.sites[point.site].site.stack.len() < 2)
+        && trace.resources[first.resource].type_name == "unclassified"
+        && (with_stack == 0 || (is_scattered && 2 * with_stack < waits.len()))
 }
 
 struct History<'a> {
@@ -156,4 +160,30 @@ fn sites_in(trace: &Trace, calls: &[&str]) -> FxHashSet<SiteId> {
     let is_call = |function: &String| Words::of(function).has(calls);
     let is_in = |site: &SiteId| trace.sites[*site].site.stack.iter().take(NEAR_LEAF).any(is_call);
     (0..trace.sites.len()).filter(is_in).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::saved_trace;
+    use crate::trace::WaitPoint;
+
+    #[test]
+    fn one_stack_does_not_make_a_lock_of_many_futexes() {
+        let mut trace = saved_trace("connection_pool");
+        let deep = trace.sites.iter().rposition(|it| it.site.stack.len() >= 2).unwrap();
+        let leaf = usize::from(deep == 0);
+        trace.sites[leaf].site.stack.truncate(1);
+        trace.resources[0].type_name = "unclassified".into();
+        let is_unknown = |points: [(SiteId, u64); 3]| {
+            let waits = points.map(|(site, queue)| Wait {
+                point: Some(WaitPoint { resource: 0, site, queue }),
+                ..trace.schedule.waits[0].clone()
+            });
+            is_leaf_alone(&trace, &waits.each_ref())
+        };
+        assert!(is_unknown([(leaf, 1), (leaf, 2), (deep, 3)]));
+        assert!(!is_unknown([(leaf, 1), (leaf, 1), (deep, 1)]));
+        assert!(!is_unknown([(leaf, 1), (deep, 2), (deep, 3)]));
+    }
 }
