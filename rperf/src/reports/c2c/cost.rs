@@ -18,9 +18,10 @@ const TRANSFER_NS: f64 = 100.0;
 const PLAIN_ACCESS_NS: f64 = 1.5;
 /// The share of an access's time that is taken to be lost, where its runs could not be counted.
 const USUAL_LOSS: f64 = 0.75;
-/// A thread loses at most this many times the time that others are seen to spend on taking the
+/// A thread may lose this many times the time that others are seen to spend on taking the
 /// line from it. Their cores hide some of that time behind other work.
 const HIDDEN_FACTOR: f64 = 3.0;
+const STRAY_SAMPLES: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -55,6 +56,13 @@ pub fn stall_ns(id: &CellId, cell: &Cell, timing: &Timing) -> f64 {
     let each = timing.access_ns.get(&(id.tid, id.ip));
     let share = each.map_or(USUAL_LOSS, |each| (1.0 - alone / each).max(0.0));
     cell.samples.saturating_sub(cell.spin_samples.into()) as f64 * timing.period_ns * share
+}
+
+/// The most that others' reads can cost a writer. A reader's core may hide nearly all of its own
+/// misses, so each read that fits in its time may have taken the line. A stray sample is no such proof.
+fn caused_by_reads(reading_ns: f64, period_ns: f64) -> f64 {
+    let most_reads = (reading_ns - STRAY_SAMPLES * period_ns) / PLAIN_ACCESS_NS;
+    (HIDDEN_FACTOR * reading_ns).max(most_reads * TRANSFER_NS)
 }
 
 pub fn of_line(cells: &Cells, history: &History, timing: &Timing) -> Cost {
@@ -96,12 +104,24 @@ pub fn of_line(cells: &Cells, history: &History, timing: &Timing) -> Cost {
     for thread in threads.values().filter(|thread| thread.lost_ns > 0.0) {
         let limit = |bound: Bound| bound.ns + bound.share * thread.lost_ns;
         let by_writers = limit(all_writes) - limit(thread.writes);
-        let by_readers =
-            limit(thread.writes).min(HIDDEN_FACTOR * (all_reading_ns - thread.reading_ns));
+        let by_readers = limit(thread.writes)
+            .min(caused_by_reads(all_reading_ns - thread.reading_ns, timing.period_ns));
         let lost = thread.lost_ns.min((by_writers + by_readers).max(0.0));
         cost.ns += lost;
         cost.spin_ns += lost * thread.polling_ns / thread.lost_ns;
         cost.unbounded_ns += thread.lost_ns;
     }
     cost
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_that_hides_its_misses_can_cost_a_writer_far_more_than_its_own_time() {
+        let period_ns = 1.67e6;
+        assert!(caused_by_reads(15.0 * period_ns, period_ns) > 362e6);
+        assert!(caused_by_reads(2.0 * period_ns, period_ns) < 11e6);
+    }
 }
