@@ -55,11 +55,12 @@ pub fn classify(trace: &Trace) -> Vec<Verdict> {
 fn is_leaf_alone(trace: &Trace, waits: &[&Wait]) -> bool {
     let points = || waits.iter().filter_map(|wait| wait.point);
     let Some(first) = points().next() else { return false };
+    if !trace.has_stacks || trace.resources[first.resource].type_name != "unclassified" {
+        return false;
+    }
     let with_stack = points().filter(|it| trace.sites[it.site].site.stack.len() >= 2).count();
     let is_scattered = points().any(|it| it.queue != first.queue);
-    trace.has_stacks
-        && trace.resources[first.resource].type_name == "unclassified"
-        && (with_stack == 0 || (is_scattered && 2 * with_stack < waits.len()))
+    with_stack == 0 || (is_scattered && 2 * with_stack < waits.len())
 }
 
 struct History<'a> {
