@@ -17,6 +17,8 @@ pub fn run(sh: &Shell) -> Result<()> {
             "golang-go",
             "mypy",
             "node-typescript",
+            // mypy reads its types.
+            "python3-tornado",
             "shellcheck",
         ],
     )?;
