@@ -137,6 +137,8 @@ pub struct SchedulerLayout {
     pub sock_bind_locks: u32,
     pub sock_backlog: u32,
     pub unix_address: u32,
+    pub unix_peer: u32,
+    pub address_users: u32,
 }
 
 /// Where the kernel shows what an interrupt is doing. Per-CPU variables are given by their signed

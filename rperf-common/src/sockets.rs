@@ -86,6 +86,9 @@ pub struct SocketLayout {
     pub tcp_nonagle: u32,
     pub tcp_written: u32,
     pub tcp_sent: u32,
+    pub tcp_acknowledged: u32,
+    /// Where the last short segment ended.
+    pub tcp_short_end: u32,
     pub tcp_segment_size: u32,
     pub unix_address: u32,
     pub unix_peer: u32,

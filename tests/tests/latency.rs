@@ -1,6 +1,7 @@
 //! `rperf latency`, on a service with one known trouble whose client has its own clock.
 
 mod abandoned;
+mod socket_calls;
 mod stress;
 
 use std::path::Path;

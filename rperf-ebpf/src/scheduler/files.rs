@@ -73,8 +73,12 @@ pub extern "C" fn rperf_is_server_socket(task: u64, number: u64) -> u32 {
     let word: u32 = read(sock, offset!(sock_family));
     let is = |value: u32, wanted: u32| is_zero((value ^ wanted).into());
     let (family, state) = (word & 0xffff, word >> 16 & 0xff);
-    // An accepted socket inherits its listener's address or backlog; a client's has neither.
-    let has_address = is_zero(pointer(sock, offset!(unix_address))) ^ 1;
+    // An accepted socket inherits its listener's address or backlog. A client may have an address
+    // too, but shares it with nobody, and its peer has one as well.
+    let address = pointer(sock, offset!(unix_address));
+    let peers = pointer(pointer(sock, offset!(unix_peer)), offset!(unix_address));
+    let is_client = is(read(address, offset!(address_users)), 1) & (is_zero(peers) ^ 1);
+    let has_address = (is_zero(address) | is_client) ^ 1;
     let has_backlog = is(read(sock, offset!(sock_backlog)), 0) ^ 1;
     // A client gets a port too, with its first send.
     let bit = offset!(sock_bind_locks);

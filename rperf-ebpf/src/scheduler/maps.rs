@@ -156,11 +156,10 @@ pub fn claim(task: u64, id: u32, ids: Ids, runtime_ns: u64) -> Option<&'static T
 }
 
 #[inline(always)]
-pub fn free(cpu: &Cpu, thread: &ThreadState, id: u32) {
+pub fn free(cpu: &Cpu, thread: &ThreadState, slot: u32) {
     thread.task.set(0);
-    let in_bucket = (rperf_slot_of(id) / BUCKETS) as usize % IDS_IN_BUCKET;
-    if let Some(bucket) = THREAD_KEYS.get(id % BUCKETS) {
-        bucket.0[in_bucket].replace_if(id, 0);
+    if let Some(bucket) = THREAD_KEYS.get(slot % BUCKETS) {
+        bucket.0[(slot / BUCKETS) as usize % IDS_IN_BUCKET].set(0);
         cpu.scheduler.threads.add(u64::MAX);
     }
 }

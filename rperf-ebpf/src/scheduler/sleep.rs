@@ -31,7 +31,9 @@ pub fn of_task(task: u64, saved: SavedRegisters, state: u32) -> Sleep {
 
 #[inline(always)]
 fn at(place: Place, first_argument: u64, state: u32, job_control: u32) -> Sleep {
-    let is_frozen = job_control >> JOBCTL_TRAP_FREEZE_BIT & (state / task_state::FREEZABLE) & 1;
+    // Before Linux 6.1, the freezer's sleep is a plain interruptible one.
+    let may_be_frozen = (state / task_state::FREEZABLE) | (state & task_state::INTERRUPTIBLE);
+    let is_frozen = job_control >> JOBCTL_TRAP_FREEZE_BIT & may_be_frozen & 1;
     let state = (state | (is_frozen * task_state::FROZEN)) & task_state::ASLEEP;
     // In a page fault the register holds anything, and would make every sleep a new one.
     let argument = first_argument & !(i64::from(place.system_call) >> 63) as u64;

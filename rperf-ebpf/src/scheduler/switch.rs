@@ -56,10 +56,15 @@ pub extern "C" fn rperf_switch_out(task: u64, state: u32, now: u64) -> u32 {
             id => slot = maps::rperf_slot_of(id),
         }
     }
-    let known = maps::in_slot(slot, task);
+    let mut known = maps::in_slot(slot, task);
+    // An exec gives any thread its process's id.
+    if let Some(thread) = known.filter(|it| ids.tid != 0 && it.tid.get() != ids.tid) {
+        maps::free(cpu, thread, slot);
+        known = None;
+    }
     if !(if ids.tid == 0 { known.is_some() } else { scope::has(ids) }) {
         if let Some(thread) = known {
-            maps::free(cpu, thread, task::kernel_id_of(task));
+            maps::free(cpu, thread, slot);
         }
         if maps::is_wanted(cpu, start, now) {
             send_run(cpu, None, ids, now, 0);
@@ -90,7 +95,7 @@ pub extern "C" fn rperf_switch_out(task: u64, state: u32, now: u64) -> u32 {
         cpu.scheduler.unsent_cpu_ns.add_local(cpu_ns);
     }
     if is_dead {
-        maps::free(cpu, thread, task::kernel_id_of(task));
+        maps::free(cpu, thread, slot);
         return NO_SLOT;
     }
     if now.wrapping_sub(maps::woken_at(thread)) > WAKEUP_RACE_NS {

@@ -87,6 +87,10 @@ pub fn rperf_received(context: RawTracePointContext) -> i32 {
     if length > 0 && scope::has_current() && is_measuring() {
         exchanges::rperf_on_read(slot_of(sock, true));
     } else if let Some(connection) = CONNECTIONS.get(rperf_find_connection(sock.0)) {
+        // A read into an empty buffer takes nothing.
+        if length == 0 && sock.queued_packets() != 0 {
+            return 0;
+        }
         connection.arrived_at.set(0);
         if length > 0 {
             connection.started_at.set(0);
@@ -110,7 +114,9 @@ pub fn rperf_sent(context: RawTracePointContext) -> i32 {
 pub fn rperf_socket_state(context: RawTracePointContext) -> i32 {
     let sock = Sock(context.arg(0));
     let (old, new) = (context.arg::<u64>(1) as u32, context.arg::<u64>(2) as u32);
-    if old == state::ESTABLISHED && new == state::CLOSE && is_measuring() {
+    // A local client that has closed answers a late reply with a reset, before that send returns.
+    let was_open = old == state::ESTABLISHED || old == state::CLOSE_WAIT;
+    if was_open && new == state::CLOSE && is_measuring() {
         exchanges::rperf_on_reset(rperf_find_connection(sock.0));
     }
     match new {

@@ -48,6 +48,12 @@ pub extern "C" fn rperf_on_send(slot: u32, sock: u64) -> u32 {
     let (now, used, kind) = (cpu::now(), connection.used_at.get(), connection.kind.get());
     let (is_open, is_client) = (connection.started_at.get() != 0, kind & kind::CLIENT != 0);
     connection.used_at.set(now);
+    // Spliced data is read unseen, and its arrival is not the next request's.
+    let arrived = connection.arrived_at.get();
+    if arrived != 0 && (kind == kind::TCP || kind == kind::UNIX) && Sock(sock).queued_packets() == 0
+    {
+        connection.arrived_at.replace_if(arrived, 0);
+    }
     if is_open && !is_client {
         return rperf_finish_exchange(slot, now);
     }

@@ -15,6 +15,7 @@ pub mod state {
     pub const SYN_SENT: u32 = 2;
     pub const SYN_RECV: u32 = 3;
     pub const CLOSE: u32 = 7;
+    pub const CLOSE_WAIT: u32 = 8;
     pub const LISTEN: u32 = 10;
 }
 
@@ -86,14 +87,16 @@ impl Sock {
         if role == role::SERVER { ports >> 16 } else { u16::from_be(ports as u16).into() }
     }
 
-    /// The last ACK is awaited before a short segment may go.
+    /// A short segment waits only while another is in flight. `MSG_MORE` also leaves data unsent.
     #[inline(always)]
     pub fn is_held_by_nagle(self) -> bool {
         let word = |offset| read::<u32>(self.0, offset);
         let unsent = word(offset!(tcp_written)).wrapping_sub(word(offset!(tcp_sent)));
+        let past_ack = |offset| word(offset).wrapping_sub(word(offset!(tcp_acknowledged)));
         unsent != 0
             && unsent < word(offset!(tcp_segment_size))
             && word(offset!(tcp_nonagle)) & NAGLE_OVERRIDES == 0
+            && past_ack(offset!(tcp_short_end)).wrapping_sub(1) < past_ack(offset!(tcp_sent))
     }
 
     #[inline(always)]

@@ -77,7 +77,12 @@ pub extern "C" fn rperf_find_connection(sock: u64) -> u32 {
     // No tracepoint tells when a unix socket is freed and its memory is used again.
     if let Some(connection) = CONNECTIONS.get(slot).filter(|it| it.kind.get() & kind::UNIX != 0) {
         let (known, inode) = (connection.inode.get(), Sock(sock).inode());
-        if known != inode && known != 0 {
+        // One that was last seen in the accept queue is known only by its listener.
+        let has_other_listener = || {
+            let key = rperf_listener_key(sock, AF_UNIX, role::SERVER);
+            rperf_endpoint(key, role::SERVER, 0) != connection.endpoint.get()
+        };
+        if known != inode && (known != 0 || has_other_listener()) {
             rperf_forget_connection(sock);
             return NO_SLOT;
         }

@@ -1,4 +1,4 @@
-//! A request that its server never answers.
+//! A request that its server does not answer in time.
 
 use std::process::Command;
 
@@ -8,7 +8,9 @@ use super::{number, started_as};
 
 e2e!(a_request_that_its_client_gave_up_is_not_lost, HOST | LINUX_6_12);
 fn a_request_that_its_client_gave_up_is_not_lost() -> Result<()> {
-    for (ending, is_by_thread) in [("close", false), ("reset", false), ("stay", true)] {
+    for (ending, is_by_thread) in
+        [("close", false), ("reset", false), ("late", false), ("stay", true)]
+    {
         let mut command = Command::new(workload("abandoned")?);
         let (mut server, ready) = started_as(command.arg(ending))?;
         let target = match is_by_thread {
@@ -22,9 +24,9 @@ fn a_request_that_its_client_gave_up_is_not_lost() -> Result<()> {
         server.wait_for("gave up")?;
         let report = watcher.finish()?.succeeded()?.json()?;
         needs(report["sees_requests"] == true, "Linux 6.3")?;
-        // A reset ends the request. Otherwise it is still open.
+        // A reset or a reply ends the request. Otherwise it is still open.
         let lasted = match ending {
-            "reset" => &report["requests"]["max_ns"],
+            "reset" | "late" => &report["requests"]["max_ns"],
             _ => &report["stalls"][0]["duration_ns"],
         };
         assert!(number(lasted) > 250e6, "{ending}: {report}");

@@ -69,7 +69,8 @@ fn waker_layout(btf: &Btf) -> WakerLayout {
         in_net_rx_action: from_run_queue("softnet_data", &["softnet_data.in_net_rx_action"]),
         backlog_state: from_run_queue("softnet_data", &["softnet_data.backlog.state"]),
         in_iowait_bit: bit("task_struct.in_iowait"),
-        in_eventfd_bit: bit("task_struct.in_eventfd"),
+        in_eventfd_bit: (btf.bit_offset("task_struct.in_eventfd"))
+            .unwrap_or_else(|| bit("task_struct.in_eventfd_signal")),
     }
 }
 
@@ -101,5 +102,7 @@ fn layout(btf: &Btf) -> Result<SchedulerLayout> {
         sock_bind_locks: btf.bit_offset("sock.sk_userlocks").map_or(ABSENT, |first| first + 2),
         sock_backlog: at("sock.sk_max_ack_backlog"),
         unix_address: at("unix_sock.addr"),
+        unix_peer: at("unix_sock.peer"),
+        address_users: at("unix_address.refcnt"),
     })
 }

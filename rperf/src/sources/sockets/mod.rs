@@ -103,7 +103,8 @@ impl Sockets {
         let totals = endpoint.tally.map(|it| self.tables.take_totals(it)).unwrap_or_default();
         let listener = self.listeners.get(&endpoint.address.listener_key);
         if endpoint.role == role::SERVER {
-            let own = listener.map_or(&endpoint.address, |it| &it.address);
+            let own = listener.filter(|it| it.is_target != 0);
+            let own = own.map_or(&endpoint.address, |it| &it.address);
             requests.listeners.push(Listener { address: address::text(own, role::SERVER), totals });
             return requests.listeners.len() as u32 - 1;
         }

@@ -65,6 +65,8 @@ fn layout(btf: &Btf) -> SocketLayout {
         tcp_nonagle: at("tcp_sock.nonagle"),
         tcp_written: at("tcp_sock.write_seq"),
         tcp_sent: at("tcp_sock.snd_nxt"),
+        tcp_acknowledged: at("tcp_sock.snd_una"),
+        tcp_short_end: at("tcp_sock.snd_sml"),
         tcp_segment_size: at("tcp_sock.mss_cache"),
         unix_address: at("unix_sock.addr"),
         unix_peer: at("unix_sock.peer"),
