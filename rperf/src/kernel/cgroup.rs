@@ -54,8 +54,9 @@ impl Hierarchy {
         for (process, top) in [(Process::myself(), "/"), (Process::new(1), "/proc/1/root")] {
             let mounts = process.and_then(|process| process.mountinfo());
             for mount in mounts.into_iter().flatten().filter(is_wanted) {
-                let folder = Path::new(top).join(relative(&mount.mount_point));
-                let root = PathBuf::from(mount.root);
+                let folder = Path::new(top)
+                    .join(relative(Path::new(&unescaped(&mount.mount_point.to_string_lossy()))));
+                let root = PathBuf::from(unescaped(&mount.root));
                 if folder.exists() && hierarchy.mounts.iter().all(|known| known.root != root) {
                     let namespace = namespace_below(&folder, &root, &own_path, std::process::id());
                     hierarchy.mounts.push(Mount { folder, root, namespace });
@@ -148,6 +149,12 @@ pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).map(|entry| entry.path())
 }
 
+/// A field of `mountinfo`. The backslash comes last, so that it starts no further escape.
+fn unescaped(field: &str) -> String {
+    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
+    escapes.iter().fold(field.into(), |text: String, (code, plain)| text.replace(code, plain))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -181,5 +188,10 @@ mod tests {
         assert_eq!(found("/..", "/x"), Some("b".into()));
         assert_eq!(found("/", "/b/x"), Some("".into()));
         assert_eq!(found("/../other", "/"), None);
+    }
+
+    #[test]
+    fn a_mounts_name_is_read_as_the_kernel_escapes_it() {
+        assert_eq!(unescaped(r"/a\134x2db\040c\134040"), r"/a\x2db c\040");
     }
 }

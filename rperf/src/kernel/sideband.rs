@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use perf_event_open_sys::bindings as sys;
+use rustc_hash::FxHashSet;
 
 use super::id_list::IdList;
 use super::now;
@@ -112,6 +113,8 @@ pub struct Sideband {
     rings: Rings,
     /// Read, but too new to be sure that no other CPU has an earlier one.
     held_back: Vec<Event>,
+    /// The threads that have mapped nothing since their exec.
+    starting: FxHashSet<u32>,
     /// Every event up to this time has been handed out.
     pub complete_until: u64,
     /// As far as the rings have told.
@@ -134,7 +137,8 @@ impl Sideband {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self { rings, held_back: Vec::new(), complete_until: 0, lost: 0 })
+        let (held_back, starting) = Default::default();
+        Ok(Self { rings, held_back, starting, complete_until: 0, lost: 0 })
     }
 
     pub fn lost_in_all(&self) -> u64 {
@@ -161,8 +165,20 @@ impl Sideband {
         events.sort_by_key(|event| event.time);
         let complete = events.partition_point(|event| event.time <= self.complete_until);
         self.held_back = events.split_off(complete);
+        events.retain(|event| is_real(event, &mut self.starting));
         events
     }
+}
+
+/// An exec that gains privileges is followed by an exit's record, before anything is mapped.
+fn is_real(event: &Event, starting: &mut FxHashSet<u32>) -> bool {
+    match event.change {
+        Change::Exec(_) => _ = starting.insert(event.tid),
+        Change::Map(_) => _ = starting.remove(&event.tid),
+        Change::Exit => return !starting.remove(&event.tid),
+        Change::Fork { .. } | Change::Rename(_) => {}
+    }
+    true
 }
 
 fn attributes(place: &PerfTarget) -> sys::perf_event_attr {

@@ -15,7 +15,8 @@ const LOCKING: &str = "_raw_ __raw_ do_raw_ raw_spin_rq_ __task_rq_lock ___task_
     down_interruptible down_killable down_timeout down_trylock __down downgrade_write up_read up_write __up_ \
     percpu_down_ __percpu_down_ percpu_up_ __percpu_up_ percpu_rwsem_ rt_mutex_ __rt_mutex_ rt_spin_ rt_read_ \
     rt_write_ rtlock_ rwbase_ __rwbase_ _atomic_dec_and_ refcount_dec_and_lock atomic_dec_and_mutex_lock \
-    lock_acquire lock_contended lock_release kvm_wait pv_wait __vma_start_write";
+    lock_acquire lock_contended lock_release kvm_wait pv_wait pv_native_safe_halt native_safe_halt \
+    __vma_start_ __vma_enter_locked";
 
 /// Functions that take one known lock, for when its structure was not recognised.
 const TAKERS: [(&str, &str); 4] = [

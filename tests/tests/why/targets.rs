@@ -62,3 +62,15 @@ fn an_empty_cgroup_is_said_to_be_empty() -> Result<()> {
     assert!(report["warnings"].to_string().contains("had no thread"), "{report:#}");
     Ok(())
 }
+
+e2e!(the_children_of_a_setuid_program_are_followed);
+fn the_children_of_a_setuid_program_are_followed() -> Result<()> {
+    needs_root()?;
+    let folder = temp_dir()?;
+    let script = "install -o nobody -m 4755 /bin/sh setuid && exec ./setuid -c 'sleep 0.3; true'";
+    let mut why = rperf("why --trace run.trace -- sh -c");
+    why.arg(script).current_dir(&folder).succeed()?;
+    let processes = &SavedTrace::read(&folder.path().join("run.trace"))?.fields["processes"];
+    assert!(processes.to_string().contains(r#""command":["sleep""#), "{processes}");
+    Ok(())
+}

@@ -118,7 +118,11 @@ mod tests {
             assert_eq!(asleep(&frames(&format!("__schedule schedule {stack}"))), expected);
         }
         let spin = "kvm_wait __pv_queued_spin_lock_slowpath _raw_spin_lock ext4_map_blocks";
-        assert_eq!(on_cpu(&frames(spin)), OnCpu::Spinning("ext4_map_blocks".into()));
+        for stack in [spin, &format!("pv_native_safe_halt {spin}")] {
+            assert_eq!(on_cpu(&frames(stack)), OnCpu::Spinning("ext4_map_blocks".into()));
+        }
+        let area = "schedule __vma_start_exclude_readers __vma_start_write mprotect_fixup";
+        assert_eq!(asleep(&frames(area)), Asleep::Lock("mprotect_fixup".into()));
         assert_eq!(on_cpu(&frames("__schedule_delayed_monitor_work")), OnCpu::Work);
     }
 

@@ -287,6 +287,11 @@ impl Resources {
     /// The resource that a thread sleeps on, and its queue.
     pub fn of_sleep(&mut self, point: &SleepPoint, frames: &Frames) -> (ResourceId, u64) {
         let (function, process) = (frames.site_function(), u64::from(point.pid));
+        // A call that makes or awaits a child can also sleep on one of the kernel's locks.
+        let is_in_kernel = match point.awaited {
+            Awaited::Child => matches!(kernel::asleep(&frames.kernel), Asleep::Lock(_)),
+            _ => matches!(point.awaited, Awaited::Kernel),
+        };
         match (&point.awaited, point.activity) {
             (_, Activity::Pause) => (self.intern(PAUSES, Primitive::Pause, "pause"), process),
             (
@@ -313,7 +318,7 @@ impl Resources {
             }
             (Awaited::NamedLock(lock), _) => self.of_object(lock, LockType::Postgres),
             (Awaited::FileLock(file), _) => self.of_object(file, LockType::File),
-            (Awaited::Kernel, _) => match kernel::asleep(&frames.kernel) {
+            _ if is_in_kernel => match kernel::asleep(&frames.kernel) {
                 Asleep::Lock(taker) => {
                     let resource = self.kernel_lock(&taker);
                     self.note_instance(resource, process)
