@@ -1,6 +1,7 @@
 //! What the trace of Python, Node and Java programs holds: their tasks and their collections.
 
 mod collectors;
+mod node_frames;
 mod trace;
 
 use std::process::Command;

@@ -138,6 +138,11 @@ impl Processes {
         }
     }
 
+    pub fn is_writable(&self, pid: u32, time: u64, address: u64) -> bool {
+        let mapping = self.table.at(pid, time).and_then(|space| space.memory.find(time, address));
+        mapping.is_some_and(|mapping| mapping.writable)
+    }
+
     /// As much of [`Processes::data_at`] as tells whose memory an address is, at a part of the cost.
     #[inline]
     pub fn owner_at(&mut self, pid: u32, time: u64, address: u64) -> Data {

@@ -51,9 +51,13 @@ impl Trace {
         self.waits.iter().filter_map(waited).sum()
     }
 
-    /// The function of each sample in a state, such as `Collecting`.
-    pub fn functions_in(&self, state: &str) -> Vec<&str> {
+    /// The site of each sample in a state, such as `Collecting`.
+    pub fn sites_in(&self, state: &str) -> Vec<&Value> {
         let samples = self.samples.iter().filter(|sample| sample[3] == state);
-        samples.filter_map(|sample| self.site(&sample[2])["function"].as_str()).collect()
+        samples.map(|sample| self.site(&sample[2])).collect()
+    }
+
+    pub fn functions_in(&self, state: &str) -> Vec<&str> {
+        self.sites_in(state).into_iter().filter_map(|site| site["function"].as_str()).collect()
     }
 }

@@ -30,6 +30,8 @@ const UNCACHED_EXTERNAL: u16 = 16;
 const LEAST_TABLED_LOCALS: u64 = 75;
 /// Newer versions keep a scope's position in the words from this one up to its variables.
 const SCOPE_POSITION: u64 = 3;
+const DEBUG_INFO_SHARED: u64 = 8;
+const DEBUG_INFO_SCRIPT: u64 = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
@@ -78,7 +80,7 @@ impl Heap<'_> {
             Some(found) if found == types.scope => self.name_and_start(name_or_scope)?,
             _ => (self.name(name_or_scope).unwrap_or_default(), None),
         };
-        let Some(script) = self.field_of_type(shared, layout.shared_script, types.script) else {
+        let Some(script) = self.script_of(shared) else {
             return Some(Function { name, script: None, line: None });
         };
         let path = self.field(script, layout.script_name).and_then(|name| self.name(name));
@@ -88,9 +90,22 @@ impl Heap<'_> {
             let length = self.length(source).filter(|_| start < LONGEST_SOURCE)?;
             let read = || self.line_ends(source).ok_or(());
             let ends = line_ends.try_get_or_insert((path.clone(), length), read).ok()?;
-            Some(ends.partition_point(|end| u64::from(*end) < start) as u32 + 1)
+            let line = ends.partition_point(|end| u64::from(*end) < start) as u32 + 1;
+            // The word after the name has the `lineOffset` that the script was compiled with.
+            let shift = self.field(script, layout.script_name + 8).and_then(small_integer);
+            line.checked_add_signed(shift.unwrap_or(0) as i32).filter(|line| *line > 0)
         };
         Some(Function { name, line: line(), script: Some(path) })
+    }
+
+    /// Up to Node 20, coverage or a breakpoint puts a record between a function and its script.
+    fn script_of(&self, shared: u64) -> Option<u64> {
+        let (offset, script) = (self.layout.shared_script, self.layout.types.script);
+        self.field_of_type(shared, offset, script).or_else(|| {
+            let record = self.field(shared, offset)?;
+            (self.field::<u64>(record, DEBUG_INFO_SHARED)? == shared).then_some(())?;
+            self.field_of_type(record, DEBUG_INFO_SCRIPT, script)
+        })
     }
 
     /// After its variables, a function's scope has its name, a number, the name that V8 inferred,
@@ -202,7 +217,7 @@ mod tests {
         let (name, source) = (text(b"price...", 5), text(b"a;\nb;\nf\n", 8));
         let (folder, file) = (text(b"a/......", 2), text(b"shop.js.", 7));
         let path = object(ONE_BYTE | CONS, &[9 << 32, folder, file]);
-        let script = object(167, &[source, path]);
+        let script = object(167, &[source, path, 0]);
         let scope = object(261, &[0, 0, 1 << 32, file, 0, name, 0, folder, 6 << 32, 7 << 32]);
         let shared = object(262, &[0, scope, 0, script]);
         let function = object(2066, &[0, 0, shared]);

@@ -118,9 +118,11 @@ impl Stacks {
             if let Some(function) = function {
                 let code = processes.code_at(stack.pid, stack.time_ns, at.ip);
                 let bytecode = slot(self.layout.frame_bytecode).unwrap_or(0);
-                let key = match code {
-                    Code::File { .. } => Key::Interpreted { bytecode, function },
-                    _ => Key::Compiled(at.ip),
+                // All functions share the interpreter and the builtins. Where V8 cannot map its
+                // file again, as on btrfs, it runs a read-only copy of them in anonymous memory.
+                let key = match processes.is_writable(stack.pid, stack.time_ns, at.ip) {
+                    true => Key::Compiled(at.ip),
+                    false => Key::Interpreted { bytecode, function },
                 };
                 calls.push(Call { index: frames.len(), key, function });
                 frames.push(code);
