@@ -33,6 +33,16 @@ JOB(read_config, 40000000)
 JOB(render_tile, 1000000)
 JOB(decode_frame, 1500000)
 
+static char *map_buffer(size_t size) {
+    void *buffer = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(buffer, size, MADV_HUGEPAGE);
+    return (char *)buffer;
+}
+
+extern "C" __attribute__((noipa)) void paint_buffer(char *buffer, size_t size) {
+    for (size_t at = 0; at < size; at += 4096) buffer[at] = 1;
+}
+
 static int cores;
 static std::chrono::steady_clock::time_point deadline;
 static bool goes_on() { return std::chrono::steady_clock::now() < deadline; }
@@ -52,6 +62,15 @@ template <class Lock> static void take_turns(Lock &lock) {
             lock.unlock();
         }
     });
+}
+
+// To the CPU that it is on, or else to all the others.
+static void bind_thread(bool stays) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    for (int cpu = 0, own = sched_getcpu(); cpu < CPU_SETSIZE; cpu++)
+        if ((cpu == own) == stays) CPU_SET(cpu, &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
 }
 
 static std::mutex ledger_mutex;
@@ -215,6 +234,29 @@ int main(int argc, char **argv) {
         {"mprotect", [] {
              auto page = (char *)mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
              on_threads(cores, [=](int index) { while (goes_on()) index ? render_tile() : seal_page(page); });
+         }},
+        {"buffers", [=] {
+             each([] {
+                 char *buffer = map_buffer(96 << 20);
+                 paint_buffer(buffer, 96 << 20);
+                 munmap(buffer, 96 << 20);
+             });
+         }},
+        {"growing", [=] {
+             each([] {
+                 char *buffer = map_buffer(512 << 20);
+                 for (int at = 0; at < 512 && goes_on(); at++) paint_buffer(buffer + (at << 20), 1 << 20), render_tile(3);
+                 munmap(buffer, 512 << 20);
+             });
+         }},
+        {"roam", [] { while (goes_on()) render_tile(5), bind_thread(false); }},
+        {"exec", [=] {
+             // Only one CPU meets the thread under its old id.
+             bind_thread(true);
+             on_threads(1, [=](int) {
+                 usleep(1000), usleep(1000);
+                 execl("/proc/self/exe", argv[0], "roam", argv[2], nullptr);
+             });
          }},
         {"poll", [] {
              on_threads(cores, [](int index) {

@@ -8,6 +8,7 @@ pub mod locks;
 pub mod memory;
 pub mod perf_data;
 pub mod profile;
+pub mod residency;
 pub mod scheduler;
 pub mod sockets;
 pub mod tasks;

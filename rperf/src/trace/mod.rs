@@ -12,7 +12,7 @@ mod resources;
 pub mod schedule;
 mod tasks;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,8 @@ pub struct Trace {
     pub polling_sites: BTreeSet<SiteId>,
     /// Those of the target, in order of their start.
     pub processes: Vec<Process>,
+    /// By process, for those that were busy in the kernel and gave memory back.
+    pub residencies: BTreeMap<u32, Residency>,
     pub requests: Requests,
     pub shared_lines: Vec<SharedLine>,
     /// If parts of the target are to be ranked.

@@ -18,6 +18,28 @@ pub struct Process {
     pub command: Vec<String>,
 }
 
+/// A process's anonymous memory in bytes, over some readings.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Residency {
+    pub lowest: u64,
+    pub highest: u64,
+    pub last: u64,
+    /// The sum of its falls.
+    pub given_back: u64,
+}
+
+impl Residency {
+    pub fn at(bytes: u64) -> Self {
+        Self { lowest: bytes, highest: bytes, last: bytes, given_back: 0 }
+    }
+
+    pub fn moves_to(&mut self, bytes: u64) {
+        self.given_back += self.last.saturating_sub(bytes);
+        (self.lowest, self.highest) = (self.lowest.min(bytes), self.highest.max(bytes));
+        self.last = bytes;
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Grouping {
     Process,

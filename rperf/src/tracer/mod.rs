@@ -25,7 +25,7 @@ use crate::sources::locks;
 
 use crate::sources::profile::Profile;
 use crate::sources::scheduler::{self, Scheduler};
-use crate::sources::{commands, holdings, sockets, tasks};
+use crate::sources::{commands, holdings, residency, sockets, tasks};
 use crate::targets::End;
 use crate::trace::Grouping;
 use crate::trace::Trace;
@@ -130,6 +130,7 @@ impl Tracer {
             tasks.map(|it| tasks::open(session, &it)),
             // It names the locks that nobody waited for, so it follows all who wait.
             holdings.map(|_| holdings::open(session, &mut clock)),
+            stacks.then(|| residency::open(&mut clock)),
             commands.map(|it| commands::open(session, &it)),
             locks.map(|it| Ok(Some(Box::new(LiveLocks::open(session, it)?) as _))),
         ];

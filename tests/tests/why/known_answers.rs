@@ -92,6 +92,24 @@ fn busy_cores_are_not_taken_for_useful_ones() -> Result<()> {
     Ok(())
 }
 
+e2e!(faults_are_a_loss_only_where_memory_is_given_back);
+fn faults_are_a_loss_only_where_memory_is_given_back() -> Result<()> {
+    assert_first(&of_mode("buffers")?, "kernel", "faulting", "paint_buffer");
+    let growing = of_mode("growing")?;
+    assert!(number(&growing["budget_ns"]["kernel"]) < 5e7, "{}", summary(&growing));
+    Ok(())
+}
+
+e2e!(a_thread_that_execs_is_counted_once);
+fn a_thread_that_execs_is_counted_once() -> Result<()> {
+    let report = of_mode("exec")?;
+    let times = |it: &Value| ["running_ns", "ready_ns", "asleep_ns"].map(|part| number(&it[part]));
+    let threads = report["threads"].as_array().context("no threads")?;
+    let lived: f64 = threads.iter().flat_map(times).sum();
+    assert!(lived < 1.3 * number(&report["duration_ns"]), "{threads:#?}");
+    Ok(())
+}
+
 e2e!(timers_affinity_and_a_lack_of_threads_are_named);
 fn timers_affinity_and_a_lack_of_threads_are_named() -> Result<()> {
     assert_first(&of_mode("sleep")?, "sleep", "back_off", "back_off");

@@ -6,12 +6,14 @@ use super::ledger::{Account, KernelCause, Source};
 use super::polling;
 use super::subjects::Subject;
 use crate::analysis::graph::Graph;
-use crate::trace::{CpuState, KernelWork, ResourceId, Sample, Trace};
+use crate::trace::{CpuState, KernelWork, Residency, ResourceId, Sample, Trace};
 
 /// A fork and exec of a small process take about a third of this. More goes to its page tables.
 const COSTLY_FORK_NS: u64 = 1_000_000;
 /// Faults are churn, and not a first use of memory, where mapping calls take this part of their time.
 const CHURN: f64 = 0.15;
+/// Less memory than this comes and goes with any heap and its threads' stacks.
+const LEAST_SWING_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
@@ -119,7 +121,16 @@ fn churning_processes(graph: &Graph, samples: &[&Sample]) -> FxHashSet<u32> {
             samples.chunks(samples.len().div_ceil(10)).filter(|it| it.iter().any(|it| maps(&it)));
         tenths.count() >= 4 && samples.iter().filter(maps).count() as f64 >= CHURN * faults as f64
     };
-    processes.into_iter().filter(|(_, samples)| churns(samples)).map(|(pid, _)| pid).collect()
+    // Large pages are freed at next to no cost, so the samples show only their faults.
+    let swings = |pid: &u32| graph.trace.residencies.get(pid).is_some_and(is_given_back_often);
+    let churning = processes.into_iter().filter(|(pid, samples)| swings(pid) || churns(samples));
+    churning.map(|(pid, _)| pid).collect()
+}
+
+/// Memory that is used once can be given back only once. Beyond twice, most faults are repeats.
+fn is_given_back_often(memory: &Residency) -> bool {
+    let swing = memory.highest.saturating_sub(memory.lowest);
+    swing >= LEAST_SWING_BYTES && memory.given_back / 2 >= swing
 }
 
 /// Where threads wake each other, or sleep until they are woken so.
@@ -127,4 +138,22 @@ fn hand_off_sites(graph: &Graph) -> FxHashSet<usize> {
     let among_threads = graph.waits.iter().filter(|wait| graph.waker(wait).is_some());
     let sites = among_threads.flat_map(|wait| [wait.point.map(|it| it.site), wait.woken_from]);
     sites.flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_memory_that_rises_and_falls_again_and_again_is_churn() {
+        let is_churn = |megabytes: &[u64]| {
+            let mut memory = Residency::at(megabytes[0] << 20);
+            megabytes.iter().for_each(|it| memory.moves_to(it << 20));
+            is_given_back_often(&memory)
+        };
+        assert!(is_churn(&[9000, 9100, 9010, 9090, 9000, 9100, 9020]));
+        assert!(!is_churn(&[10, 500, 1000, 10]));
+        assert!(!is_churn(&[10, 500, 480, 1000, 980, 2000, 1980]));
+        assert!(!is_churn(&[10, 12, 10, 12, 10, 12, 10]));
+    }
 }
