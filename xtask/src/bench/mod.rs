@@ -3,6 +3,7 @@
 mod c2c;
 mod cases;
 mod ceiling;
+mod formats;
 mod java;
 mod latency;
 mod lock;
@@ -51,6 +52,7 @@ enum Benchmark {
     Latency,
     Tasks,
     Trace,
+    Formats,
     Scoreboard,
     Real,
 }
@@ -75,6 +77,7 @@ impl Benchmark {
             Self::Latency => (latency::PACKAGES, latency::run),
             Self::Tasks => (tasks::PACKAGES, tasks::run),
             Self::Trace => (trace::PACKAGES, trace::run),
+            Self::Formats => (formats::PACKAGES, formats::run),
             Self::Scoreboard => (scoreboard::PACKAGES, scoreboard::run),
             Self::Real => (real::PACKAGES, real::run),
         }

@@ -18,7 +18,7 @@ const TIMES: [&[usize]; 5] = [&[2, 3], &[1, 2, 3], &[0], &[2, 3, 4], &[2, 3, 4]]
 pub fn run(bench: &mut Bench) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     for name in ["connection_pool", "fastapi_sync"] {
-        repeat(&fixture(&format!("traces/{name}.trace")), file.path())?;
+        repeat(name, EVENTS, file.path())?;
         for command in ["why", "latency"] {
             let used = usage(bench.rperf(&format!("{command} report -i")).arg(file.path()))?;
             for (unit, measured, peer) in
@@ -39,10 +39,11 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// Saves a trace in which the run of another happens again and again.
-fn repeat(from: &Path, to: &Path) -> Result<()> {
-    let SavedTrace { mut fields, lists } = SavedTrace::read(from)?;
-    let rounds = (EVENTS / lists.iter().map(Vec::len).sum::<usize>()) as u64;
+/// Saves a trace in which the run of a fixture happens again and again.
+pub fn repeat(name: &str, events: usize, to: &Path) -> Result<()> {
+    let from = fixture(&format!("traces/{name}.trace"));
+    let SavedTrace { mut fields, lists } = SavedTrace::read(&from)?;
+    let rounds = (events / lists.iter().map(Vec::len).sum::<usize>()) as u64;
     let window = &mut fields["schedule"]["window"];
     let [start, end] = ["start", "end"].map(|edge| window[edge].as_u64().unwrap_or(0));
     window["end"] = (start + rounds * (end - start)).into();

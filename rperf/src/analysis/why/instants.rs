@@ -8,6 +8,7 @@ use super::cpu_use::CpuUse;
 use super::ledger::Account;
 use super::purposes::Purposes;
 use super::subjects::Subject;
+use super::time_index::TimeIndex;
 use crate::trace::{FIRST_TASK, Wait};
 
 /// Each actor that runs or waits is visited at each instant, so these bound the analysis's time.
@@ -42,6 +43,8 @@ pub struct Instants<'a> {
     pub all: Vec<Instant<'a>>,
     /// For how long each thread was kept from a CPU by other processes.
     pub displaced: FxHashMap<u32, f64>,
+    /// Each run and wait is looked up in it.
+    times: TimeIndex,
 }
 
 /// A lock's waits may be shorter than the time between two looks. So a task that is found ready soon
@@ -81,9 +84,10 @@ impl<'a> Instants<'a> {
         };
         let mut all = schedule.instants(step.next_power_of_two().max(FINEST_STEP_NS));
         all.retain(|it| it.time > schedule.window.start);
-        let mut instants =
-            Self { all: all.iter().map(instant).collect(), displaced: FxHashMap::default() };
-        instants.all.sort_by_key(|instant| instant.time);
+        let mut all = Vec::from_iter(all.iter().map(instant));
+        all.sort_by_key(|instant| instant.time);
+        let times = TimeIndex::new(all.iter().map(|instant| instant.time).collect());
+        let mut instants = Self { all, displaced: FxHashMap::default(), times };
 
         for run in schedule.runs.iter().filter(|run| subject.cpus.binary_search(&run.cpu).is_ok()) {
             for instant in instants.during(run.start, run.end) {
@@ -134,8 +138,7 @@ impl<'a> Instants<'a> {
 
     /// The instants in `(start, end]`.
     pub fn within(&self, start: u64, end: u64) -> Range<usize> {
-        let after = |time: u64| self.all.partition_point(|instant| instant.time <= time);
-        after(start)..after(end.max(start))
+        self.times.count_until(start)..self.times.count_until(end.max(start))
     }
 
     fn during(&mut self, start: u64, end: u64) -> &mut [Instant<'a>] {

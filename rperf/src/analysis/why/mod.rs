@@ -32,6 +32,7 @@ mod steps;
 mod subjects;
 #[cfg(test)]
 mod tests;
+mod time_index;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -3,6 +3,8 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashMap;
+
 use super::report::Blame;
 use crate::runtimes::native::library::is_runtime_function;
 use crate::schema::Site;
@@ -18,18 +20,15 @@ pub struct Function<'a> {
 
 /// `blames` and the result are largest first.
 pub fn by_function(blames: &[Blame]) -> Vec<Function<'_>> {
-    let mut functions = Vec::<Function>::new();
+    let (mut functions, mut indexes) = (Vec::<Function>::new(), FxHashMap::default());
     for Blame { site, core_ns, waits_for } in blames {
         let waits_for = waits_for.as_deref();
-        let is_same = |known: &&mut Function| {
-            known.waits_for == waits_for
-                && own_function(known.site) == own_function(site)
-                && library_call(known.site) == library_call(site)
-        };
-        match functions.iter_mut().find(is_same) {
-            Some(known) => known.core_ns = known.core_ns.saturating_add(*core_ns),
-            None => functions.push(Function { site, waits_for, core_ns: *core_ns }),
-        }
+        let key = (waits_for, own_function(site), library_call(site));
+        let index = *indexes.entry(key).or_insert_with(|| {
+            functions.push(Function { site, waits_for, core_ns: 0 });
+            functions.len() - 1
+        });
+        functions[index].core_ns = functions[index].core_ns.saturating_add(*core_ns);
     }
     functions.sort_by_key(|function| Reverse(function.core_ns));
     functions
