@@ -46,12 +46,15 @@ impl Kallsyms {
     }
 
     fn add(&mut self, line: &str) -> Option<()> {
-        let mut words = line.split_ascii_whitespace();
-        let address =
-            u64::from_str_radix(words.next()?, 16).ok().filter(|address| *address != 0)?;
-        let (kind, name) = (words.next()?.as_bytes()[0].to_ascii_lowercase(), words.next()?);
+        // Searching for one byte is several times as fast as splitting at any space.
+        let (address, rest) = line.split_once(' ')?;
+        let (kind, name) = rest.trim_ascii().split_at_checked(2)?;
         // Padding in front of functions, which no stack returns into.
         if !name.starts_with("__pfx_") {
+            let address = u64::from_str_radix(address, 16).ok().filter(|address| *address != 0)?;
+            let kind = kind.as_bytes()[0].to_ascii_lowercase();
+            let is_in_module = name.ends_with(']');
+            let name = if is_in_module { name.split_ascii_whitespace().next()? } else { name };
             let (name_start, name_length) =
                 (self.names.len().try_into().ok()?, name.len().try_into().ok()?);
             self.entries.push(StoredSymbol { address, name_start, name_length, kind });
