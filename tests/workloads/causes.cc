@@ -243,10 +243,11 @@ int main(int argc, char **argv) {
              });
          }},
         {"growing", [=] {
-             each([] {
+             on_threads(cores, [](int) {
                  char *buffer = map_buffer(512 << 20);
                  for (int at = 0; at < 512 && goes_on(); at++) paint_buffer(buffer + (at << 20), 1 << 20), render_tile(3);
                  munmap(buffer, 512 << 20);
+                 while (goes_on()) render_tile();
              });
          }},
         {"roam", [] { while (goes_on()) render_tile(5), bind_thread(false); }},

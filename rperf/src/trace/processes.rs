@@ -29,6 +29,9 @@ pub struct Residency {
 }
 
 impl Residency {
+    /// Less memory than this comes and goes with any heap and its threads' stacks.
+    pub const LEAST_SWING: u64 = 8 << 20;
+
     pub fn at(bytes: u64) -> Self {
         Self { lowest: bytes, highest: bytes, last: bytes, given_back: 0 }
     }

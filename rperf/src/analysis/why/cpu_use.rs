@@ -12,8 +12,6 @@ use crate::trace::{CpuState, KernelWork, Residency, ResourceId, Sample, Trace};
 const COSTLY_FORK_NS: u64 = 1_000_000;
 /// Faults are churn, and not a first use of memory, where mapping calls take this part of their time.
 const CHURN: f64 = 0.15;
-/// Less memory than this comes and goes with any heap and its threads' stacks.
-const LEAST_SWING_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
@@ -130,7 +128,7 @@ fn churning_processes(graph: &Graph, samples: &[&Sample]) -> FxHashSet<u32> {
 /// Memory that is used once can be given back only once. Beyond twice, most faults are repeats.
 fn is_given_back_often(memory: &Residency) -> bool {
     let swing = memory.highest.saturating_sub(memory.lowest);
-    swing >= LEAST_SWING_BYTES && memory.given_back / 2 >= swing
+    swing >= Residency::LEAST_SWING && memory.given_back / 2 >= swing
 }
 
 /// Where threads wake each other, or sleep until they are woken so.
