@@ -4,5 +4,4 @@
 debian hey node-express
 NODE_PATH=/usr/share/nodejs NODE_ENV=production serve 21203 node "$here/express_healthy.js"
 hey -n 4000 -c 4 http://127.0.0.1:21203/products/7 >/dev/null
-client hey -z 3s -c 4 -q 100 http://127.0.0.1:21203/products/7 >hey.txt
-awk '/99% in/ { print "speed", 1 / $3 }' hey.txt
+inverse_p99 -c 4 -q 100 http://127.0.0.1:21203/products/7

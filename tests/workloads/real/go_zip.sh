@@ -4,6 +4,6 @@
 # gain: 1.9
 # keeps work: yes
 command -v go >/dev/null || debian golang-go
-[[ go_zip -nt $here/go_zip.go ]] || go build -o go_zip "$here/go_zip.go"
+built go_zip go_zip.go || go build -o go_zip "$here/go_zip.go"
 [[ -f table.txt ]] || seq 40000 >table.txt
 job ./go_zip "$(either inside outside)" table.txt

@@ -5,5 +5,5 @@
 # gain: 3.7
 # keeps work: yes
 debian gcc libgsl-dev
-[[ walk -nt $here/gsl_generators.c ]] || gcc -O2 -g -Wall -Werror -pthread -o walk "$here/gsl_generators.c" -lgsl -lgslcblas -lm
+built walk gsl_generators.c || gcc -O2 -g -Wall -Werror -pthread -o walk "$here/gsl_generators.c" -lgsl -lgslcblas -lm
 job ./walk "$(either main thread)"

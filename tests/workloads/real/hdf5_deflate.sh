@@ -6,5 +6,5 @@
 # keeps work: yes
 debian gcc pkg-config libhdf5-dev zlib1g-dev
 read -ra hdf5 < <(pkg-config --cflags --libs hdf5-serial)
-[[ writer -nt $here/hdf5_deflate.c ]] || gcc -O2 -g -Wall -Werror -pthread -o writer "$here/hdf5_deflate.c" "${hdf5[@]}" -lz
+built writer hdf5_deflate.c || gcc -O2 -g -Wall -Werror -pthread -o writer "$here/hdf5_deflate.c" "${hdf5[@]}" -lz
 job ./writer "$(either filter direct)"

@@ -6,7 +6,7 @@
 # keeps work: yes
 debian hey
 conda_forge openjdk=25
-[[ Exports.class -nt $here/Exports.java ]] || javac -d . "$here/Exports.java"
+built Exports.class Exports.java || javac -d . "$here/Exports.java"
 serve 21201 java -Dsun.net.httpserver.nodelay=true -Djdk.virtualThreadScheduler.parallelism=2 Exports "$(either virtual platform)"
 hey -n 2 -c 2 http://127.0.0.1:21201/export >/dev/null
 hey -n 3000 -c 4 http://127.0.0.1:21201/status >/dev/null

@@ -4,5 +4,5 @@
 # gain: 1.55
 # keeps work: yes
 debian default-jdk-headless
-[[ Tokens.class -nt $here/Tokens.java ]] || javac -d . "$here/Tokens.java"
+built Tokens.class Tokens.java || javac -d . "$here/Tokens.java"
 job java Tokens "$(either shared own)"

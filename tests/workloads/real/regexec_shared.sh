@@ -4,5 +4,5 @@
 # gain: 3.3
 # keeps work: yes
 debian gcc libc6-dev
-[[ parser -nt $here/regexec_shared.c ]] || gcc -O2 -g -Wall -Werror -pthread -o parser "$here/regexec_shared.c"
+built parser regexec_shared.c || gcc -O2 -g -Wall -Werror -pthread -o parser "$here/regexec_shared.c"
 job ./parser "$(either shared own)"

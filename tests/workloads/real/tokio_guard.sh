@@ -4,7 +4,7 @@
 # lock: any; drain_queue; guard\.rs
 # gain: 2.0
 # keeps work: yes
-[[ ../tokio-target/release/guard -nt $here/tokio/src/bin/guard.rs ]] ||
+built ../tokio-target/release/guard tokio/src/bin/guard.rs ||
     cargo build --quiet --release --locked --manifest-path "$here/tokio/Cargo.toml" --target-dir ../tokio-target
 [[ -f access.log ]] || seq 100000 >access.log
 job ../tokio-target/release/guard "$(either held dropped)" access.log

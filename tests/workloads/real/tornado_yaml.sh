@@ -6,5 +6,4 @@
 debian hey python3-tornado python3-yaml
 [[ -f flags.yaml ]] || seq --format 'flag%g: {enabled: true, share: 25, regions: [eu, us]}' 250 >flags.yaml
 serve 21202 /usr/bin/python3 "$here/tornado_yaml.py" "$(either SafeLoader CSafeLoader)"
-client hey -z 3s -c 6 -q 50 http://127.0.0.1:21202/flag7 >hey.txt
-awk '/99% in/ { print "speed", 1 / $3 }' hey.txt
+inverse_p99 -c 6 -q 50 http://127.0.0.1:21202/flag7

@@ -102,8 +102,9 @@ mod tests {
     #[test]
     fn each_case_of_the_project_has_an_answer() {
         let folder = crate::paths::root().join(super::super::OWN_CASES);
-        let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-        let scripts = files.filter(|file| file.extension().is_some_and(|it| it == "sh"));
+        let entries = walkdir::WalkDir::new(&folder).into_iter();
+        let files = entries.filter_entry(|it| it.file_name() != "tools").map(Result::unwrap);
+        let scripts = files.filter(|file| file.path().extension().is_some_and(|it| it == "sh"));
         assert_eq!(Case::all_in(&folder).unwrap().len(), scripts.count());
     }
 }
