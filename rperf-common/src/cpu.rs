@@ -78,6 +78,8 @@ pub struct Cpu {
     pub lost: [Shared<u64>; LOSSES],
     /// Ticks of the clock that found the target in the kernel.
     pub kernel_samples: Shared<u64>,
+    /// Ticks that found it in one of x86's repeated string instructions, in the kernel or not.
+    pub string_samples: Shared<u64>,
     /// What a tick's interrupt takes, apart from its program.
     pub interrupt_ns: Shared<u64>,
     /// What the clock and the scheduler's programs have taken from the target's threads.

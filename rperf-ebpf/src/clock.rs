@@ -15,7 +15,12 @@ use crate::atomic::Atomic;
 use crate::cpu_ring::CpuRing;
 use crate::cpu_speed::rperf_time_reference_loop;
 use crate::user_stack::{self, SavedRegisters};
-use crate::{cpu, scope, setting, task};
+use crate::{cpu, memory, scope, setting, task};
+
+const REP: u8 = 0xf3;
+const REX: u8 = 0x40;
+const MOVS: u8 = 0xa4;
+const STOS: u8 = 0xaa;
 
 // SAFETY: `ClockSettings` is plain integers.
 #[unsafe(no_mangle)]
@@ -55,6 +60,18 @@ fn send<const WATCHED: bool>(context: *mut c_void) {
     }
 }
 
+/// `rep movs` or `rep stos`, with which memory is copied and cleared.
+#[inline(always)]
+fn is_string_instruction(address: u64) -> bool {
+    let [code] = match address >> 63 {
+        0 => user_stack::read_user(address),
+        _ => memory::read(address, 0),
+    };
+    let [prefix, second, third, ..] = code.to_le_bytes();
+    let opcode = if second & 0xf0 == REX { third } else { second };
+    prefix == REP && matches!(opcode & !1, MOVS | STOS)
+}
+
 /// The registers, the period and the address.
 struct Context<const WORDS: usize, const IP: usize, const WATCHED: bool>(*mut c_void);
 
@@ -69,6 +86,9 @@ impl<const WORDS: usize, const IP: usize, const WATCHED: bool> Context<WORDS, IP
     fn send(&self, cpu: &Cpu) {
         let (is_kernel, ids, now) = (self.word(IP) >> 63, task::current_ids(), cpu::now());
         cpu.kernel_samples.add_local(is_kernel);
+        if !WATCHED && WORDS == X86_WORDS && is_string_instruction(self.word(IP)) {
+            cpu.string_samples.add_local(1);
+        }
         let tick = tick_at(now, setting!(CLOCK_SETTINGS.period_ns));
         let ring = CpuRing::new(cpu, RingId::Clock, &CLOCK_SAMPLES, &CLOCK_SAMPLES_BELL);
         if ids.tid == 0 {

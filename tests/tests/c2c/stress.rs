@@ -46,6 +46,20 @@ fn without_free_watchpoints_it_says_so_and_goes_on() -> Result<()> {
     finds_the_slots(&report)
 }
 
+e2e!(watchpoints_are_seldom_armed_while_memory_is_filled);
+fn watchpoints_are_seldom_armed_while_memory_is_filled() -> Result<()> {
+    needs(cfg!(target_arch = "x86_64"), "x86-64")?;
+    for filler in ["user", "kernel"] {
+        let report = as_command("", &workload("copying")?, &[filler])?;
+        finds_the_slots(&report)?;
+        let slowed = report["coverage"]["slowed_samples"].as_f64().context("no watchpoints")?;
+        let samples = report["samples"].as_f64().context("no samples")?;
+        // The budget is 1%, and the last turn may overrun it. Unbounded, it is over 90%.
+        assert!(slowed > 0.0 && slowed < 0.1 * samples, "{filler}: {slowed} of {samples}");
+    }
+    Ok(())
+}
+
 e2e!(two_rperfs_at_once);
 fn two_rperfs_at_once() -> Result<()> {
     let (_workload, pid) = running(&workload("sharing")?, &["atomics"])?;

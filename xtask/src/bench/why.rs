@@ -44,6 +44,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.record_pairs(what, [&watched, &alone], Target::AtMost(most));
     }
     switches(bench)?;
+    strings(bench)?;
     throughput(bench)?;
     memory_and_delay(bench)
 }
@@ -61,6 +62,21 @@ fn switches(bench: &mut Bench) -> Result<()> {
             [&watched, &alone],
             Target::AtMost(1.25),
         );
+    }
+    Ok(())
+}
+
+/// Watchpoints slow the instructions that copy and clear memory.
+fn strings(bench: &mut Bench) -> Result<()> {
+    let program = workload("copying")?;
+    for filler in ["user", "kernel"] {
+        let seconds =
+            |command: &mut Command| printed_figure(&usage(command.arg(filler))?.stderr, "seconds");
+        let mut watched = || seconds(bench.rperf("why --").arg(&program));
+        let [watched, alone] =
+            interleave(7, [&mut watched, &mut || seconds(&mut Command::new(&program))])?;
+        let what = format!("filling memory in {filler} mode, under why");
+        bench.record_pairs(&what, [&watched, &alone], Target::AtMost(1.15));
     }
     Ok(())
 }

@@ -40,6 +40,7 @@ impl Report {
             let hits = [ours.watchpoint_hits, theirs.watchpoint_hits];
             ours.watchpoint_hits = hits.into_iter().flatten().reduce(u64::saturating_add);
             ours.watched_switches = sum(ours.watched_switches, theirs.watched_switches);
+            ours.slowed_samples = sum(ours.slowed_samples, theirs.slowed_samples);
         }
         if self.nodes != other.nodes {
             self.nodes.clear();

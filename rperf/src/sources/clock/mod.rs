@@ -166,6 +166,11 @@ pub fn kernel_samples(session: &Session) -> u64 {
     session.probes.iter().flat_map(|probes| &*probes.cpus).map(|cpu| cpu.kernel_samples.get()).sum()
 }
 
+/// How many have found it in a repeated string instruction.
+pub fn string_samples(session: &Session) -> u64 {
+    session.probes.iter().flat_map(|probes| &*probes.cpus).map(|cpu| cpu.string_samples.get()).sum()
+}
+
 impl Source for Clock {
     fn start(&mut self, _: &mut Session) -> Result<()> {
         self.events.iter().try_for_each(PerfEvent::enable).context(CANNOT_START)?;

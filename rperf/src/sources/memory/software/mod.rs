@@ -48,6 +48,9 @@ pub struct Coverage {
     /// The context switches of threads that had watchpoints at the time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watched_switches: Option<u64>,
+    /// The samples in string instructions while watchpoints were armed, which slow those down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowed_samples: Option<u64>,
 }
 
 pub struct Sampler {
@@ -148,6 +151,7 @@ impl Sampler {
             memory_samples: self.memory_samples,
             watchpoint_hits: self.watchpoints.as_ref().and_then(Watchpoints::total_hits),
             watched_switches: self.watchpoints.as_ref().map(|it| it.switches),
+            slowed_samples: self.watchpoints.as_ref().map(|it| it.slowed_samples),
         };
         self.accesses.samples = self.user_samples + coverage.kernel_samples;
         header.lose("unreadable_code", self.locator.unreadable);
@@ -188,6 +192,7 @@ impl Source for Sampler {
         if self.is_stopped {
             watchpoints.disarm(&mut self.accesses);
         } else {
+            watchpoints.note_strings(clock::string_samples(session), self.period);
             let samples = self.user_samples + clock::kernel_samples(session);
             watchpoints.move_on(self.period.mul_f64(samples as f64), &mut self.accesses, session);
         }

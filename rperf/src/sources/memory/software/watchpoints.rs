@@ -18,6 +18,9 @@ use crate::sources::memory::accumulator::Accumulator;
 const SECOND_ALLOWANCE_AFTER: Duration = Duration::from_micros(150);
 const SHORTEST_TURN: Duration = Duration::from_millis(15);
 const LONGEST_TURN: Duration = Duration::from_millis(100);
+/// An armed watchpoint makes x86's string instructions many times slower, wherever they point. So
+/// their time counts as spent, and a target that has just used them gets a turn of only this long.
+const BRIEF_TURN: Duration = Duration::from_millis(1);
 /// What a hit, a watched thread's context switch, an event and the listing of a thread cost in a
 /// virtual machine. Bare metal pays less.
 const HIT_COST: Duration = Duration::from_micros(10);
@@ -29,10 +32,19 @@ const BUDGET_SHARE: u32 = 100;
 /// So that the first turns need not wait for a budget to build up.
 const ADVANCE: Duration = Duration::from_millis(5);
 
+/// What the timer is set for.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    SecondAllowance,
+    EndOfBriefTurn,
+    NextTurn,
+}
+
 pub struct Watchpoints {
     pub candidates: Candidates,
     pub timer: Timer,
     pub switches: u64,
+    pub slowed_samples: u64,
     hits: u64,
     program: Program,
     /// `None` if it could not be measured, so that no write is timed.
@@ -40,7 +52,11 @@ pub struct Watchpoints {
     threads: Threads,
     selection: Option<Selection>,
     groups: Vec<Group>,
-    owes_second_allowance: bool,
+    step: Step,
+    string_samples: u64,
+    /// Since the last turn was due.
+    has_used_strings: bool,
+    is_brief: bool,
     /// With the budget that was not used in time.
     spent: Duration,
     has_armed: bool,
@@ -53,13 +69,17 @@ impl Watchpoints {
             candidates: Candidates::new(line_size),
             timer: Timer::after(SHORTEST_TURN)?,
             switches: 0,
+            slowed_samples: 0,
             hits: 0,
             program: Program::load(session.probes()?)?,
             hit_ns: time_a_hit().ok(),
             threads: Threads::default(),
             selection: None,
             groups: Vec::new(),
-            owes_second_allowance: false,
+            step: Step::NextTurn,
+            string_samples: 0,
+            has_used_strings: false,
+            is_brief: false,
             spent: Duration::ZERO,
             has_armed: false,
             refusal: None,
@@ -74,18 +94,33 @@ impl Watchpoints {
         }
     }
 
+    /// `total` is how many samples have fallen on string instructions so far.
+    pub fn note_strings(&mut self, total: u64, period: Duration) {
+        let samples = total.saturating_sub(std::mem::replace(&mut self.string_samples, total));
+        self.has_used_strings |= samples > 0;
+        if !self.groups.is_empty() {
+            self.slowed_samples += samples;
+            self.spent += period.mul_f64(samples as f64);
+        }
+    }
+
     /// Goes on to the next line, if it is time and the budget allows. `busy` is the CPU time that
     /// the target has used.
     pub fn move_on(&mut self, busy: Duration, accesses: &mut Accumulator, session: &mut Session) {
         if Instant::now() < self.timer.deadline() {
             return;
-        } else if std::mem::take(&mut self.owes_second_allowance) {
-            return self.replace_used_up(accesses);
         }
         self.timer.set(SHORTEST_TURN);
+        match std::mem::replace(&mut self.step, Step::NextTurn) {
+            Step::SecondAllowance => return self.replace_used_up(accesses),
+            Step::EndOfBriefTurn => return self.disarm(accesses),
+            Step::NextTurn => {}
+        }
+        self.is_brief = std::mem::take(&mut self.has_used_strings);
         let Some(unused) = (busy / BUDGET_SHARE + ADVANCE).checked_sub(self.spent) else {
             // A group that the kernel has ended sees nothing, and still adds to each context switch.
-            let ended = Vec::from_iter(self.groups.extract_if(.., |group| group.switches().1));
+            let is_over = |group: &mut Group| self.is_brief || group.switches().1;
+            let ended = Vec::from_iter(self.groups.extract_if(.., is_over));
             return self.close(ended, accesses);
         };
         self.spent += unused.saturating_sub(ADVANCE);
@@ -105,7 +140,7 @@ impl Watchpoints {
         if let Some(history) = accesses.histories.get_mut(&selection.line) {
             history.times_watched += u32::from(groups.iter().any(|it| !it.watchpoints.is_empty()));
         }
-        (self.groups, self.selection, self.owes_second_allowance) = (groups, Some(selection), true);
+        (self.groups, self.selection, self.step) = (groups, Some(selection), Step::SecondAllowance);
         self.timer.set(SECOND_ALLOWANCE_AFTER);
     }
 
@@ -120,6 +155,10 @@ impl Watchpoints {
             self.watch(group, addresses, sees_reads);
         }
         self.groups = groups;
+        if self.is_brief {
+            self.step = Step::EndOfBriefTurn;
+            return self.timer.set(BRIEF_TURN);
+        }
         // A line that has had many turns has little more to tell, except of its rarest writers.
         self.timer.set((SHORTEST_TURN * (1 + turn / 8)).min(LONGEST_TURN));
     }
