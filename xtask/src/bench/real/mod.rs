@@ -5,7 +5,7 @@ mod case;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rperf_tests::{Run, Value, temp_dir};
 
 use self::case::{Case, first_cause};
@@ -64,6 +64,13 @@ fn round(bench: &Bench, case: &Case, folder: &Path) -> Result<Round> {
     })
 }
 
+fn rounds(bench: &Bench, case: &Case) -> Result<Vec<Round>> {
+    let scratch = temp_dir()?;
+    // It installs and builds what the case needs.
+    case.speed("", "")?;
+    (0..bench.real.rounds).map(|_| round(bench, case, scratch.path())).collect()
+}
+
 /// The median of a figure over the rounds that have it.
 fn middle(rounds: &[Round], figure: impl Fn(&Round) -> Option<f64>) -> Option<f64> {
     let figures = Vec::from_iter(rounds.iter().filter_map(figure));
@@ -94,15 +101,18 @@ fn row(case: &Case, rounds: &[Round]) -> Result<String> {
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let (mut right, mut all, mut gains) = (0, 0, Vec::new());
+    let (mut right, mut all, mut gains, mut failed) = (0, 0, Vec::new(), Vec::new());
     bench.scoreboard += HEADING;
     for folder in bench.real.cases.clone() {
         for case in Case::all_in(&folder)? {
-            let scratch = temp_dir()?;
-            // It installs and builds what the case needs.
-            case.speed("", "")?;
-            let rounds = (0..bench.real.rounds).map(|_| round(bench, &case, scratch.path()));
-            let rounds = rounds.collect::<Result<Vec<_>>>()?;
+            let rounds = match rounds(bench, &case) {
+                Ok(rounds) => rounds,
+                Err(error) => {
+                    eprintln!("{}: {error:#}", case.name);
+                    failed.push(case.name);
+                    continue;
+                }
+            };
             let row = row(&case, &rounds)?;
             eprint!("{row}");
             bench.scoreboard += &row;
@@ -122,6 +132,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         target: Target::AtLeast(0.9),
     });
     scoreboard::record_gains(bench, "real programs", &gains);
+    ensure!(failed.is_empty(), "left out, since they did not run: {}", failed.join(", "));
     Ok(())
 }
 
