@@ -51,7 +51,7 @@ pub struct Features {
     /// Of the first level of cache.
     pub line_size: Option<u32>,
     pub tracepoints: Tracepoints,
-    /// The program that perf was told to run.
+    /// The program that perf ran and recorded.
     pub(super) command: Option<String>,
     pub(super) build_ids: Vec<(PathBuf, Vec<u8>)>,
     pub(super) kernel_build_id: Option<Vec<u8>>,
@@ -105,7 +105,17 @@ impl Features {
 fn command(fields: &mut Fields) -> Option<String> {
     let count = fields.u32()?;
     let words = std::iter::from_fn(|| string(fields)).take(count as usize);
-    words.skip_while(|word| word != "--").nth(1).map(|program| file_name(&program).into())
+    recorded_program(&Vec::from_iter(words)).map(|program| file_name(program).into())
+}
+
+/// With a target of its own, as in `-a -- sleep 5`, perf runs the program only as a timer.
+fn recorded_program(words: &[String]) -> Option<&String> {
+    let names_a_target = |word: &String| match word.strip_prefix("--") {
+        Some(long) => matches!(long.split('=').next(), Some("all-cpus" | "cpu" | "pid" | "tid")),
+        None => word.starts_with('-') && word.contains(['a', 'C', 'p', 't']),
+    };
+    let end = words.iter().position(|word| word == "--")?;
+    words.get(end + 1).filter(|_| !words[..end].iter().any(names_a_target))
 }
 
 fn nodes(fields: &mut Fields) -> Option<Vec<(u32, IdList)>> {
@@ -121,4 +131,20 @@ fn nodes(fields: &mut Fields) -> Option<Vec<(u32, IdList)>> {
 fn line_size(fields: &mut Fields) -> Option<u32> {
     let (_version, _count, _level) = (fields.u32()?, fields.u32()?, fields.u32()?);
     fields.u32().filter(|size| is_line_size(*size))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_that_only_times_a_recording_is_not_its_target() {
+        let program = |line: &str| {
+            recorded_program(&Vec::from_iter(line.split(' ').map(String::from))).cloned()
+        };
+        assert_eq!(program("perf lock record -g -o a.data -- xz -a").as_deref(), Some("xz"));
+        for target in ["-a", "-ga", "-p 7", "--pid=7", "--all-cpus", "-C0"] {
+            assert_eq!(program(&format!("perf lock record {target} -- sleep 5")), None);
+        }
+    }
 }
