@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Context;
 use super::cpu_use::Use;
+use super::jobs::FEWEST_SAMPLES;
 use super::ledger::{Account, Charge, Root};
 use crate::analysis::rollup;
 use crate::reports::why::report::Loss;
@@ -100,6 +101,7 @@ impl<'a> Busy<'a> {
             let work = spinners.iter().filter_map(|tid| work.get(tid));
             (work.map(|count| count.saturating_sub(UNDECODED_SAMPLES)).sum::<usize>() as f64)
                 < ONLY_POLLING * spins.len() as f64
+                && !shares_the_job(context, spins, &spinners)
         };
         let locks = spins.iter().filter_map(|(id, spins)| {
             Some((id.filter(|id| context.purposes.is_turn(*id))?, spins))
@@ -249,6 +251,19 @@ impl<'a> Busy<'a> {
         }
         charges
     }
+}
+
+/// Whether the spinners also run the function that they usually spin beside, however little.
+fn shares_the_job(context: &Context, spins: &[&Sample], spinners: &FxHashSet<u32>) -> bool {
+    let function = |sample: &Sample| context.trace.sites[sample.site].site.function.as_deref();
+    let beside =
+        spins.iter().step_by(spins.len().div_ceil(512)).flat_map(|it| context.cpu.beside(it));
+    let job = super::ledger::largest(beside.filter_map(|it| Some((function(it)?, 1.0))));
+    // Work at the loop's own site is spinning that was not yet decoded.
+    let loops = FxHashSet::from_iter(spins.iter().map(|it| it.site));
+    let own =
+        context.cpu.work().filter(|it| spinners.contains(&it.tid) && !loops.contains(&it.site));
+    job.is_some_and(|(job, _)| own.filter(|it| function(it) == Some(job)).count() >= FEWEST_SAMPLES)
 }
 
 /// On many cores, most of what runs beside a spinner has nothing to do with its lock. The critical

@@ -14,7 +14,7 @@ use crate::trace::{FIRST_TASK, FunctionId, Primitive, RUNTIME_POOL, Sample, Site
 const LEAST_JOB: f64 = 0.15;
 /// Code can run in parallel if this share of its samples have another beside them.
 const CONCURRENT: f64 = 0.02;
-const FEWEST_SAMPLES: usize = 3;
+pub const FEWEST_SAMPLES: usize = 3;
 /// A producer goes on with its job during this share of its consumers' work.
 const ALONGSIDE: f64 = 0.3;
 
@@ -109,9 +109,11 @@ pub fn judge<'a>(context: &'a Context, (job, charges): (Job<'a>, Vec<Charge>)) -
     let is_parallel =
         together as f64 >= (CONCURRENT * examined.len() as f64).max(FEWEST_SAMPLES as f64);
 
-    let by_waiters =
-        inside.iter().filter(|it| waiters.contains(&it.task.unwrap_or(it.tid))).count();
+    let [by_waiters, waiters_other_work] = [&inside, &outside].map(|samples| {
+        samples.iter().filter(|it| waiters.contains(&it.task.unwrap_or(it.tid))).count()
+    });
     let is_shared = 10 * by_waiters > inside.len()
+        || by_waiters > waiters_other_work
         || through(is_queue) < ALONGSIDE
         || waiters.iter().any(|it| *it >= FIRST_TASK);
     let may_produce = !(is_parallel && is_shared);

@@ -139,6 +139,18 @@ fn a_barrier_is_no_lock_whatever_it_is_built_from() {
 }
 
 #[test]
+fn a_thread_with_a_tiny_share_of_a_job_is_neither_its_consumer_nor_a_poller() {
+    for row_us in [300, 1300] {
+        let small = [Work("row", row_us), Work("tidy", row_us / 4), SpinMeet("round", 2)];
+        let machine = Machine::new(2, 3)
+            .resource("round", Primitive::Signal, 0)
+            .threads(1, "solve", &small)
+            .threads(1, "solve", &[Work("row", 20_300), SpinMeet("round", 2)]);
+        check(&report(machine, 1500).causes[0], (Kind::Imbalance, "row"), 0.95, "row");
+    }
+}
+
+#[test]
 fn a_slower_cpu_is_told_from_more_work() {
     let with_last_thread = |us| {
         let machine = Machine::new(64, 3)
