@@ -25,6 +25,31 @@ pub struct LockNames {
     names: Cache<(Option<BytecodeSite>, u32, bool), Option<Name>, MOST_REMEMBERED>,
     /// By their address and class.
     locks: Cache<(u64, u32), Seen, MOST_REMEMBERED>,
+    /// By the monitor's address and the taker.
+    monitors: Cache<(u64, Option<BytecodeSite>), UsualClass, MOST_REMEMBERED>,
+}
+
+/// A probe may read an object's header while the collector moves it, and then gets any class.
+#[derive(Default)]
+struct UsualClass {
+    class: u32,
+    lead: u8,
+}
+
+impl UsualClass {
+    /// It is bounded, since the JVM uses a monitor again for other objects.
+    const MOST_LEAD: u8 = 4;
+
+    fn after(&mut self, seen: u32) -> u32 {
+        self.lead = match seen == self.class {
+            true => Self::MOST_LEAD.min(self.lead + 1),
+            false => self.lead.saturating_sub(1),
+        };
+        if self.lead == 0 {
+            *self = Self { class: seen, lead: 1 };
+        }
+        self.class
+    }
 }
 
 struct Taker {
@@ -74,14 +99,21 @@ impl LockNames {
         let taker = stack.iter().find(|code| self.takers.contains(*code));
         let mut taker = taker.and_then(|code| self.takers.get_mut(code));
         let is_own_futex = call.kind & kind::JAVA == 0;
-        let class = if is_own_futex { taker.as_ref()?.class.unwrap_or(0) } else { call.value };
+        let place = taker.as_ref().map(|taker| taker.frame.place());
+        let class = match call.kind & kind::JAVA {
+            0 => taker.as_ref()?.class.unwrap_or(0),
+            kind::JAVA_MONITOR => {
+                let monitor = (call.address, place);
+                self.monitors.get_or_insert_mut(monitor, UsualClass::default).after(call.value)
+            }
+            _ => call.value,
+        };
         taker.iter_mut().for_each(|taker| taker.class = Some(class));
         let taker = taker.map(|taker| &taker.frame);
         let look_up = || {
             let class = heap.class_in_value(class).and_then(|class| class.name(vm));
             name(vm, taker, awaited_class(class.as_deref().map(short_class), is_lock))
         };
-        let place = taker.map(JavaFrame::place);
         let name = self.names.get_or_insert((place, class, is_lock), look_up).clone();
         let mut alone = Seen::default();
         let seen = match is_own_futex {
@@ -204,6 +236,16 @@ mod tests {
         for seen in [CONDITION, "ReentrantLock"] {
             assert!(names_field(seen, false) && !names_field(seen, true), "{seen}");
         }
+    }
+
+    #[test]
+    fn a_misread_header_does_not_rename_a_monitor_but_a_new_object_does() {
+        let last = |seen: &[u32]| {
+            let mut usual = UsualClass::default();
+            seen.iter().fold(0, |_, class| usual.after(*class))
+        };
+        assert_eq!([last(&[7]), last(&[9, 7]), last(&[7, 7, 9]), last(&[7, 7, 7, 9, 9])], [7; 4]);
+        assert_eq!(last(&[&[7; 300][..], &[9; 4]].concat()), 9);
     }
 
     #[test]

@@ -139,7 +139,14 @@ fn describe(waiter: &Waiter, old: Option<&Futex>, session: &mut Session) -> Fute
             (Use { class: Class::Lock(LockType::File), ..Use::UNKNOWN }, name)
         }
         Some(old) if old.data == data && old.waiter.stack == stack.stack => {
-            (old.used_as, old.name.clone())
+            let name = match call.kind & kind::JAVA {
+                // Each wait has a say in a monitor's class.
+                kind::JAVA_MONITOR => {
+                    runtimes.lock_name(data.space, call, old.used_as, &stack.stack).map(Arc::from)
+                }
+                _ => old.name.clone(),
+            };
+            (old.used_as, name)
         }
         _ => {
             let used_as = runtimes.classify((pid, time), call, &stack.stack, processes);
