@@ -94,6 +94,11 @@ fn a_librarys_lock_is_one_row_and_leads_to_its_caller() -> Result<()> {
     let source = format!("advice.c:{}", line_of("advice", "the read lock")?);
     let is_caller = |site: &Value| site["function"] == "look_up" && site["source"] == source;
     assert!(list(&finding["sites"]).iter().any(is_caller), "{finding:#}");
+    let folder = temp_dir()?;
+    std::fs::write(folder.path().join("rperf-c2c.json"), report.to_string())?;
+    let table = rperf("c2c report").current_dir(&folder).succeed()?.stdout;
+    let (above_picture, _) = table.split_once("W write").unwrap();
+    assert!(above_picture.contains(&source), "{table}");
     Ok(())
 }
 

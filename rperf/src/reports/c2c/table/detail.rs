@@ -47,8 +47,12 @@ pub fn finding(
             line(report, shown, view, style)
         ),
     });
-    text += &Vec::from_iter(lines).join("\n");
-    text += &callers(finding, style);
+    let mut parts = Vec::from_iter(lines);
+    // A library's instructions can fill the screen, and are not the user's to change.
+    let is_in_library = finding.sites.first().and_then(callee).is_some();
+    let at = if is_in_library { 0 } else { parts.len() };
+    parts.splice(at..at, callers(finding, style));
+    text += &parts.join("\n");
     let advice = match finding.minor {
         true => "It costs too little to be worth a fix.".into(),
         false => format!("Fix: {}", finding.fix),
@@ -57,18 +61,22 @@ pub fn finding(
     advice.lines().fold(text + "\n", |text, advice| text + "  " + advice + "\n")
 }
 
+fn depth(it: &CostlySite) -> Option<usize> {
+    it.site.stack.iter().position(|name| Some(name) == it.site.function.as_ref())
+}
+
+fn callee(it: &CostlySite) -> Option<String> {
+    it.site.stack.get(depth(it)?.checked_sub(1)?).cloned()
+}
+
 /// Left out where no stack was sampled.
-fn callers(finding: &Finding, style: Style) -> String {
+fn callers(finding: &Finding, style: Style) -> Option<String> {
     let sites: Vec<_> =
         finding.sites.iter().filter(|it| it.samples > 0).take(MOST_CALLERS).collect();
-    let place = |it: &CostlySite| {
-        it.site.stack.iter().position(|name| Some(name) == it.site.function.as_ref())
-    };
-    let caller = |it: &CostlySite| it.site.stack.get(place(it)? + 1).cloned();
+    let caller = |it: &CostlySite| it.site.stack.get(depth(it)? + 1).cloned();
     if sites.iter().all(|it| caller(it).is_none()) {
-        return String::new();
+        return None;
     }
-    let callee = |it: &CostlySite| it.site.stack.get(place(it)?.checked_sub(1)?).cloned();
     let text = |text: Option<String>| text.unwrap_or(NOT_MEASURED.into());
     let mut columns = Columns::of(&sites);
     columns.add(Number("share"), |it| percent(it.samples as f64, finding.samples as f64));
@@ -78,7 +86,7 @@ fn callers(finding: &Finding, style: Style) -> String {
     columns.add(Text("function"), |it| text(it.site.function.clone()));
     columns.add(Text("source"), |it| text(it.site.source.clone()));
     columns.add(Text("called by"), |it| text(caller(it)));
-    "\n".to_owned() + &columns.text(2, style)
+    Some(columns.text(2, style))
 }
 
 fn line(report: &Report, line: &Line, view: &View, style: Style) -> String {
