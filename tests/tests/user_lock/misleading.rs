@@ -30,7 +30,7 @@ fn each_stack_of_a_line_has_its_own_share() -> Result<()> {
     let waiters = text.split("waited in").nth(1).context("no waiters")?;
     let share_of = |caller: &str| {
         let line = waiters.lines().find(|line| line.contains(caller))?;
-        line.split('%').next()?.trim().parse::<u32>().ok()
+        line.split('%').next()?.trim_start_matches([' ', '~']).parse::<u32>().ok()
     };
     assert!(share_of(" often ").is_some_and(|share| (65..=85).contains(&share)), "{text}");
     assert!(share_of(" seldom ").is_some_and(|share| (15..=35).contains(&share)), "{text}");
