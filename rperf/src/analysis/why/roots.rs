@@ -93,9 +93,12 @@ impl<'a> Roots<'a> {
     /// Why a thread is ready while a core is idle. Being woken is part of the wait that it ends.
     pub fn of_ready(&self, wait: &'a Wait, time: u64) -> Root {
         let barred = self.barred_by(wait, time);
-        let is_waking =
-            wait.end - wait.woken <= LONGEST_WAKEUP_NS && self.purposes.claims_a_core(wait);
-        match self.purposes.of(wait).filter(|_| is_waking && barred.is_none()) {
+        let purpose = self.purposes.of(wait);
+        // The kernel may queue a lock's waiter behind its waker, which goes on taking the lock.
+        let is_waking = self.purposes.claims_a_core(wait)
+            && (wait.end - wait.woken <= LONGEST_WAKEUP_NS
+                || matches!(purpose, Some(Account::Turn(_))));
+        match purpose.filter(|_| is_waking && barred.is_none()) {
             Some(Account::Running) | None => Root {
                 chain: Vec::from_iter(wait.point.map(|it| (it.resource, it.site))),
                 waiter: wait.point.map(|point| (wait.tid, point.site)),

@@ -350,3 +350,20 @@ fn many_small_locks_are_one_cause() {
     let report = report(LOCKS.into_iter().fold(Machine::new(48, 1), add), 400);
     check(&report.causes[0], (Kind::Lock, "many locks"), 24.0, "update");
 }
+
+#[test]
+fn a_locks_waiter_that_is_woken_and_gets_no_cpu_still_waits_for_the_lock() {
+    let first_cause = |primitive, steps: &[Step]| {
+        let machine = Machine::new(16, 1).resource("it", primitive, 1);
+        let mut trace = machine.threads(16, "serve", steps).record(400);
+        for wait in trace.schedule.waits.iter_mut().filter(|it| it.point.is_some()) {
+            wait.woken = wait.start + (wait.woken - wait.start) / 10;
+        }
+        why(&trace).causes[0].kind
+    };
+    assert_eq!(first_cause(Primitive::Lock, &locked("it", "update")), Kind::Lock);
+    assert_eq!(
+        first_cause(Primitive::Timer, &[Work("poll", 300), Io("it", 4000)]),
+        Kind::Scheduling
+    );
+}
