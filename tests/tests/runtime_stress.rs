@@ -31,7 +31,7 @@ fn interrupted(mut command: Command, lock: &str) -> Result<()> {
     let report = checked(watching.finish()?.succeeded()?.json()?);
     assert!(total(named(&report["lock"], lock)?) > 100_000_000, "{:#}", report["lock"]);
     assert!(
-        report["budget_ns"]["unexplained"].as_u64() > Some(200_000_000),
+        report["budget_ns"]["unexplained"].as_u64() > Some(500_000_000),
         "{}",
         report["budget_ns"]
     );

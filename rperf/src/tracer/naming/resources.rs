@@ -293,6 +293,8 @@ impl Resources {
             _ => matches!(point.awaited, Awaited::Kernel),
         };
         match (&point.awaited, point.activity) {
+            // A signal stops a runtime's idle threads too.
+            (Awaited::Stopped, _) => super::schedule::resource_of(point, function, self),
             (_, Activity::Pause) => (self.intern(PAUSES, Primitive::Pause, "pause"), process),
             (
                 Awaited::Futex { data, .. },
