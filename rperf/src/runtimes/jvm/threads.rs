@@ -102,8 +102,10 @@ impl Thread {
 /// The offset from any thread's `pthread_t` of its pointer to its `JavaThread`. The JVM keeps one
 /// with `pthread_setspecific`, and where that puts it is the C library's secret.
 pub fn own_pointer_offset(vm: &Vm, threads: &[Thread]) -> Option<u64> {
-    let mut each = threads.iter().take(4).filter_map(|thread| thread.own_pointers(vm));
-    let (first, others) = (each.next()?, each.collect::<Vec<_>>());
+    // The JVM frees its list whenever a thread starts, and malloc then overwrites the first entry.
+    let (first, others) = threads.split_first()?;
+    let first = first.own_pointers(vm)?;
+    let others = Vec::from_iter(others.iter().take(3).filter_map(|it| it.own_pointers(vm)));
     (!others.is_empty()).then_some(())?;
     first.into_iter().find(|offset| others.iter().all(|other| other.contains(offset)))
 }
