@@ -95,6 +95,7 @@ fn each_kind_of_glibc_mutex_is_covered() -> Result<()> {
         let name =
             if matches!(mode, "heap" | "shared") { "under work()" } else { "registry.guard" };
         assert!(lock["type"] == kind && lock["name"] == name, "{mode}: {lock:#}");
+        assert_eq!(lock["holders"][0]["estimated"], false, "{mode}: {lock:#}");
     }
     Ok(())
 }

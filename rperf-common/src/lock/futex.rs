@@ -37,7 +37,9 @@ pub fn is_futex_wait(operation: u32) -> bool {
 pub fn futex_kind(operation: u32, value: u32) -> u32 {
     use super::kind::{COMMAND_SHIFT, FUTEX, READ, SHARED};
     let shared = if operation & PRIVATE_FLAG == 0 { SHARED } else { 0 };
-    FUTEX | shared | ((value & 1) * READ) | futex_command(operation) << COMMAND_SHIFT
+    // A robust mutex is always shared, and its word has the top bit and its owner's id.
+    let is_robust = (value >> 31) & (shared / SHARED);
+    FUTEX | shared | ((value & 1 & !is_robust) * READ) | futex_command(operation) << COMMAND_SHIFT
 }
 
 /// The queue of a private futex. A shared one has a `pid` of zero until it has an [`Alias`], so
