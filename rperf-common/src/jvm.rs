@@ -16,6 +16,11 @@ pub const JVM_PROBES: u32 = 4;
 pub const FREED: u64 = u64::MAX;
 pub const PARKED_SLOTS: u32 = 16_384;
 
+pub const UNKNOWN_CLASS: u32 = 0;
+/// In an object's first word.
+const LOCK_BITS: u64 = 0b11;
+const HAS_MONITOR: u64 = 0b10;
+
 /// Eight bytes of a class's name, from after `java/util/concurrent/`, tell which it is.
 pub const NAME_SKIPPED: u32 = 21;
 /// `AbstractOwnableSynchronizer`, and the conditions of its subclasses.
@@ -79,7 +84,11 @@ impl JvmLayout {
         }
         let monitor = field(thread, self.thread_pending_monitor);
         if monitor != 0 {
-            let class = stored_class(through_handle(monitor, self.monitor_object));
+            // The collector may have moved the object. ZGC mends the handle only in its next cycle,
+            // and until then other objects take the old place.
+            let object = through_handle(monitor, self.monitor_object);
+            let is_there = read(object) & LOCK_BITS == HAS_MONITOR;
+            let class = if is_there { stored_class(object) } else { UNKNOWN_CLASS.into() };
             return lock(monitor, kind::JAVA_MONITOR, class);
         }
         let object = through_handle(thread, self.thread_object);
@@ -154,5 +163,31 @@ impl HeapLayout {
     #[inline(always)]
     pub fn class_at(&self, stored: u64) -> u64 {
         self.class_base.wrapping_add(stored << (self.class_shift & 31))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_monitor_has_no_class_where_its_object_has_moved_away() {
+        let heap = HeapLayout { class_bit: 42, class_mask: u32::MAX.into(), ..Default::default() };
+        let layout = JvmLayout { heap, thread_pending_monitor: 8, ..Default::default() };
+        let (thread, monitor, handle, object) = (0x100, 0x200, 0x300, 0x400);
+        let class = |header: u64| {
+            let memory = [(thread + 8, monitor), (monitor, handle), (handle, object)];
+            let read = |address| match memory.iter().find(|(at, _)| *at == address) {
+                Some((_, word)) => *word,
+                None if address == object => header,
+                None => 0,
+            };
+            layout.awaited(thread, read).map(|lock| (lock.address, lock.value))
+        };
+        assert_eq!(class(7 << 42 | 0b10), Some((monitor, 7)));
+        // A new object, one that is locked without a monitor, and a forwarding pointer.
+        for bits in [0b01, 0b00, 0b11] {
+            assert_eq!(class(9 << 42 | bits), Some((monitor, UNKNOWN_CLASS)));
+        }
     }
 }

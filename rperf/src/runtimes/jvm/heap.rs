@@ -1,6 +1,6 @@
 //! Java objects. The collector moves them, so a reference is used at once and never kept.
 
-use rperf_common::jvm::HeapLayout;
+use rperf_common::jvm::{HeapLayout, UNKNOWN_CLASS};
 
 use super::classes::Class;
 use super::vm::Vm;
@@ -69,6 +69,7 @@ impl Heap {
 
     /// The class in a futex's value, which has room only for a compressed one.
     pub fn class_in_value(&self, value: u32) -> Option<Class> {
-        (value != 0 && self.0.class_mask != u64::MAX).then(|| Class(self.0.class_at(value.into())))
+        (value != UNKNOWN_CLASS && self.0.class_mask != u64::MAX)
+            .then(|| Class(self.0.class_at(value.into())))
     }
 }

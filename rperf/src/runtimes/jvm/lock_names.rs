@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use rperf_common::jvm::UNKNOWN_CLASS;
 use rperf_common::lock::{FutexCall, kind};
 
 use super::bytecode::{Origin, origin_of_lock};
@@ -25,31 +26,8 @@ pub struct LockNames {
     names: Cache<(Option<BytecodeSite>, u32, bool), Option<Name>, MOST_REMEMBERED>,
     /// By their address and class.
     locks: Cache<(u64, u32), Seen, MOST_REMEMBERED>,
-    /// By the monitor's address and the taker.
-    monitors: Cache<(u64, Option<BytecodeSite>), UsualClass, MOST_REMEMBERED>,
-}
-
-/// A probe may read an object's header while the collector moves it, and then gets any class.
-#[derive(Default)]
-struct UsualClass {
-    class: u32,
-    lead: u8,
-}
-
-impl UsualClass {
-    /// It is bounded, since the JVM uses a monitor again for other objects.
-    const MOST_LEAD: u8 = 4;
-
-    fn after(&mut self, seen: u32) -> u32 {
-        self.lead = match seen == self.class {
-            true => Self::MOST_LEAD.min(self.lead + 1),
-            false => self.lead.saturating_sub(1),
-        };
-        if self.lead == 0 {
-            *self = Self { class: seen, lead: 1 };
-        }
-        self.class
-    }
+    /// The class that was last read for each monitor, since its object cannot always be found.
+    monitors: Cache<u64, u32, MOST_REMEMBERED>,
 }
 
 struct Taker {
@@ -85,7 +63,20 @@ impl LockNames {
     }
 
     pub fn places_of(&self, lock: &FutexCall) -> &[BytecodeSite] {
-        self.locks.peek(&(lock.address, lock.value)).map_or(&[], |seen| &seen.places)
+        self.locks.peek(&(lock.address, self.class_of(lock))).map_or(&[], |seen| &seen.places)
+    }
+
+    fn class_of(&self, lock: &FutexCall) -> u32 {
+        let earlier = self.monitors.peek(&lock.address).filter(|_| lock.value == UNKNOWN_CLASS);
+        earlier.copied().unwrap_or(lock.value)
+    }
+
+    fn note_class(&mut self, lock: &FutexCall) -> u32 {
+        let class = self.class_of(lock);
+        if lock.kind & kind::JAVA == kind::JAVA_MONITOR {
+            self.monitors.put(lock.address, class);
+        }
+        class
     }
 
     pub fn get(
@@ -96,18 +87,12 @@ impl LockNames {
         is_lock: bool,
         stack: &[Code],
     ) -> Option<Rc<str>> {
+        let is_own_futex = call.kind & kind::JAVA == 0;
+        let read_class = (!is_own_futex).then(|| self.note_class(call));
         let taker = stack.iter().find(|code| self.takers.contains(*code));
         let mut taker = taker.and_then(|code| self.takers.get_mut(code));
-        let is_own_futex = call.kind & kind::JAVA == 0;
         let place = taker.as_ref().map(|taker| taker.frame.place());
-        let class = match call.kind & kind::JAVA {
-            0 => taker.as_ref()?.class.unwrap_or(0),
-            kind::JAVA_MONITOR => {
-                let monitor = (call.address, place);
-                self.monitors.get_or_insert_mut(monitor, UsualClass::default).after(call.value)
-            }
-            _ => call.value,
-        };
+        let class = read_class.or_else(|| Some(taker.as_ref()?.class.unwrap_or(UNKNOWN_CLASS)))?;
         taker.iter_mut().for_each(|taker| taker.class = Some(class));
         let taker = taker.map(|taker| &taker.frame);
         let look_up = || {
@@ -239,13 +224,12 @@ mod tests {
     }
 
     #[test]
-    fn a_misread_header_does_not_rename_a_monitor_but_a_new_object_does() {
-        let last = |seen: &[u32]| {
-            let mut usual = UsualClass::default();
-            seen.iter().fold(0, |_, class| usual.after(*class))
-        };
-        assert_eq!([last(&[7]), last(&[9, 7]), last(&[7, 7, 9]), last(&[7, 7, 7, 9, 9])], [7; 4]);
-        assert_eq!(last(&[&[7; 300][..], &[9; 4]].concat()), 9);
+    fn a_monitor_keeps_its_class_until_another_is_read() {
+        let mut names = LockNames::default();
+        let kind = kind::FUTEX | kind::JAVA_MONITOR;
+        let classes = [UNKNOWN_CLASS, 7, UNKNOWN_CLASS, UNKNOWN_CLASS, 9]
+            .map(|value| names.note_class(&FutexCall { address: 0x200, kind, value }));
+        assert_eq!(classes, [UNKNOWN_CLASS, 7, 7, 7, 9]);
     }
 
     #[test]

@@ -133,20 +133,14 @@ fn describe(waiter: &Waiter, old: Option<&Futex>, session: &mut Session) -> Fute
         0 => processes.data_at(pid, time, call.address),
         _ => Data::unmapped(processes.space_of(pid, time), call.address, Region::Unknown),
     };
+    let is_new_class = |old: &Futex| call.kind & kind::JAVA != 0 && call.value != old.value;
     let (used_as, name) = match old {
         _ if call.kind & kind::FILE != 0 => {
             let name = old.and_then(|old| old.name.clone()).or_else(|| locked_file(tid, call));
             (Use { class: Class::Lock(LockType::File), ..Use::UNKNOWN }, name)
         }
-        Some(old) if old.data == data && old.waiter.stack == stack.stack => {
-            let name = match call.kind & kind::JAVA {
-                // Each wait has a say in a monitor's class.
-                kind::JAVA_MONITOR => {
-                    runtimes.lock_name(data.space, call, old.used_as, &stack.stack).map(Arc::from)
-                }
-                _ => old.name.clone(),
-            };
-            (old.used_as, name)
+        Some(old) if old.data == data && old.waiter.stack == stack.stack && !is_new_class(old) => {
+            (old.used_as, old.name.clone())
         }
         _ => {
             let used_as = runtimes.classify((pid, time), call, &stack.stack, processes);
