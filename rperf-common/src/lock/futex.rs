@@ -20,6 +20,8 @@ pub mod command {
 }
 
 const PRIVATE_FLAG: u32 = 128;
+/// In the futex of a robust or priority-inheriting mutex, and of musl's.
+pub const HAS_WAITERS: u32 = 1 << 31;
 
 #[inline(always)]
 pub fn futex_command(operation: u32) -> u32 {
@@ -37,8 +39,8 @@ pub fn is_futex_wait(operation: u32) -> bool {
 pub fn futex_kind(operation: u32, value: u32) -> u32 {
     use super::kind::{COMMAND_SHIFT, FUTEX, READ, SHARED};
     let shared = if operation & PRIVATE_FLAG == 0 { SHARED } else { 0 };
-    // A robust mutex is always shared, and its word has the top bit and its owner's id.
-    let is_robust = (value >> 31) & (shared / SHARED);
+    // A robust mutex is always shared, and its word has its owner's id.
+    let is_robust = (value / HAS_WAITERS) & (shared / SHARED);
     FUTEX | shared | ((value & 1 & !is_robust) * READ) | futex_command(operation) << COMMAND_SHIFT
 }
 

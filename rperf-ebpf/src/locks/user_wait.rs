@@ -21,8 +21,6 @@ use crate::user_stack::SavedRegisters;
 
 const EAGAIN: i64 = -11;
 pub const ETIMEDOUT: i64 = -110;
-/// In the futex of a robust or priority-inheriting mutex, and of musl's.
-const HAS_WAITERS: u32 = 1 << 31;
 
 #[inline(always)]
 pub fn of(task: u64) -> Option<Slot> {

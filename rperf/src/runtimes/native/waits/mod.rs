@@ -6,7 +6,7 @@ mod names;
 #[cfg(test)]
 mod tests;
 
-use rperf_common::lock::{command, kind};
+use rperf_common::lock::{HAS_WAITERS, command, kind};
 
 pub use self::class::{Class, IdleKind, LockType, OwnerField, Use};
 use super::library::is_glibc_file;
@@ -19,8 +19,6 @@ const CONDVAR: Class = Class::Idle(IdleKind::Condvar);
 const GIL: Use =
     Use { class: Class::Lock(LockType::Gil), name: Some("Python GIL"), ..Use::UNKNOWN };
 const MALLOC_ARENA: &str = "malloc arena";
-/// In the futex of a robust or priority-inheriting mutex, and of musl's.
-const HAS_WAITERS: u32 = 1 << 31;
 /// No library's way from its interface to its futex is longer.
 const DEEPEST_LIBRARY: usize = 16;
 
