@@ -56,6 +56,11 @@ static struct OWN_LINE {
     pthread_rwlock_t lock;
 } registry = {PTHREAD_RWLOCK_INITIALIZER};
 
+static struct OWN_LINE {
+    atomic_long served;
+    volatile long limit;
+} quota;
+
 static unsigned long next(unsigned long random) { return random * 6364136223846793005 + 1; }
 
 WORK count_packets(long side) {
@@ -153,13 +158,24 @@ WORK look_up(long side) {
     return rounds;
 }
 
+WORK glance(long side) {
+    long rounds = 0;
+    EACH_ROUND {
+        if (side)
+            render(1000000 + quota.limit);
+        else
+            atomic_fetch_add(&quota.served, 1);
+    }
+    return rounds;
+}
+
 static const struct {
     const char *name;
     long (*work)(long side);
 } cases[] = {
     {"spread", count_packets}, {"spread-widely", count_widely}, {"elements", read_own},
     {"harmless", score},       {"spinlock", append},            {"library", look_up},
-    {"sums", add_own},
+    {"sums", add_own},         {"glance", glance},
 };
 static long (*chosen)(long side);
 

@@ -113,6 +113,14 @@ fn a_hot_line_that_is_seldom_written_is_minor() -> Result<()> {
     Ok(())
 }
 
+e2e!(a_hot_line_that_is_seldom_read_is_minor);
+fn a_hot_line_that_is_seldom_read_is_minor() -> Result<()> {
+    let report = as_command("", &workload("advice")?, &["glance"])?;
+    let [finding] = list(&report["findings"]) else { bail!("not one finding: {report:#}") };
+    assert_eq!(finding["minor"], true, "{finding:#}");
+    Ok(())
+}
+
 e2e!(few_context_switches_happen_under_a_watchpoint);
 fn few_context_switches_happen_under_a_watchpoint() -> Result<()> {
     let report = measure("--")?.arg(workload("many_switches")?).succeed()?.json()?;

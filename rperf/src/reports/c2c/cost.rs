@@ -44,6 +44,8 @@ struct Thread {
     lost_ns: f64,
     polling_ns: f64,
     reading_ns: f64,
+    /// On the few instructions before its reads.
+    near_reads_ns: f64,
     writing_ns: f64,
     written_words: BTreeSet<u8>,
     /// What its writes can cost another thread.
@@ -60,9 +62,10 @@ pub fn stall_ns(id: &CellId, cell: &Cell, timing: &Timing) -> f64 {
 
 /// The most that others' reads can cost a writer. A reader's core may hide nearly all of its own
 /// misses, so each read that fits in its time may have taken the line. A stray sample is no such proof.
-fn caused_by_reads(reading_ns: f64, period_ns: f64) -> f64 {
+/// Where the reads themselves draw no samples, those just before them show that they are frequent.
+fn caused_by_reads(reading_ns: f64, near_reads_ns: f64, period_ns: f64) -> f64 {
     let most_reads = (reading_ns - STRAY_SAMPLES * period_ns) / PLAIN_ACCESS_NS;
-    (HIDDEN_FACTOR * reading_ns).max(most_reads * TRANSFER_NS)
+    (HIDDEN_FACTOR * (reading_ns + near_reads_ns)).max(most_reads * TRANSFER_NS)
 }
 
 pub fn of_line(cells: &Cells, history: &History, timing: &Timing) -> Cost {
@@ -83,9 +86,10 @@ pub fn of_line(cells: &Cells, history: &History, timing: &Timing) -> Cost {
             thread.writing_ns += (time - timing.period_ns).max(0.0);
         } else {
             thread.reading_ns += time;
+            thread.near_reads_ns += f64::from(cell.near_samples) * timing.period_ns;
         }
     }
-    let (mut all_writes, mut all_reading_ns) = (Bound::default(), 0.0);
+    let (mut all_writes, mut all_reading_ns, mut all_near_reads_ns) = (Bound::default(), 0.0, 0.0);
     for (tid, thread) in &mut threads {
         let rates = thread.written_words.iter().map(|word| history.write_rates.get(&(*tid, *word)));
         let rates = rates.map(|rate| rate.copied().unwrap_or_default());
@@ -99,13 +103,17 @@ pub fn of_line(cells: &Cells, history: &History, timing: &Timing) -> Cost {
         all_writes.ns += thread.writes.ns;
         all_writes.share += thread.writes.share;
         all_reading_ns += thread.reading_ns;
+        all_near_reads_ns += thread.near_reads_ns;
     }
     let mut cost = Cost { ns: lock_spin_ns, spin_ns: lock_spin_ns, unbounded_ns: lock_spin_ns };
     for thread in threads.values().filter(|thread| thread.lost_ns > 0.0) {
         let limit = |bound: Bound| bound.ns + bound.share * thread.lost_ns;
         let by_writers = limit(all_writes) - limit(thread.writes);
-        let by_readers = limit(thread.writes)
-            .min(caused_by_reads(all_reading_ns - thread.reading_ns, timing.period_ns));
+        let by_readers = limit(thread.writes).min(caused_by_reads(
+            all_reading_ns - thread.reading_ns,
+            all_near_reads_ns - thread.near_reads_ns,
+            timing.period_ns,
+        ));
         let lost = thread.lost_ns.min((by_writers + by_readers).max(0.0));
         cost.ns += lost;
         cost.spin_ns += lost * thread.polling_ns / thread.lost_ns;
@@ -121,7 +129,13 @@ mod tests {
     #[test]
     fn a_reader_that_hides_its_misses_can_cost_a_writer_far_more_than_its_own_time() {
         let period_ns = 1.67e6;
-        assert!(caused_by_reads(15.0 * period_ns, period_ns) > 362e6);
-        assert!(caused_by_reads(2.0 * period_ns, period_ns) < 11e6);
+        assert!(caused_by_reads(15.0 * period_ns, 0.0, period_ns) > 362e6);
+        assert!(caused_by_reads(2.0 * period_ns, 0.0, period_ns) < 11e6);
+    }
+
+    #[test]
+    fn a_hot_reader_counts_though_its_reads_draw_no_samples() {
+        let period_ns = 1.67e6;
+        assert!(caused_by_reads(0.0, 290.0 * period_ns, period_ns) > 672e6);
     }
 }

@@ -76,6 +76,8 @@ pub struct Cell {
     pub spin: Option<Role>,
     /// Those of `samples` in which the thread was waiting in that loop.
     pub spin_samples: u32,
+    /// The clock's samples that fell elsewhere, but just before this access.
+    pub near_samples: u32,
     /// The commonest stacks, and how often each was sampled.
     pub stacks: Vec<(Stack, u32)>,
     high_cpus: Vec<u32>,
@@ -205,6 +207,7 @@ impl Cell {
             is_locked: false,
             spin: None,
             spin_samples: 0,
+            near_samples: 0,
             stacks: Vec::new(),
             low_cpus: 0,
             high_cpus: Vec::new(),

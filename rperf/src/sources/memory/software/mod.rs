@@ -114,6 +114,7 @@ impl Sampler {
         let cpus = session.target.spec.cpus.as_ref();
         let is_wanted = cpus.is_none_or(|cpus| cpus.contains(&(registers.cpu as u32)));
         let located = is_wanted.then(|| self.locator.accesses(registers, &mut session.processes));
+        let mut last_line = None;
         for found in located.into_iter().flatten() {
             let access = &found.access;
             let tripped_watchpoint = is_hit && found.is_sure;
@@ -123,8 +124,8 @@ impl Sampler {
             if !found.data.writable && found.data.shared.is_none() {
                 continue;
             }
+            let line = LineId::of(access.memory, access.address, self.accesses.line_size);
             if let Some(watchpoints) = &mut self.watchpoints {
-                let line = LineId::of(access.memory, access.address, self.accesses.line_size);
                 watchpoints.candidates.note(line, &found, tripped_watchpoint);
             }
             if found.is_sure
@@ -133,6 +134,9 @@ impl Sampler {
                 cell.is_locked |= found.is_atomic;
                 cell.spin = cell.spin.or(found.spin);
                 cell.spin_samples = cell.spin_samples.saturating_add(found.is_waiting.into());
+                let is_new = last_line.replace(line) != Some(line);
+                let is_near = is_new && !is_hit && access.evidence == Evidence::Sighting;
+                cell.near_samples = cell.near_samples.saturating_add(is_near.into());
                 context.iter().for_each(|context| cell.add_stack(&context.stack));
             }
         }
